@@ -1,0 +1,36 @@
+"""The element types that kernels compute with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "int32", "int64", "float32", "float64"))
+FLOAT16, BFLOAT16 = np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)
+
+FLOATS: frozenset[DType] = frozenset({FLOAT16, BFLOAT16, FLOAT32, FLOAT64})
+INTEGERS: frozenset[DType] = frozenset(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
+NUMBERS = FLOATS | INTEGERS
+PLAIN = NUMBERS | {BOOL}
+
+
+def widen(x: Array) -> Array:
+    """16-bit floats are computed in float32 and rounded once."""
+    return x.astype(FLOAT32) if x.dtype in (FLOAT16, BFLOAT16) else x
+
+
+def lowest(dtype: DType) -> Any:
+    """The identity of max."""
+    return False if dtype == BOOL else np.iinfo(dtype).min if dtype in INTEGERS else -np.inf
+
+
+def highest(dtype: DType) -> Any:
+    """The identity of min."""
+    return True if dtype == BOOL else np.iinfo(dtype).max if dtype in INTEGERS else np.inf

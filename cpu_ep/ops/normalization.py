@@ -1,0 +1,81 @@
+"""Softmax and the normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from ..dtypes import Array, widen
+from ..errors import NotImplemented as Unimplemented
+from ..registry import op
+from ..shapes.axes import flattened, normal_axis
+
+
+def _shifted(x: Array, axis: int) -> Array:
+    wide = widen(x)
+    return wide - wide.max(normal_axis(axis, x.ndim), keepdims=True, initial=-np.inf)  # `initial` admits an empty axis
+
+
+@op("Softmax", since=13)
+def softmax(x: Array, *, axis: int = -1) -> Array:
+    e = _shifted(x, axis)
+    np.exp(e, out=e)
+    e /= e.sum(axis, keepdims=True)
+    return e.astype(x.dtype, copy=False)
+
+
+@op("LogSoftmax", since=13)
+def log_softmax(x: Array, *, axis: int = -1) -> Array:
+    shifted = _shifted(x, axis)
+    return (shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))).astype(x.dtype, copy=False)
+
+
+@op("Softmax", since=1)
+def softmax_flattened(x: Array, *, axis: int = 1) -> Array:
+    """Before opset 13, all dimensions from `axis` onwards form one row."""
+    return softmax(x.reshape(flattened(x.shape, axis))).reshape(x.shape)
+
+
+@op("LogSoftmax", since=1)
+def log_softmax_flattened(x: Array, *, axis: int = 1) -> Array:
+    return log_softmax(x.reshape(flattened(x.shape, axis))).reshape(x.shape)
+
+
+@op("LayerNormalization", since=17)
+def layer_norm(
+    x: Array, gain: Array, bias: Array | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Sequence[Array]:
+    axes, wide = tuple(range(normal_axis(axis, x.ndim), x.ndim)), widen(x)
+    count = flattened(x.shape, axis)[1]
+    mean = wide.sum(axes, keepdims=True) / count
+    y = wide - mean
+    inverse_deviation = 1 / np.sqrt(np.square(y).sum(axes, keepdims=True) / count + epsilon)
+    y *= inverse_deviation
+    y *= widen(gain)
+    if bias is not None:
+        y += widen(bias)
+    stash = onnx.helper.tensor_dtype_to_np_dtype(stash_type)
+    return y.astype(x.dtype, copy=False), mean.astype(stash), inverse_deviation.astype(stash)
+
+
+@op("BatchNormalization", since=7)
+def batch_norm(
+    x: Array,
+    gain: Array,
+    bias: Array,
+    mean: Array,
+    variance: Array,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+    outputs: int,
+) -> Array:
+    if training_mode or outputs > 1 or not spatial:
+        raise Unimplemented("BatchNormalization is implemented only for inference, with spatial=1")
+    per_channel = (x.shape[1] if x.ndim > 1 else 1,) + (1,) * (x.ndim - 2)
+    gain, bias, mean, variance = (widen(each).reshape(per_channel) for each in (gain, bias, mean, variance))
+    return ((widen(x) - mean) * (gain / np.sqrt(variance + epsilon)) + bias).astype(x.dtype, copy=False)

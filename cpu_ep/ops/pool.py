@@ -1,0 +1,86 @@
+"""Pooling."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from ..dtypes import Array, lowest, widen
+from ..registry import op
+from ..shapes.windows import Sweep, sweeps
+from . import reduce
+from .sliding import taps
+
+
+def _positions(x: Array, window: Sequence[Sweep], peaks: Array, column_major: bool) -> Array:
+    """The flat index of each window's first maximum."""
+    spatial = x.shape[2:]
+    within = np.arange(prod(spatial)).reshape(spatial, order="F" if column_major else "C")
+    planes = np.arange(prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(spatial))
+    found = np.full(peaks.shape, -1, np.int64)
+    for values, index in zip(taps(x, window, lowest(x.dtype)), taps(planes * within.size + within, window, -1)):
+        found = np.where((found < 0) & ((values == peaks) | (values != values)), index, found)
+    return found
+
+
+@op("MaxPool", since=1)
+def max_pool(
+    x: Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    storage_order: int = 0,
+    strides: Sequence[int] | None = None,
+    outputs: int,
+) -> Sequence[Array]:
+    window, wide = sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), widen(x)
+    peaks = functools.reduce(np.maximum, taps(wide, window, lowest(x.dtype)))
+    y = peaks.astype(x.dtype, copy=False)
+    return (y,) if outputs == 1 else (y, _positions(wide, window, peaks, bool(storage_order)))
+
+
+def _counted(sweep: Sweep, include_pad: bool) -> Array:
+    """How many taps of each window count towards its average. Those that `ceil_mode` adds never do."""
+    low, high = (-sweep.pad_begin, sweep.extent + sweep.pad_end) if include_pad else (0, sweep.extent)
+    at = np.add.outer(np.arange(sweep.outputs) * sweep.stride, np.arange(sweep.kernel) * sweep.dilation)
+    at -= sweep.pad_begin
+    return ((low <= at) & (at < high)).sum(1)
+
+
+@op("AveragePool", since=1)
+def average_pool(
+    x: Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Array:
+    window = sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    sums = functools.reduce(np.add, taps(widen(x), window, 0))
+    counts = functools.reduce(np.multiply.outer, (_counted(each, bool(count_include_pad)) for each in window))
+    return (sums / np.maximum(counts, 1).astype(sums.dtype)).astype(x.dtype, copy=False)
+
+
+def _pool_globally(x: Array, formula: reduce.Formula) -> Array:
+    axes = tuple(range(2, x.ndim))
+    return np.expand_dims(formula(widen(x), axes), axes).astype(x.dtype, copy=False)
+
+
+@op("GlobalAveragePool", since=1)
+def global_average_pool(x: Array) -> Array:
+    return _pool_globally(x, reduce.mean)
+
+
+@op("GlobalMaxPool", since=1)
+def global_max_pool(x: Array) -> Array:
+    return _pool_globally(x, reduce.maximum)

@@ -1,0 +1,90 @@
+"""Kernels, registered by operator and by the opset version from which they apply."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from .dtypes import Array
+
+Entry = TypeVar("Entry")
+Function = TypeVar("Function", bound=Callable[..., Any])
+Bound = Callable[..., Sequence[Array]]
+
+
+class Registry(Generic[Entry]):
+    def __init__(self) -> None:
+        self._variants: dict[tuple[str, str], dict[int, Entry]] = {}
+
+    def add(self, domain: str, op_type: str, since: int, entry: Entry) -> None:
+        variants = self._variants.setdefault((domain, op_type), {})
+        assert since not in variants, f"{op_type}-{since} is registered twice"
+        variants[since] = entry
+
+    def find(self, domain: str, op_type: str, opset: int) -> Entry | None:
+        """The newest variant that is not above the model's opset."""
+        variants = self._variants.get((domain, op_type), {})
+        usable = [since for since in variants if since <= opset]
+        return variants[max(usable)] if usable else None
+
+    def __iter__(self) -> Iterator[tuple[str, str, int]]:
+        return ((*name, since) for name, variants in self._variants.items() for since in variants)
+
+
+@functools.cache
+def keywords(function: Callable[..., Any]) -> frozenset[str]:
+    """A kernel's keyword-only parameters are the attributes that it implements."""
+    parameters = inspect.signature(function).parameters.values()
+    return frozenset(parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A NumPy function, and what placement needs to know about its operator."""
+
+    function: Callable[..., Any]
+    sizes: tuple[int, ...]  # inputs whose values decide the shape of the result
+    grows: bool  # small inputs can give a large result
+    metadata_only: bool  # reads its input's shape, never its elements
+    deterministic: bool
+
+    def bind(self, attributes: Mapping[str, Any], outputs: int) -> Bound:
+        """Fixes the attributes. A kernel with an `outputs` keyword is told how many results the node has."""
+        function, options = self.function, dict(attributes)
+        if "outputs" in keywords(function):
+            options["outputs"] = outputs
+
+        def run(*inputs: Any) -> Sequence[Array]:
+            results = function(*inputs, **options)
+            if isinstance(results, (tuple, list)):
+                return [np.asarray(result) for result in results]
+            return (np.asarray(results),)  # NumPy turns 0-D results into scalars
+
+        return run
+
+
+KERNELS: Registry[Kernel] = Registry()
+
+
+def op(
+    op_type: str,
+    *,
+    since: int,
+    sizes: tuple[int, ...] = (),
+    grows: bool = False,
+    metadata_only: bool = False,
+    deterministic: bool = True,
+    domain: str = "",
+) -> Callable[[Function], Function]:
+    """Registers a kernel. Inputs are positional; attributes are keyword-only, with the specification's defaults."""
+
+    def register(function: Function) -> Function:
+        KERNELS.add(domain, op_type, since, Kernel(function, sizes, grows, metadata_only, deterministic))
+        return function
+
+    return register
