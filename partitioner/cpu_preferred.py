@@ -1,0 +1,115 @@
+"""The CPU-preferred traversal, which hands shape arithmetic back to the CPU.
+
+It starts at Shape and Size and walks forward, as ONNX Runtime's GetCpuPreferredNodes does, also through nodes
+that have no GPU kernel. A backward sweep adds what that walk misses: whatever decides a size and can be worked
+out on the host, from a small feed for example, stays there and needs no read-back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from cpu_ep.dtypes import INTEGERS, PLAIN
+
+from .nodes import cpu_kernel, dtype, present_inputs, static_size
+from .placement import Placement, Role
+from .provider import Claim, Refusal
+
+SMALL = 100  # elements; ONNX Runtime's limit for a constant in shape arithmetic
+
+Answers = Mapping[ir.Node, Claim | Refusal]
+
+
+def place(graph: ir.Graph, answers: Answers, *, traverse: bool) -> dict[ir.Node, Placement]:
+    """Without `traverse`, every node that the provider claims goes to the GPU."""
+    wanted = _size_arithmetic(graph, answers) if traverse else set()
+    placements: dict[ir.Node, Placement] = {}
+    # The values that depend on shapes and constants alone, and whether each is small.
+    shape_values = {value: _is_small(value) for value in graph.initializers.values()}
+    for node in graph:
+        placements[node] = placement = _place(node, answers[node], shape_values, node in wanted, traverse)
+        if placement.role is Role.SHAPE:
+            shape_values.update(dict.fromkeys(node.outputs, placement.small))
+    _mark_size_only(graph, answers, placements)
+    return placements
+
+
+def _place(
+    node: ir.Node, answer: Claim | Refusal, shape_values: Mapping[ir.Value, bool], wanted: bool, traverse: bool
+) -> Placement:
+    kernel = cpu_kernel(node)
+    if kernel.metadata_only:
+        return Placement(Role.SHAPE, "reads only a shape, which the host knows", small=True)
+
+    inputs = [value for _, value in present_inputs(node)]
+    numeric = all(dtype(value) in PLAIN for value in node.outputs)  # a plan's key holds their bytes
+    from_shapes = kernel.deterministic and numeric and all(value in shape_values for value in inputs)
+    from_small = from_shapes and all(shape_values[value] for value in inputs)
+    small = from_small and (not kernel.grows or all(map(_is_small, node.outputs)))
+    role = Role.SHAPE if small or (from_shapes and wanted) else Role.CPU
+
+    if isinstance(answer, Refusal):
+        return Placement(role, answer.reason, remedy=answer.remedy, small=small)
+    if not traverse:
+        return Placement(Role.GPU, "has a GPU kernel, and placement is greedy", answer)
+    if small:
+        return Placement(role, "arithmetic on shapes and small constants", small=True)
+    if wanted:
+        remedy = "compute the value a second time, for its GPU readers"
+        return Placement(role, "decides a size, and its inputs are already on the host", remedy=remedy)
+    reason = "has a GPU kernel, and may make a large tensor from a shape" if from_small else "has a GPU kernel"
+    return Placement(Role.GPU, reason, answer)
+
+
+def _is_small(value: ir.Value) -> bool:
+    size = static_size(value)
+    return size is not None and size <= SMALL
+
+
+def _is_small_feed(value: ir.Value) -> bool:
+    """A vector of integers of unknown length counts: it is a shape, or one length for each sample."""
+    if static_size(value) is None:
+        return value.shape is not None and len(value.shape) == 1 and dtype(value) in INTEGERS
+    return _is_small(value)
+
+
+def _size_inputs(node: ir.Node, answer: Claim | Refusal) -> Collection[int]:
+    return answer.host_inputs if isinstance(answer, Claim) else cpu_kernel(node).sizes
+
+
+def _size_arithmetic(graph: ir.Graph, answers: Answers) -> set[ir.Node]:
+    """The nodes that lead to a size and need nothing from the GPU."""
+    on_host = {*filter(_is_small, graph.initializers.values()), *filter(_is_small_feed, graph.inputs)}
+    computable = set()
+    for node in graph:
+        if cpu_kernel(node).metadata_only:
+            on_host.update(node.outputs)
+        elif all(value in on_host for _, value in present_inputs(node)):
+            computable.add(node)
+            on_host.update(node.outputs)
+        elif isinstance(answers[node], Refusal):
+            on_host.update(node.outputs)
+
+    deciding: set[ir.Value] = set()
+    nodes = set()
+    for node in reversed(graph):
+        if node in computable and not deciding.isdisjoint(node.outputs):
+            nodes.add(node)
+        sizes = _size_inputs(node, answers[node])
+        deciding.update(value for index, value in present_inputs(node) if node in nodes or index in sizes)
+    return nodes
+
+
+def _mark_size_only(graph: ir.Graph, answers: Answers, placements: dict[ir.Node, Placement]) -> None:
+    for node in reversed(graph):
+        if placements[node].role is not Role.CPU or any(output.is_graph_output() for output in node.outputs):
+            continue
+        uses = [use for output in node.outputs for use in output.uses()]
+        if uses and all(
+            placements[reader].role is Role.SIZE or index in _size_inputs(reader, answers[reader])
+            for reader, index in uses
+        ):
+            placements[node] = replace(placements[node], role=Role.SIZE)

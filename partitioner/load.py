@@ -1,0 +1,93 @@
+"""Loading: a checked, sorted and typed graph, with functions inlined and every constant an initializer."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import onnx_ir as ir
+from onnx_ir.passes import common as passes
+
+from cpu_ep import errors
+
+from .check import check_graph
+from .infer import infer_types
+from .read import Source, TensorReader, read_proto
+from .signature import Port, Signature
+
+
+def load(source: Source, dims: Mapping[str, int], overridden: Collection[str] = ()) -> tuple[ir.Model, Signature]:
+    """`dims` fixes symbolic dimensions. `overridden` names the inputs with a default that will be fed."""
+    model = _deserialize(source)
+    graph = model.graph
+    _read_tensors(graph, TensorReader(source))
+    check_graph(graph)
+    overridable = _separate_defaults(model, overridden)
+    symbols: dict[str, None] = {}
+    for value in graph.inputs:
+        if (declared := Port.of(value).dims) is not None:
+            value.shape = ir.Shape([dims.get(dim, dim) if isinstance(dim, str) else dim for dim in declared])
+            symbols |= dict.fromkeys(dim for dim in declared if isinstance(dim, str))
+
+    promised = [Port.of(value).dims if value.type else None for value in graph.outputs]
+    infer_types(model)
+    outputs = [Port.of(value) for value in graph.outputs]
+    outputs = [port if shape is None else replace(port, dims=shape) for port, shape in zip(outputs, promised)]
+    return model, Signature(tuple(map(Port.of, graph.inputs)), tuple(outputs), overridable, tuple(symbols))
+
+
+def _deserialize(source: Source) -> ir.Model:
+    proto = read_proto(source)
+    if proto.graph.sparse_initializer:
+        raise errors.NotImplemented("sparse initializers are not implemented")
+    try:
+        model = ir.serde.deserialize_model(proto)
+        if "ai.onnx" in model.opset_imports:
+            model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+        if model.functions:
+            passes.InlinePass()(model)
+        model.graph.sort()
+        _name_nodes(model.graph)
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    except Exception as error:  # onnx-ir reports a malformed model with many classes, the detail in the first cause
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise errors.InvalidGraph(f"the model is malformed: {str(cause).splitlines()[0][:300]}") from error
+    return model
+
+
+def _name_nodes(graph: ir.Graph) -> None:
+    """Reports and errors speak of nodes by name, which ONNX does not require."""
+    for index, node in enumerate(graph):
+        node.name = node.name or f"{node.op_type}_{index}"
+        while node.outputs and not node.outputs[-1].name and node.op_type != "Split":
+            node.resize_outputs(len(node.outputs) - 1)  # optional outputs that are left out
+
+
+def _read_tensors(graph: ir.Graph, reader: TensorReader) -> None:
+    for value in graph.initializers.values():
+        assert value.const_value is not None
+        value.const_value = tensor = reader.read(value.const_value, value.name)
+        if not value.is_graph_input():
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+    for node in graph:
+        for name, attribute in node.attributes.items():
+            if attribute.type == ir.AttributeType.TENSOR:
+                node.attributes[name] = ir.AttrTensor(name, reader.read(attribute.as_tensor(), node.name))
+
+
+def _separate_defaults(model: ir.Model, overridden: Collection[str]) -> tuple[Port, ...]:
+    """Makes each input that has an initializer either a plain input or a plain constant."""
+    graph = model.graph
+    defaulted = [value for value in graph.inputs if value.const_value is not None]
+    ports = tuple(map(Port.of, defaulted)) if model.ir_version >= 4 else ()  # before, all initializers were inputs
+    for value in defaulted:
+        assert value.name is not None and value.const_value is not None
+        if value.name in overridden:
+            del graph.initializers[value.name]
+            value.const_value = None
+        else:
+            graph.inputs.remove(value)
+            value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(value.const_value.shape.numpy())
+    return ports

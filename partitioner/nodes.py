@@ -1,0 +1,60 @@
+"""Questions about nodes and values that every stage asks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import onnx_ir as ir
+
+from cpu_ep import KERNELS, Kernel
+from cpu_ep.dtypes import Array, DType
+from cpu_ep.registry import Bound
+
+
+def describe(node: ir.Node) -> str:
+    return f"node '{node.name}' ({node.op_type})"
+
+
+def opset(node: ir.Node) -> int:
+    assert node.graph is not None
+    return node.graph.opset_imports.get(node.domain, 0)
+
+
+def present_inputs(node: ir.Node) -> Iterator[tuple[int, ir.Value]]:
+    """The inputs with their positions, less the optional ones that are left out."""
+    return ((index, value) for index, value in enumerate(node.inputs) if value is not None)
+
+
+def constant(value: ir.Value | None) -> Array | None:
+    return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def dtype(value: ir.Value | None) -> DType | None:
+    return None if value is None or value.dtype is None else value.dtype.numpy()
+
+
+def static_size(value: ir.Value) -> int | None:
+    """The number of elements, if it is known before any run."""
+    if value.shape is None or not value.shape.is_static():
+        return None
+    return prod(value.shape.numpy())
+
+
+def attributes(node: ir.Node) -> dict[str, Any]:
+    return {
+        name: attribute.as_tensor().numpy() if attribute.type == ir.AttributeType.TENSOR else attribute.value
+        for name, attribute in node.attributes.items()
+    }
+
+
+def cpu_kernel(node: ir.Node) -> Kernel:
+    """Loading has made sure that there is one."""
+    kernel = KERNELS.find(node.domain, node.op_type, opset(node))
+    assert kernel is not None, describe(node)
+    return kernel
+
+
+def bind_cpu_kernel(node: ir.Node) -> Bound:
+    return cpu_kernel(node).bind(attributes(node), len(node.outputs))

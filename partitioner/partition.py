@@ -1,0 +1,78 @@
+"""The stages in order: load, clean up, ask the provider, place, insert copies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from cpu_ep import errors
+
+from .copies import insert_copies, reads_on_device
+from .cpu_preferred import place
+from .load import load
+from .placement import Placement, Role
+from .provider import Claim, Provider, Refusal
+from .read import Source
+from .report import PlacedNode, Report
+from .rewrite.pipeline import clean_up
+from .signature import Signature
+
+
+@dataclass(frozen=True)
+class Settings:
+    optimize: bool = True
+    greedy: bool = False  # the baseline: no traversal, and no values passed as arguments
+    cpu: frozenset[str] = frozenset()  # operators and nodes to treat as having no GPU kernel
+    dims: Mapping[str, int] = field(default_factory=dict)
+    overridden: frozenset[str] = frozenset()  # inputs with a default that will be fed
+
+
+@dataclass(frozen=True)
+class Partition:
+    graph: ir.Graph  # sorted, with its Memcpy nodes; inputs and outputs are in the signature's order
+    placements: Mapping[ir.Node, Placement]
+    signature: Signature
+    report: Report
+
+
+def partition(source: Source, provider: Provider | None, settings: Settings) -> Partition:
+    """With no provider, everything runs on the CPU."""
+    model, signature = load(source, settings.dims, settings.overridden)
+    graph = model.graph
+    if unknown := settings.cpu - {name for node in graph for name in (node.name, node.op_type)}:
+        raise errors.InvalidArgument(
+            f"cannot keep '{min(unknown)}' on the CPU: expected the name of a node of the model, or one of its "
+            f"operators ({', '.join(sorted({node.op_type for node in graph}))})"
+        )
+    removed = clean_up(model) if settings.optimize else {}
+
+    answers = {node: _ask(provider, node, settings.cpu) for node in graph}
+    placements = place(graph, answers, traverse=not settings.greedy)
+    nodes = [
+        PlacedNode(node.name or "", node.op_type, "gpu" if placement.role is Role.GPU else "cpu", placement.reason)
+        for node, placement in placements.items()
+    ]
+    copies, arguments = insert_copies(graph, placements, greedy=settings.greedy)
+
+    feeds = [
+        port.name
+        for port, value in zip(signature.inputs, graph.inputs)
+        if any(reads_on_device(placements[reader], index) for reader, index in value.uses())
+    ]
+    fetches = [
+        port.name
+        for port, value in zip(signature.outputs, graph.outputs)
+        if (producer := value.producer()) is not None and placements[producer].role is Role.GPU
+    ]
+    return Partition(graph, placements, signature, Report(nodes, copies, feeds, fetches, arguments, removed))
+
+
+def _ask(provider: Provider | None, node: ir.Node, kept_on_cpu: frozenset[str]) -> Claim | Refusal:
+    if provider is None:
+        return Refusal("the session uses only the CPU provider", "use the CUDA provider")
+    for name in (node.op_type, node.name):
+        if name in kept_on_cpu:
+            return Refusal(f"kept there by --cpu {name}", f"drop --cpu {name}")
+    return provider.claim(node)

@@ -1,0 +1,26 @@
+"""Where a node runs, and why."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from .provider import Claim
+
+
+class Role(enum.Enum):
+    GPU = enum.auto()
+    SHAPE = enum.auto()  # CPU arithmetic on shapes and constants: it need run only once for each input shape
+    SIZE = enum.auto()  # CPU work on data, whose result does nothing but decide sizes
+    CPU = enum.auto()  # any other CPU work, which `cpu_nodes` counts
+    UPLOAD = enum.auto()
+    DOWNLOAD = enum.auto()
+
+
+@dataclass(frozen=True)
+class Placement:
+    role: Role
+    reason: str
+    claim: Claim | None = None  # of a GPU node
+    remedy: str = ""  # what would remove a copy next to this node
+    small: bool = False  # its results are shape values small enough to travel as kernel arguments

@@ -1,0 +1,25 @@
+"""What a provider declares about a node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import onnx_ir as ir
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The provider can run the node. It may subclass this to carry its kernel through placement."""
+
+    host_inputs: frozenset[int] = frozenset()  # inputs that it reads on the host, such as Reshape's target
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    remedy: str  # what would remove the copies that this causes
+
+
+class Provider(Protocol):
+    def claim(self, node: ir.Node) -> Claim | Refusal: ...

@@ -1,0 +1,40 @@
+"""The partitioner's decisions and their reasons, as plain data. `gpu-ep explain --json` prints a Report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class PlacedNode:
+    name: str
+    op: str
+    device: Literal["gpu", "cpu"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Copy:
+    value: str
+    direction: Literal["to_gpu", "to_cpu"]
+    reason: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A host value that reaches the GPU inside a launch's arguments, so without a copy."""
+
+    value: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    nodes: list[PlacedNode]
+    copies: list[Copy]  # interior copies only
+    feeds: list[str]  # inputs that are uploaded
+    fetches: list[str]  # outputs that are downloaded
+    arguments: list[Argument]
+    removed: dict[str, int]  # how many nodes the clean-up removed, by cause

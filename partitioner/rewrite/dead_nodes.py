@@ -1,0 +1,20 @@
+"""Removes the nodes and constants that no output depends on."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def remove_dead_nodes(model: ir.Model) -> None:
+    """onnx-ir's pass also trims unused optional outputs, which changes what BatchNormalization computes."""
+    graph = model.graph
+    for node in reversed(graph):
+        if not any(map(is_used, node.outputs)):
+            graph.remove(node, safe=True)
+    for name, value in list(graph.initializers.items()):
+        if not is_used(value):
+            del graph.initializers[name]

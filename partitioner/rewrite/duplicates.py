@@ -1,0 +1,44 @@
+"""Merges equal small constants, and nodes that compute the same thing.
+
+onnx-ir's pass merges some random nodes, so this one asks the kernel, and it compares attributes by their bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import onnx_ir as ir
+
+from ..nodes import constant, cpu_kernel
+
+_LARGEST_COMPARED_CONSTANT = 1024  # elements
+
+
+def remove_duplicates(model: ir.Model) -> None:
+    _merge_constants(model.graph)
+    first: dict[Hashable, ir.Node] = {}
+    for node in model.graph:
+        if not cpu_kernel(node).deterministic:
+            continue
+        twin = first.setdefault(_identity(node), node)
+        if twin is not node and not any(output.is_graph_output() for output in node.outputs):
+            for duplicate, original in zip(node.outputs, twin.outputs):
+                duplicate.replace_all_uses_with(original)
+            model.graph.remove(node, safe=True)
+
+
+def _merge_constants(graph: ir.Graph) -> None:
+    first: dict[Hashable, ir.Value] = {}
+    for value in graph.initializers.values():
+        array = constant(value)
+        if array is not None and array.size <= _LARGEST_COMPARED_CONSTANT and not value.is_graph_output():
+            twin = first.setdefault((value.dtype, array.shape, array.tobytes()), value)
+            if twin is not value:
+                value.replace_all_uses_with(twin)
+
+
+def _identity(node: ir.Node) -> Hashable:
+    attributes = frozenset(
+        ir.serde.serialize_attribute(attribute).SerializeToString() for attribute in node.attributes.values()
+    )
+    return node.domain, node.op_type, tuple(node.inputs), tuple(bool(each.name) for each in node.outputs), attributes

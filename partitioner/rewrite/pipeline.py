@@ -1,0 +1,34 @@
+"""The rewrites that run before placement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+from onnx_ir.passes.common import IdentityEliminationPass
+
+from .dead_nodes import remove_dead_nodes
+from .duplicates import remove_duplicates
+from .fold_constants import fold_constants
+from .resolve_cast_like import resolve_cast_like
+
+# Each is named for the nodes that it removes.
+REWRITES: list[tuple[str, Callable[[ir.Model], object]]] = [
+    ("unused", remove_dead_nodes),
+    ("identity", IdentityEliminationPass()),
+    ("identity", resolve_cast_like),
+    ("folded", fold_constants),
+    ("duplicate", remove_duplicates),
+    ("unused", remove_dead_nodes),
+]
+
+
+def clean_up(model: ir.Model) -> dict[str, int]:
+    """Returns how many nodes were removed, by cause."""
+    removed: dict[str, int] = {}
+    for cause, rewrite in REWRITES:
+        before = len(model.graph)
+        rewrite(model)
+        if count := before - len(model.graph):
+            removed[cause] = removed.get(cause, 0) + count
+    return removed

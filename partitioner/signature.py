@@ -1,0 +1,57 @@
+"""A model's inputs and outputs, as its user sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from cpu_ep import errors
+from cpu_ep.dtypes import DType
+
+from .nodes import constant
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    element_type: ir.DataType
+    dims: tuple[int | str | None, ...] | None  # None: even the rank is unknown
+    index_limit: int | None = None  # of an input that indexes constant tables: the shortest one's length
+
+    @classmethod
+    def of(cls, value: ir.Value) -> Port:
+        if value.type is None:
+            raise errors.InvalidGraph(f"the model does not give '{value.name}' a type")
+        if not isinstance(value.type, ir.TensorType):
+            raise errors.NotImplemented(f"'{value.name}' has type {value.type}; only tensors are implemented")
+        dims = None if value.shape is None else tuple(map(_dimension, value.shape))
+        return cls(value.name or "", value.type.dtype, dims, min(_table_lengths(value), default=None))
+
+    @property
+    def dtype(self) -> DType:
+        return self.element_type.numpy()
+
+
+def _dimension(dim: int | ir.SymbolicDim) -> int | str | None:
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None  # some exporters write -1 for "any"
+    return dim.value or None
+
+
+def _table_lengths(value: ir.Value) -> Iterator[int]:
+    for node, index in value.uses():
+        if (node.op_type, index) == ("Gather", 1) and (table := constant(node.inputs[0])) is not None:
+            axis = node.attributes.get_int("axis", 0)
+            yield from table.shape[axis:][:1]
+        elif index == 0 and node.op_type in ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"):
+            yield from _table_lengths(node.outputs[0])
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    overridable: tuple[Port, ...]  # inputs that have a default, and are constants unless they are fed
+    symbols: tuple[str, ...]  # the names of the inputs' dimensions, those that were fixed at load included
