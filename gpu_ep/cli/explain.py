@@ -1,0 +1,45 @@
+"""`gpu-ep explain`: where each node runs and why, and each copy with its cause. It needs no device."""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from dataclasses import asdict
+
+from cpu_ep import errors
+from partitioner import partition
+from partitioner.report import Report
+
+from ..feeds import listed
+from ..options import parse_cuda_options, partition_settings
+from ..provider import GpuProvider
+from .loading import check_dim_names, cuda_options, model_path, session_options
+from .tables import counted, placement_summary, print_copies, print_table, printable
+
+
+def explain(arguments: Namespace) -> None:
+    settings = partition_settings(session_options(arguments), parse_cuda_options(cuda_options(arguments)))
+    placed = partition(model_path(arguments.model), GpuProvider(), settings)
+    check_dim_names(arguments, placed.signature.symbols)
+    report = placed.report
+    if arguments.json:
+        print(json.dumps(asdict(report), indent=2))
+    else:
+        _print_report(report)
+    if arguments.max_copies is not None and len(report.copies) > arguments.max_copies:
+        copies = counted(len(report.copies), "interior copy", "interior copies")
+        raise errors.Error(f"the model has {copies}; --max-copies allows {arguments.max_copies}")
+
+
+def _print_report(report: Report) -> None:
+    rows = ((node.name, node.op, node.device, node.reason) for node in report.nodes)
+    print_table(("node", "operator", "device", "reason"), rows)
+    print()
+    if report.removed:
+        print("Nodes removed at load: " + ", ".join(f"{count} {cause}" for cause, count in report.removed.items()))
+    print(printable(f"Feeds uploaded: {listed(report.feeds)}"))
+    print(printable(f"Fetches downloaded: {listed(report.fetches)}"))
+    for argument in report.arguments:
+        print(printable(f"Passed as an argument, with no copy: '{argument.value}', {argument.reason}"))
+    print_copies(report)
+    print(placement_summary(report))

@@ -1,0 +1,58 @@
+"""From the flags that all commands share to a model file and a session's options."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+from typing import Any
+
+from cpu_ep import errors
+from partitioner.read import read_proto
+
+from ..feeds import listed
+from ..options import GraphOptimizationLevel, SessionOptions
+
+
+def model_path(name: str) -> str:
+    """Downloads an `hf:` model, with its external data, unless it is cached."""
+    if not name.startswith("hf:"):
+        return name
+    parts = name.removeprefix("hf:").split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise errors.InvalidArgument(f"cannot read '{name}': expected hf:OWNER/REPO/FILE")
+    repository, file = "/".join(parts[:2]), PurePosixPath(parts[2])
+    path = download(repository, str(file))
+    stored = (entry for tensor in read_proto(path).graph.initializer for entry in tensor.external_data)
+    for location in sorted({entry.value for entry in stored if entry.key == "location"}):
+        download(repository, str(file.parent / location))
+    return path
+
+
+def download(repository: str, file: str) -> str:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(repository, file)
+    except Exception as error:  # the hub's client and its HTTP library share no base class
+        cause = str(error).strip().partition("\n")[0]
+        raise errors.NoSuchFile(f"cannot download '{file}' from {repository} on Hugging Face: {cause}") from error
+
+
+def session_options(arguments: Namespace) -> SessionOptions:
+    options = SessionOptions()
+    if arguments.no_optimize:
+        options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
+    for name, size in arguments.dim:
+        options.add_free_dimension_override_by_name(name, size)
+    return options
+
+
+def cuda_options(arguments: Namespace) -> dict[str, Any]:
+    return {"precision": arguments.precision, "placement": arguments.placement, "cpu": arguments.cpu}
+
+
+def check_dim_names(arguments: Namespace, symbols: Iterable[str]) -> None:
+    """onnxruntime's API ignores a name that the model lacks; on a command line it is a typing error."""
+    if unknown := {name for name, _ in arguments.dim} - set(symbols):
+        raise errors.InvalidArgument(f"--dim: no input has a dimension '{min(unknown)}'; expected {listed(symbols)}")

@@ -1,0 +1,71 @@
+"""Arguments, and the exit status: 0, 1 for an error, or 2 for wrong usage."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from cpu_ep import errors
+
+from ..options import PLACEMENTS, PRECISIONS
+from ..version import __version__
+from .explain import explain
+from .run import run
+
+
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected NAME=N, such as batch_size=4, not '{text}'")
+    return name, int(size)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected 0 or more, not '{text}'")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    shared = argparse.ArgumentParser(add_help=False)
+    add = shared.add_argument
+    add("model", metavar="MODEL", help="an ONNX file, or hf:OWNER/REPO/FILE on Hugging Face")
+    add("--dim", type=_dimension, action="append", default=[], metavar="NAME=N", help="fix a symbolic dimension")
+    add("--precision", choices=PRECISIONS, default=PRECISIONS[0], help="of float32 arithmetic (default: %(default)s)")
+    add("--no-optimize", action="store_true", help="run the graph as it is written")
+    add("--placement", choices=PLACEMENTS, default=PLACEMENTS[0], help="greedy puts all it can on the GPU, to compare")
+    add("--cpu", action="append", default=[], metavar="OP_OR_NODE", help="act as if it had no GPU kernel; repeatable")
+    add("--json", action="store_true", help="print JSON instead of tables")
+
+    parser = argparse.ArgumentParser(prog="gpu-ep", description="Run ONNX models on NVIDIA GPUs.")
+    parser.add_argument("--version", action="version", version=f"gpu-ep {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    command = commands.add_parser("run", parents=[shared], help="run a model; show its outputs, time and copies")
+    command.set_defaults(handler=run)
+    add = command.add_argument
+    add("--device", choices=("auto", "cuda", "emulated", "cpu"), default="auto", help="auto: CUDA, else the CPU")
+    add("--inputs", metavar="FILE.npz", help="arrays named after the inputs (default: random ones)")
+    add("-o", "--output", metavar="FILE.npz", help="save the outputs")
+
+    command = commands.add_parser("explain", parents=[shared], help="show where each node runs, and every copy")
+    command.set_defaults(handler=explain)
+    command.add_argument("--max-copies", type=_count, metavar="N", help="fail if there are more interior copies")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.handler(arguments)
+        sys.stdout.flush()
+    except errors.Error as error:
+        print(f"gpu-ep: error: {' '.join(str(error).split())}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,50 @@
+"""Plain-text output."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from partitioner.report import Report
+
+_DIRECTIONS = {"to_gpu": "to the GPU", "to_cpu": "to the CPU"}
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and must not drive the terminal."""
+    return text if text.isprintable() else text.encode("unicode_escape").decode()
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 10_000)  # in a pipe, a row stays on one line
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def placement_summary(report: Report) -> str:
+    on_gpu = sum(node.device == "gpu" for node in report.nodes)
+    return (
+        f"{counted(len(report.nodes), 'node')}: {on_gpu} on the GPU, {len(report.nodes) - on_gpu} on the CPU; "
+        f"{counted(len(report.copies), 'interior copy', 'interior copies')}"
+    )
+
+
+def print_copies(report: Report) -> None:
+    for number, copy in enumerate(report.copies, 1):
+        print(printable(f"Copy {number}: '{copy.value}' {_DIRECTIONS[copy.direction]}"))
+        print(printable(f"  cause:  {copy.reason}"))
+        print(printable(f"  remedy: {copy.remedy}"))

@@ -1,0 +1,18 @@
+"""The devices. Only this package imports CuPy or an NVIDIA library, and only when `cuda` is opened."""
+
+from __future__ import annotations
+
+from .protocol import Device
+
+DEVICES = ("cuda", "emulated")
+
+
+def open_device(kind: str, index: int = 0) -> Device:
+    """Raises EPFail, with the cause and its cure, if the device cannot start."""
+    if kind == "emulated":
+        from .emulated.device import EmulatedDevice
+
+        return EmulatedDevice()
+    from .cuda.probe import open_cuda
+
+    return open_cuda(index)

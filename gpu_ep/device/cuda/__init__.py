@@ -1,0 +1,1 @@
+"""The real device: CuPy, NVRTC and cuBLASLt."""

@@ -1,0 +1,123 @@
+"""The Device protocol on CuPy."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import cupy
+import numpy as np
+
+from cpu_ep import errors
+from cpu_ep.dtypes import Array
+
+from ...kernels import Module
+from .. import cache
+from ..protocol import Argument, Dimensions, Memory, Multiply, Product, Replay
+from . import nvrtc
+from .cublaslt import CublasLt, open_cublaslt
+
+runtime = cupy.cuda.runtime
+_CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+_OUT_OF_MEMORY = 2
+
+log = logging.getLogger("gpu_ep")
+
+# Sessions on one GPU share its loaded modules.
+_modules: dict[tuple[int, Module], Any] = {}
+_loading = threading.Lock()
+
+
+class CudaDevice:
+    def __init__(self, index: int) -> None:
+        self._index = index
+        self._functions: dict[tuple[Module, str], Any] = {}
+        properties = runtime.getDeviceProperties(index)
+        self._capability = 10 * properties["major"] + properties["minor"]
+        self._target = nvrtc.choose_target(self._capability)
+        self.description = f"cuda:{index} ({properties['name'].decode()})"
+        with cupy.cuda.Device(index):
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        try:
+            with cupy.cuda.Device(self._index):  # the current device belongs to the thread
+                yield
+        except _CUDA_ERRORS as error:
+            raise errors.Fail(f"CUDA failed on {self.description}: {error}") from error
+
+    def allocate(self, nbytes: int) -> Memory:
+        memory = _allocated(cupy.cuda.Memory, nbytes)
+        return Memory(memory.ptr, nbytes, memory)
+
+    def allocate_pinned(self, nbytes: int) -> Array:
+        memory = _allocated(cupy.cuda.PinnedMemory, nbytes)  # CuPy's pool would round up to a power of two
+        return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes)
+
+    def upload(self, to: int, host_address: int, nbytes: int) -> None:
+        runtime.memcpyAsync(to, host_address, nbytes, runtime.memcpyHostToDevice, self._stream.ptr)
+
+    def download(self, host_address: int, source: int, nbytes: int) -> None:
+        runtime.memcpyAsync(host_address, source, nbytes, runtime.memcpyDeviceToHost, self._stream.ptr)
+
+    def zero(self, address: int, nbytes: int) -> None:
+        runtime.memsetAsync(address, 0, nbytes, self._stream.ptr)
+
+    def load(self, modules: Iterable[Module]) -> None:
+        with _loading:
+            missing = [module for module in modules if (self._index, module) not in _modules]
+            for module, path in zip(missing, cache.built([nvrtc.build(module, self._target) for module in missing])):
+                loaded = cupy.RawModule(path=str(path))
+                loaded.compile()  # for a file, this loads it
+                _modules[self._index, module] = loaded
+
+    def launch(
+        self, module: Module, kernel: str, grid: Dimensions, block: Dimensions, arguments: Sequence[Argument]
+    ) -> None:
+        function = self._functions.get((module, kernel))
+        if function is None:
+            function = self._functions[module, kernel] = _modules[self._index, module].get_function(kernel).kernel
+        passed = [np.frombuffer(each, _struct(len(each))) if type(each) is bytes else each for each in arguments]
+        function(grid, block, tuple(passed), 0, self._stream)
+
+    @functools.cached_property
+    def _cublaslt(self) -> CublasLt | None:
+        return open_cublaslt(self._stream.ptr, self._capability, self.allocate)
+
+    def prepare_product(self, product: Product) -> Multiply | None:
+        return self._cublaslt.prepare(product) if self._cublaslt else None
+
+    def capture(self, enqueue: Callable[[], object]) -> Replay | None:
+        try:
+            self._stream.begin_capture()
+            try:
+                enqueue()
+            finally:
+                graph = self._stream.end_capture()  # also after a failure, to free the stream
+        except (*_CUDA_ERRORS, errors.Fail) as error:  # another thread can ruin a capture by waiting for the device
+            log.info("a CUDA graph capture failed, so the work is launched directly: %s", error)
+            return None
+        return functools.partial(graph.launch, self._stream)
+
+    def wait(self) -> None:
+        self._stream.synchronize()
+
+
+def _allocated(allocator: Callable[[int], Any], nbytes: int) -> Any:
+    try:
+        return allocator(nbytes)
+    except runtime.CUDARuntimeError as error:
+        if error.status == _OUT_OF_MEMORY:
+            raise MemoryError from error
+        raise
+
+
+@functools.cache
+def _struct(nbytes: int) -> np.dtype[np.void]:
+    """CuPy passes an array of one structured element by value."""
+    return np.dtype([("words", np.int64, nbytes // 8)])

@@ -1,0 +1,57 @@
+"""Compiling with NVRTC, which needs no GPU.
+
+CuPy's own compiler front end is not used: it flushes subnormals to zero, and its cache does not see headers.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from cupy_backends.cuda.libs import nvrtc
+
+from cpu_ep import errors
+
+from ...kernels import Module
+from ..cache import Build
+
+
+class Compiled(NamedTuple):
+    binary: bytes  # a cubin, or PTX for a compute_ target
+    log: str  # with each kernel's registers and spills, for an sm_ target
+
+
+def _options(target: str) -> list[str]:
+    return [f"-arch={target}", "-std=c++17", "--ptxas-options=-v"]
+
+
+def compile_module(module: Module, target: str) -> Compiled:
+    program = nvrtc.createProgram(module.source, module.file, (), ())
+    try:
+        nvrtc.compileProgram(program, _options(target))
+        binary = nvrtc.getCUBIN(program) if target.startswith("sm_") else nvrtc.getPTX(program)
+        return Compiled(binary, nvrtc.getProgramLog(program))
+    except nvrtc.NVRTCError as error:
+        raise errors.Fail(f"NVRTC cannot compile {module.file} for {target}: {nvrtc.getProgramLog(program)}") from error
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def choose_target(capability: int) -> str:
+    """Machine code where possible, since a driver rejects PTX from an NVRTC newer than itself."""
+    known = nvrtc.getSupportedArchs()
+    if capability < min(known):
+        raise errors.EPFail(
+            f"this NVRTC builds for compute capability {min(known) / 10} and up, and the GPU has {capability / 10}; "
+            "install the cuda12 extra instead"
+        )
+    nearest = max(each for each in known if each <= capability)
+    wants_ptx = os.environ.get("CUPY_COMPILE_WITH_PTX", "0") not in ("", "0")  # CuPy's own switch
+    return f"compute_{nearest}" if wants_ptx or nearest // 10 != capability // 10 else f"sm_{nearest}"
+
+
+def build(module: Module, target: str) -> Build:
+    recipe = f"nvrtc {nvrtc.getVersion()} {_options(target)}\n{module.source}"
+    return Build(
+        recipe, ".cubin" if target.startswith("sm_") else ".ptx", lambda: compile_module(module, target).binary
+    )

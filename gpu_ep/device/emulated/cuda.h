@@ -1,0 +1,80 @@
+// As much of CUDA C++ as the kernels use. It includes no standard header, which halves the time to compile.
+
+#define EMULATED
+#define DEVICE inline
+#define __shared__ static
+#define __grid_constant__
+#define memcpy __builtin_memcpy
+
+static const Context* context;
+#define threadIdx (context->thread)
+#define blockIdx (context->block)
+#define blockDim (context->block_size)
+#define gridDim (context->grid_size)
+
+inline void __syncthreads() { context->sync_threads(); }
+inline unsigned __shfl_xor_sync(unsigned, unsigned value, int mask) { return context->shuffle_xor(value, mask); }
+
+// Threads run one at a time.
+template <class T> T atomicCAS(T* address, T expected, T value) {
+    T old = *address;
+    if (old == expected) *address = value;
+    return old;
+}
+
+namespace emulated {
+#define OF_ONE(name) \
+    inline float name(float x) { return __builtin_##name##f(x); } \
+    inline double name(double x) { return __builtin_##name(x); }
+#define OF_TWO(name) \
+    inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
+    inline double name(double x, double y) { return __builtin_##name(x, y); }
+OF_ONE(acos) OF_ONE(acosh) OF_ONE(asin) OF_ONE(asinh) OF_ONE(atan) OF_ONE(atanh) OF_ONE(ceil) OF_ONE(cos) OF_ONE(cosh)
+OF_ONE(erf) OF_ONE(exp) OF_ONE(expm1) OF_ONE(fabs) OF_ONE(floor) OF_ONE(log) OF_ONE(log1p) OF_ONE(rint) OF_ONE(sin)
+OF_ONE(sinh) OF_ONE(sqrt) OF_ONE(tan) OF_ONE(tanh) OF_TWO(copysign) OF_TWO(fmax) OF_TWO(fmod) OF_TWO(pow)
+}
+using namespace emulated;
+
+inline float half_to_float(unsigned short bits) {
+    unsigned rest = bits & 0x7fff, word = rest << 13 | (rest >= 0x7c00 ? 0x7f800000 : 0);
+    float x;
+    memcpy(&x, &word, 4);
+    return (bits & 0x8000 ? -x : x) * 0x1p112f;  // the difference of the exponents' biases
+}
+
+inline unsigned short float_to_half(float x) {
+    unsigned word;
+    memcpy(&word, &x, 4);
+    unsigned sign = word >> 16 & 0x8000, rest = word & 0x7fffffff;
+    if (x != x) return 0x7fff;
+    if (fabs(x) >= 65520.f) return sign | 0x7c00;
+    if (fabs(x) < 0x1p-14f) return sign | unsigned(rint(fabs(x) * 0x1p24f));  // subnormal
+    return sign | (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
+}
+
+template <class T> const T& next_argument(const char*& arguments) {
+    static_assert(sizeof(T) % 8 == 0, "a parameter is a pointer, an i64, a double, or a struct of those");
+    arguments += sizeof(T);
+    return *reinterpret_cast<const T*>(arguments - sizeof(T));
+}
+
+// A braced list is evaluated from left to right, unlike a function's arguments.
+template <auto KERNEL> struct Invocation {
+    template <class... P> Invocation(const P&... arguments) { KERNEL(arguments...); }
+};
+
+template <auto KERNEL, class... P> void invoke(void (*)(P...), const char* arguments) {
+    Invocation<KERNEL>{next_argument<P>(arguments)...};
+}
+
+template <class... P> constexpr int argument_bytes(void (*)(P...)) { return (sizeof(P) + ...); }
+
+// Exports the kernel's entry, and the two limits that a launch is checked against.
+#define KERNEL(name, threads, ...) \
+    static void name(__VA_ARGS__); \
+    extern "C" void name##_entry(const Context* current, const char* arguments) { \
+        context = current; \
+        invoke<name>(name, arguments); \
+    } \
+    extern "C" const int name##_limits[] = {threads, argument_bytes(name)}; \
+    static void name(__VA_ARGS__)

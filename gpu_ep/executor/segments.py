@@ -1,0 +1,128 @@
+"""Runs segments on a device. A plan's first run launches directly; from its second it is one graph launch."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from cpu_ep.dtypes import Shape
+
+from ..device.protocol import Device, Replay
+from ..plan import faults
+from ..plan.steps import address
+from .memory import Workspace, upload_weights
+from .planner import Key, Plan, Registers, make_plan
+from .program import Program, Weight
+from .schedule import Segment
+from .stats import RunStats
+
+MAX_PLANS = 256  # for each segment; the least recently used goes first
+_MAX_FAILED_CAPTURES = 3  # of one plan
+
+
+@dataclass(slots=True)
+class _Cached:
+    plan: Plan
+    counts: RunStats | None = None  # what enqueueing it does; None until that has been done once
+    replay: Replay | None = None
+    failed_captures: int = 0
+
+
+class _Plans(WeakKeyDictionary[Segment, OrderedDict[Key, _Cached]]):
+    def drop_graphs(self) -> None:
+        for plans in self.values():
+            for cached in plans.values():
+                cached.replay = None
+
+
+class SegmentRunner:
+    """Serves one run at a time, inside `device.activate()`."""
+
+    def __init__(self, device: Device, program: Program, constants: Registers, weights: Mapping[int, Weight]) -> None:
+        self._device, self._dtypes = device, program.dtypes
+        device.load(program.modules)
+        self._weight_memory, uploaded = upload_weights(device, weights)
+        self._constants = [uploaded.get(register, value) for register, value in enumerate(constants)]
+        self._plans = _Plans()
+        self._workspace = Workspace(device, self._plans.drop_graphs)
+        self._unsettled = False
+
+    def run(self, segment: Segment, registers: Registers, resident: dict[int, Shape], stats: RunStats) -> None:
+        """`resident` holds the shapes of the values that earlier segments left on the device."""
+        device, workspace = self._device, self._workspace
+        if self._unsettled:  # the last run faulted or was interrupted
+            device.wait()
+            workspace.clear_fault()
+        self._unsettled = True
+
+        cached = self._find(segment, registers, resident)
+        plan = cached.plan
+        if cached.replay is None:
+            workspace.fit(plan)
+        for register, shape, dtype, offset in plan.incoming:
+            np.ndarray(shape, dtype, workspace.incoming, offset)[...] = registers[register]
+        self._start(cached, stats)
+        device.wait()
+        if plan.checks:
+            faults.raise_if_reported(workspace.outgoing, plan.checks)
+        self._unsettled = False
+
+        for register, shape, dtype, offset in plan.outgoing:
+            registers[register] = np.ndarray(shape, dtype, workspace.outgoing, offset).copy()
+        for register, array in plan.exported.items():
+            registers[register] = array
+        resident.update(plan.kept)
+
+    def _find(self, segment: Segment, registers: Registers, resident: dict[int, Shape]) -> _Cached:
+        key = Key(
+            tuple([registers[register].shape for register in segment.measured]),
+            tuple([(x.shape, x.dtype, x.tobytes()) for x in map(registers.__getitem__, segment.read)]),
+            tuple([resident[register] for register in segment.resident]),
+        )
+        plans = self._plans.get(segment)
+        if plans is None:
+            plans = self._plans[segment] = OrderedDict()
+        cached = plans.get(key)
+        if cached is not None:
+            plans.move_to_end(key)
+            return cached
+        plan = make_plan(segment, key, list(self._constants), self._dtypes, self._device.prepare_product)
+        if len(plans) >= MAX_PLANS:
+            plans.popitem(last=False)
+        plans[key] = cached = _Cached(plan)
+        return cached
+
+    def _start(self, cached: _Cached, stats: RunStats) -> None:
+        def enqueue() -> None:
+            cached.counts = self._enqueue(cached.plan)
+
+        repeats_work = cached.counts is not None and (cached.plan.steps or cached.plan.uploads or cached.plan.downloads)
+        if cached.replay is None and repeats_work and cached.failed_captures < _MAX_FAILED_CAPTURES:
+            cached.replay = self._device.capture(enqueue)
+            cached.failed_captures += cached.replay is None
+        if cached.replay is None:
+            enqueue()
+        else:
+            cached.replay()
+            stats.graph_launches += 1
+        assert cached.counts is not None
+        stats.add(cached.counts)
+
+    def _enqueue(self, plan: Plan) -> RunStats:
+        """Every transfer and launch of a run passes through here, and is counted. A replay repeats exactly these."""
+        device, workspace, counts = self._device, self._workspace, RunStats()
+        bases = workspace.bases
+        for tensor, offset, nbytes, interior in plan.uploads:
+            device.upload(address(tensor, bases), workspace.incoming.ctypes.data + offset, nbytes)
+            counts.add(RunStats(uploads=1, upload_bytes=nbytes, interior_copies=interior))
+        for step in plan.steps:
+            step.enqueue(device, bases)
+            counts.launches += 1
+        for tensor, offset, nbytes, interior in plan.downloads:
+            device.download(workspace.outgoing.ctypes.data + offset, address(tensor, bases), nbytes)
+            counts.add(RunStats(downloads=1, download_bytes=nbytes, interior_copies=interior))
+        return counts

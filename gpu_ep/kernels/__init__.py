@@ -1,0 +1,52 @@
+"""The CUDA source, and the modules that are assembled from it."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass
+from importlib import resources
+
+from cpu_ep.dtypes import DType
+
+_C_TYPES = {"bool": "bool", "float16": "f16", "bfloat16": "bf16", "float32": "float", "float64": "double"}
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+
+
+def c_type(dtype: DType) -> str:
+    return _C_TYPES.get(dtype.name) or f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """A .cu file with its types filled in. It holds every variant that a shape can call for; sizes are arguments."""
+
+    file: str
+    definitions: str
+
+    @functools.cached_property
+    def source(self) -> str:
+        """Self-contained, so that its hash covers the headers."""
+        seen: set[str] = set()
+
+        def include(match: re.Match[str]) -> str:
+            if (name := match[1]) in seen:
+                return ""
+            seen.add(name)
+            return _INCLUDE.sub(include, _read(name))
+
+        return _INCLUDE.sub(include, f'#include "common.cuh"\n{self.definitions}\n#include "{self.file}"\n')
+
+
+@functools.cache
+def _read(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+_interned = functools.cache(Module)
+
+
+def module(file: str, code: str = "", **types: DType | str) -> Module:
+    """Each keyword becomes a type alias. Equal requests give the same object."""
+    aliases = (f"using {name} = {kind if isinstance(kind, str) else c_type(kind)};\n" for name, kind in types.items())
+    return _interned(file, "".join(aliases) + code)

@@ -1,0 +1,51 @@
+// The elementwise operators that are more than one C++ expression. Operands are already widened.
+
+// Division by zero and the overflow of lowest / -1 trap on a CPU and are undefined on a GPU, so neither is done.
+template <class T> DEVICE T divide(T a, T b, bool& fault) {
+    if constexpr (!is_float<T>) {
+        fault |= b == 0;
+        if (b == 0) return 0;
+        if (is_signed<T> && b == T(-1)) return T(0ull - u64(a));
+    }
+    return a / b;
+}
+
+// Has the sign of a.
+template <class T> DEVICE T truncated_mod(T a, T b, bool& fault) {
+    if constexpr (is_float<T>) return fmod(a, b);
+    else return a - divide(a, b, fault) * b;
+}
+
+// Has the sign of b.
+template <class T> DEVICE T floored_mod(T a, T b, bool& fault) {
+    T rest = truncated_mod(a, b, fault);
+    if constexpr (is_float<T>) rest = rest == 0 ? copysign(T(0), b) : rest;
+    return rest != 0 && (rest < T(0)) != (b < T(0)) ? T(rest + b) : rest;
+}
+
+template <class T, class E> DEVICE T power(T base, E exponent) {
+    if constexpr (is_float<T>) {
+        return exponent == 2 ? base * base : exponent == 3 ? base * base * base : pow(base, T(exponent));
+    } else if constexpr (is_float<E>) {
+        // pow may be an ulp short of a whole result, which truncation would make a whole unit.
+        double result = pow(double(base), double(exponent));
+        return convert<T>(exponent >= 0 && exponent == rint(exponent) ? rint(result) : result);
+    } else {
+        if (exponent < E(0) && magnitude(base) != 1) return 0;
+        u64 result = 1, square = base;
+        for (u64 bits = magnitude(i64(exponent)); bits; bits >>= 1, square *= square)
+            if (bits & 1) result *= square;
+        return T(result);
+    }
+}
+
+template <class T> DEVICE T sign(T x) { return x > T(0) ? T(1) : x < T(0) ? T(-1) : x; }
+template <class T> DEVICE T clip(T x, T low, T high) { return smaller(larger(x, low), high); }
+template <class T> DEVICE T elu(T x, T alpha) { return x < 0 ? alpha * expm1(x) : x; }
+template <class T> DEVICE T hard_sigmoid(T x, T alpha, T beta) { return clip(alpha * x + beta, T(0), T(1)); }
+template <class T> DEVICE T softplus(T x) { return larger(x, T(0)) + log1p(exp(-fabs(x))); }
+template <class T> DEVICE T gelu_erf(T x) { return T(0.5) * x * (1 + erf(x * T(0.7071067811865476))); }
+
+template <class T> DEVICE T gelu_tanh(T x) {
+    return T(0.5) * x * (1 + tanh(T(0.7978845608028654) * (x + T(0.044715) * x * x * x)));
+}

@@ -1,0 +1,82 @@
+// Work on rows. The blockDim.x threads of a row, a power of two, read it together; a block has blockDim.y rows,
+// and only one if a row takes more than a warp.
+
+constexpr int MAX_ROW_THREADS = 512;
+
+template <class V> DEVICE V exchange(V value, int lane_mask) {
+    constexpr int WORDS = (sizeof(V) + 3) / 4;
+    u32 words[WORDS] = {};
+    memcpy(words, &value, sizeof(V));
+#pragma unroll
+    for (int i = 0; i < WORDS; i++) words[i] = __shfl_xor_sync(WHOLE_WARP, words[i], lane_mask);
+    memcpy(&value, words, sizeof(V));
+    return value;
+}
+
+// Every thread of the block must call this, and each gets its row's result.
+template <class V, class Combine> DEVICE V across_row(V value, Combine combine) {
+    for (int mask = smaller<int>(blockDim.x, WARP) / 2; mask; mask /= 2) value = combine(value, exchange(value, mask));
+    if (blockDim.x <= WARP) return value;
+
+    __shared__ V of_warp[MAX_ROW_THREADS / WARP];
+    int warps = blockDim.x / WARP;
+    if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = of_warp[threadIdx.x % warps];
+    __syncthreads();  // the next call writes here again
+    for (int mask = warps / 2; mask; mask /= 2) value = combine(value, exchange(value, mask));
+    return value;
+}
+
+template <class V> DEVICE V sum_across_row(V value) {
+    return across_row(value, [](V a, V b) { return a + b; });
+}
+
+DEVICE i64 row_index() { return i64(blockIdx.x) * blockDim.y + threadIdx.y; }
+
+// A thread's share of a row, read from memory once and kept in registers. Only a very long row is read again.
+template <class T, int LANES> struct Row {
+    static constexpr int KEPT = 4;
+    using Values = Wide<T>[LANES];
+
+    const T* x;
+    i64 width;
+    Values kept[KEPT];
+
+    // A thread beyond the last row gives width 0: it must still take part in the reductions.
+    DEVICE Row(const T* x, i64 width) : x(x), width(width) {
+#pragma unroll
+        for (int i = 0; i < KEPT; i++)
+            if (column(i) < width) read(kept[i], column(i));
+    }
+
+    // Calls visit(values, column) for each of this thread's packs.
+    template <class Visit> DEVICE void each(Visit visit) const {
+#pragma unroll
+        for (int i = 0; i < KEPT; i++)
+            if (column(i) < width) visit(kept[i], column(i));
+#pragma unroll 1
+        for (i64 at = column(KEPT); at < width; at += blockDim.x * LANES) {
+            Values values;
+            read(values, at);
+            visit(values, at);
+        }
+    }
+
+    // Folds this thread's elements into `total`.
+    template <class Step> DEVICE Wide<T> fold(Wide<T> total, Step step) const {
+        each([&](const Values& values, i64) {
+#pragma unroll
+            for (int i = 0; i < LANES; i++) total = step(total, values[i]);
+        });
+        return total;
+    }
+
+    DEVICE int column(int pack) const { return (pack * blockDim.x + threadIdx.x) * LANES; }
+
+    DEVICE void read(Values& values, i64 at) const {
+        Pack<T, LANES> pack = load<LANES>(x + at);
+#pragma unroll
+        for (int i = 0; i < LANES; i++) values[i] = widen(pack.lane[i]);
+    }
+};

@@ -1,0 +1,24 @@
+// Softmax over rows of T, or LogSoftmax if LOGARITHM.
+#include "rows.cuh"
+
+using Real = Wide<T>;
+
+template <int LANES> DEVICE void softmax(T* __restrict__ y, const T* __restrict__ x, i64 rows, i64 width) {
+    i64 start = row_index() * width;
+    Row<T, LANES> row(x + start, row_index() < rows ? width : 0);
+    auto higher = [](Real a, Real b) { return fmax(a, b); };  // a NaN comes back through the sum
+    Real peak = across_row(row.fold(lowest<Real>(), higher), higher);
+    Real total = sum_across_row(row.fold(0, [=](Real sum, Real value) { return sum + exp(value - peak); }));
+    Real norm = LOGARITHM ? log(total) : 1 / total;
+    row.each([&](const Real (&values)[LANES], i64 column) {
+        Pack<T, LANES> result;
+#pragma unroll
+        for (int i = 0; i < LANES; i++)
+            result.lane[i] = convert<T>(LOGARITHM ? values[i] - peak - norm : exp(values[i] - peak) * norm);
+        store(y + start + column, result);
+    });
+}
+
+#define PARAMETERS T* __restrict__ y, const T* __restrict__ x, i64 rows, i64 width
+KERNEL(softmax_scalar, MAX_ROW_THREADS, PARAMETERS) { softmax<1>(y, x, rows, width); }
+KERNEL(softmax_packed, MAX_ROW_THREADS, PARAMETERS) { softmax<FULL_PACK<T>>(y, x, rows, width); }

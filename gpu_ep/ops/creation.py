@@ -1,0 +1,28 @@
+"""Tensors made from shapes and bounds."""
+
+from __future__ import annotations
+
+from cpu_ep.dtypes import Array
+from cpu_ep.ops.creation import fill_value
+from cpu_ep.shapes.axes import extents, range_length
+
+from ..plan.recorder import Recorder
+from ..plan.tensor import Tensor, scalar_bits
+from .registry import Lower, Site, lowering
+
+
+@lowering("ConstantOfShape", since=9, host=(0,))
+def constant_of_shape(site: Site, *, value: Array | None = None) -> Lower:
+    return lambda plan, shape: plan.literal(fill_value(value)).broadcast_to(extents(shape))
+
+
+@lowering("Range", since=11, host=(0, 1, 2))
+def arange(site: Site, *, stash_type: int = 1) -> Lower:
+    module = site.module("range.cu", T=site.dtype)
+
+    def lower(plan: Recorder, start: Array, limit: Array, delta: Array) -> Tensor:
+        y = plan.empty((range_length(start, limit, delta),), start.dtype)
+        plan.launch_threads(module, "range", (y, y.size, scalar_bits(start), scalar_bits(delta)), y.size)
+        return y
+
+    return lower

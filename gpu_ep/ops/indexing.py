@@ -1,0 +1,82 @@
+"""The Gather family."""
+
+from __future__ import annotations
+
+from math import gcd, prod
+
+from cpu_ep.dtypes import Shape
+from cpu_ep.shapes.axes import check_gather_elements, gathered_nd, normal_axis
+
+from ..kernels import Module
+from ..plan.layout import MAX_RANK, collapse, count, encode, pieces, words
+from ..plan.recorder import Recorder
+from ..plan.tensor import Tensor, dense_strides
+from .registry import Lower, Site, lowering
+
+_OUT_OF_RANGE = "index {value} is out of bounds for an axis of size {limit}"
+
+
+def _gather_slices(
+    plan: Recorder, module: Module, data: Tensor, indices: Tensor, axes: range, shape: Shape, batched: bool
+) -> Tensor:
+    """Picks slices along `axes`. If `batched`, each position before those axes has indices of its own."""
+    y = plan.empty(shape, data.dtype)
+    if not y.size:
+        return y
+    if len(axes) > MAX_RANK:
+        raise ValueError(f"at most {MAX_RANK} axes can be indexed at once")
+    data, indices = plan.dense(data), plan.dense(indices)
+    outer, indexed = prod(data.shape[: axes.start]), data.shape[axes.start : axes.stop]
+    slice_bytes = prod(data.shape[axes.stop :]) * data.dtype.itemsize
+    unit = gcd(data.alignment, slice_bytes)
+    units, total = slice_bytes // unit, y.nbytes // unit
+    sizes = words(total, total // (outer * units), units, prod(indexed) * units)
+    sizes += words(indices.dtype.itemsize, indices.size // outer if batched else 0, len(axes))
+    strides = b"".join(words(extent, step * units) for extent, step in zip(indexed, dense_strides(indexed)))
+    operands = (y, data, indices, sizes + strides.ljust(16 * MAX_RANK, b"\0"), *plan.check(_OUT_OF_RANGE))
+    plan.launch_threads(module, f"gather_{unit}", operands, total)
+    return y
+
+
+@lowering("Gather", since=1)
+def gather(site: Site, *, axis: int = 0) -> Lower:
+    module = site.module("gather.cu")
+
+    def lower(plan: Recorder, data: Tensor, indices: Tensor) -> Tensor:
+        along = normal_axis(axis, data.ndim)
+        shape = data.shape[:along] + indices.shape + data.shape[along + 1 :]
+        index, extent = indices.buffer.scalar, data.shape[along]
+        if index is not None and indices.size == 1 and -extent <= index < extent:  # such as a sentence's first token
+            return plan.reshape(data.take(along, range(index % extent, index % extent + 1)), shape)
+        return _gather_slices(plan, module, data, indices, range(along, along + 1), shape, batched=False)
+
+    return lower
+
+
+@lowering("GatherND", since=11)
+def gather_nd(site: Site, *, batch_dims: int = 0) -> Lower:
+    module = site.module("gather.cu")
+
+    def lower(plan: Recorder, data: Tensor, indices: Tensor) -> Tensor:
+        shape = gathered_nd(data.shape, indices.shape, batch_dims)
+        axes = range(batch_dims, batch_dims + indices.shape[-1])
+        return _gather_slices(plan, module, data, indices, axes, shape, batched=True)
+
+    return lower
+
+
+@lowering("GatherElements", since=11)
+def gather_elements(site: Site, *, axis: int = 0) -> Lower:
+    module = site.module("gather_elements.cu", T=f"Unit<{site.dtype.itemsize}>")
+
+    def lower(plan: Recorder, data: Tensor, indices: Tensor) -> Tensor:
+        along = normal_axis(axis, data.ndim)
+        check_gather_elements(data.shape, indices.shape, along)
+        y = plan.empty(indices.shape, data.dtype)
+        others = tuple(0 if each == along else stride for each, stride in enumerate(data.strides))
+        rest = (indices.dtype.itemsize, data.shape[along], data.strides[along], *plan.check(_OUT_OF_RANGE))
+        for axes, tensors in pieces(collapse(y.shape, y.strides, indices.strides, others), (y, indices, data)):
+            plan.launch_threads(module, "gather_elements", (*tensors, encode(axes), *rest), count(axes))
+        return y
+
+    return lower

@@ -1,0 +1,61 @@
+"""MatMul and Gemm."""
+
+from __future__ import annotations
+
+from math import prod
+
+from cpu_ep.dtypes import NUMBERS, Shape
+from cpu_ep.shapes.axes import broadcast
+from cpu_ep.shapes.products import check_gemm, multiplied
+
+from ..plan.recorder import Recorder
+from ..plan.tensor import Tensor
+from .products import Multiplier
+from .registry import Lower, Site, lowering
+
+
+def _stacked(plan: Recorder, x: Tensor, batch: Shape) -> Tensor:
+    """x's matrices along one batch axis. If that takes a copy, they keep their orientation, so it is a plain one."""
+    rows, columns = x.shape[-2:]
+    x = x.broadcast_to((*batch, rows, columns))
+    if x.strides[-2] == 1 and x.strides[-1] != 1:
+        swapped = x.permute([*range(len(batch)), x.ndim - 1, x.ndim - 2])
+        return plan.reshape(swapped, (prod(batch), columns, rows)).permute((0, 2, 1))
+    return plan.reshape(x, (prod(batch), rows, columns))
+
+
+@lowering("MatMul", since=1, dtypes=NUMBERS)
+def matmul(site: Site) -> Lower:
+    multiply = Multiplier(site)
+
+    def lower(plan: Recorder, a: Tensor, b: Tensor) -> Tensor:
+        y = plan.empty(multiplied(a.shape, b.shape), a.dtype)
+        if a.ndim == 1:
+            a = a.broadcast_to((1, *a.shape))
+        if b.ndim == 1:
+            b = b.view((*b.shape, 1), (*b.strides, 1))
+        if prod(b.shape[:-2]) == 1:  # a weight: one large product is faster than a batch of small ones
+            a = plan.reshape(a, (1, prod(a.shape[:-1]), a.shape[-1]))
+            b = b.view((1, *b.shape[-2:]), (0, *b.strides[-2:]))
+        else:
+            batch = broadcast(a.shape[:-2], b.shape[:-2])
+            a, b = _stacked(plan, a, batch), _stacked(plan, b, batch)
+        multiply(plan, y.view((*a.shape[:2], b.shape[2])), a, b)
+        return y
+
+    return lower
+
+
+@lowering("Gemm", since=7, dtypes=NUMBERS)
+def gemm(site: Site, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0) -> Lower:
+    multiply = Multiplier(site)
+
+    def lower(plan: Recorder, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+        a, b = (x.permute(range(x.ndim)[::-1]) if turned else x for x, turned in ((a, transA), (b, transB)))
+        check_gemm(a.shape, b.shape, c.shape if c else None)
+        y = plan.empty((1, a.shape[0], b.shape[1]), a.dtype)
+        addend = c.broadcast_to(y.shape) if c and beta else None
+        multiply(plan, y, a.broadcast_to((1, *a.shape)), b.broadcast_to((1, *b.shape)), addend, alpha, beta)
+        return y.view(y.shape[1:])
+
+    return lower

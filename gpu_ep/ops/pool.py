@@ -1,0 +1,83 @@
+"""Pooling, on channels-first or channels-last data as it comes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from cpu_ep.dtypes import FLOATS, NUMBERS, Shape
+from cpu_ep.shapes.windows import Sweep, sweeps
+
+from ..plan.recorder import Recorder
+from ..plan.tensor import PACK_BYTES, Tensor
+from .reduce_generator import Reduce
+from .registry import Lower, Site, Unsupported, lowering
+from .windows import channels_last, encode_window, require_spatial_axes
+
+
+def _pool(site: Site, window_over: Callable[[Shape], list[Sweep]], average: bool, include_pad: int = 0) -> Lower:
+    module = site.module("pool.cu", f"constexpr bool AVERAGE = {int(average)};\n", T=site.dtype)
+    lanes = PACK_BYTES // site.dtype.itemsize
+
+    def lower(plan: Recorder, x: Tensor) -> Tensor:
+        window = window_over(x.shape)
+        shape = (*x.shape[:2], *(each.outputs for each in window))
+        order, channels = (channels_last(x.ndim), x.shape[1]) if x.strides[1] == 1 else (list(range(x.ndim)), 1)
+        x = plan.dense(x.permute(order))
+        y = plan.empty(tuple(shape[axis] for axis in order), x.dtype)
+        packed = channels % lanes == 0 and x.alignment == PACK_BYTES
+        kernel, threads = ("pool_packed", y.size // lanes) if packed else ("pool_scalar", y.size)
+        plan.launch_threads(module, kernel, (y, x, encode_window(window), y.size, channels, include_pad), threads)
+        return y.unpermute(order)
+
+    return lower
+
+
+@lowering("MaxPool", since=1, dtypes=NUMBERS)
+def max_pool(
+    site: Site,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    storage_order: int = 0,
+    strides: Sequence[int] | None = None,
+) -> Lower:
+    require_spatial_axes(len(kernel_shape))
+    if len(site.output_types) > 1:
+        raise Unsupported("does not give the indices of the maxima")
+    return _pool(site, lambda x: sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), False)
+
+
+@lowering("AveragePool", since=1, dtypes=FLOATS)
+def average_pool(
+    site: Site,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Lower:
+    require_spatial_axes(len(kernel_shape))
+    return _pool(
+        site, lambda x: sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), True, count_include_pad
+    )
+
+
+def _global_pool(site: Site, reducer: str) -> Lower:
+    reduce = Reduce(site, reducer)
+    return lambda plan, x: reduce(plan, x, range(2, x.ndim), keepdims=True)
+
+
+@lowering("GlobalAveragePool", since=1, dtypes=FLOATS)
+def global_average_pool(site: Site) -> Lower:
+    return _global_pool(site, "Mean")
+
+
+@lowering("GlobalMaxPool", since=1, dtypes=FLOATS)
+def global_max_pool(site: Site) -> Lower:
+    return _global_pool(site, "Max")

@@ -1,0 +1,80 @@
+"""Batched matrix products, for MatMul, Gemm and Conv: the device's library, with kernels/matmul.cu behind it."""
+
+from __future__ import annotations
+
+from cpu_ep.dtypes import FLOAT32
+
+from ..device.protocol import Matrix, Product
+from ..plan.layout import blocks, words
+from ..plan.recorder import Recorder
+from ..plan.steps import Launch, LibraryProduct
+from ..plan.tensor import Tensor
+from .registry import Site
+
+_TILE, _SIDE = 64, 16
+
+
+def describe_matrix(x: Tensor) -> Matrix | None:
+    """None if a library cannot read x, [batch, rows, columns], in place."""
+    (batch, rows, columns), (batch_stride, row_stride, column_stride) = x.shape, x.strides
+    if batch == 1:
+        batch_stride = 0
+    if batch_stride >= 0:
+        if (column_stride == 1 or columns == 1) and (row_stride >= columns or rows == 1):
+            return Matrix(False, row_stride if rows > 1 else columns, batch_stride, x.alignment)
+        if (row_stride == 1 or rows == 1) and column_stride >= rows:
+            return Matrix(True, column_stride, batch_stride, x.alignment)
+    return None
+
+
+def _readable(plan: Recorder, x: Tensor, row_major: bool = False) -> tuple[Tensor, Matrix]:
+    matrix = describe_matrix(x)
+    if matrix is None or (row_major and matrix.transposed):
+        x = plan.dense(x)
+        matrix = describe_matrix(x)
+        assert matrix is not None
+    return x, matrix
+
+
+class Multiplier:
+    def __init__(self, site: Site) -> None:
+        self._module = site.module("matmul.cu", T=site.dtype)
+        self._tf32 = site.tf32 and site.dtype == FLOAT32
+
+    def __call__(
+        self,
+        plan: Recorder,
+        y: Tensor,
+        a: Tensor,
+        b: Tensor,
+        c: Tensor | None = None,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+    ) -> None:
+        """y = alpha * a b + beta * c. All are [batch, rows, columns]; y is row-major, and c may be broadcast."""
+        if not y.size:
+            return
+        (batch, m, n), k = y.shape, a.shape[2]
+        if not k:
+            return plan.add(self._own_kernel(y, a, b, c, alpha, beta))
+
+        (a, a_matrix), (b, b_matrix), (_, y_matrix) = _readable(plan, a), _readable(plan, b), _readable(plan, y)
+        bias, addend, c_matrix = None, None, None
+        if c is not None and beta == 1 and batch == 1 and (m == 1 or c.strides[1] == 0):
+            bias = plan.dense(c.view((n,), c.strides[2:]))
+            c = bias.broadcast_to(y.shape)
+        elif c is not None:  # never broadcast: the library can be wrong when a leading dimension is 0
+            c, c_matrix = _readable(plan, c, row_major=True)
+            addend = c
+        product = Product(
+            y.dtype, batch, m, n, k, y_matrix, a_matrix, b_matrix, c_matrix,
+            bias.alignment if bias else 0, alpha, beta, self._tf32,
+        )  # fmt: skip
+        multiply = plan.prepare_product(product)
+        plan.add(LibraryProduct(multiply, (y, a, b, addend, bias), lambda: self._own_kernel(y, a, b, c, alpha, beta)))
+
+    def _own_kernel(self, y: Tensor, a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float) -> Launch:
+        batch, m, n = y.shape
+        problem = words(m, n, a.shape[2], *y.strides, *a.strides, *b.strides, *(c or y).strides)
+        operands = (y, a, b, c, problem, float(alpha), float(beta if c else 0))
+        return Launch(self._module, "matmul", operands, (batch * blocks(m, _TILE) * blocks(n, _TILE),), (_SIDE, _SIDE))

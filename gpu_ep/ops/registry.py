@@ -1,0 +1,87 @@
+"""How an operator gets onto the GPU.
+
+A lowering works in two stages. The outer function runs once for each node: it reads types and attributes, asks for
+the modules that it may launch, and raises Unsupported if it cannot serve. The function that it returns runs once for
+each input shape, and only records launches. So no shape can cause a compile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cpu_ep.dtypes import PLAIN, Array, DType
+from cpu_ep.registry import Function, Registry
+
+from ..kernels import Module, module
+from ..plan.tensor import Tensor
+
+# Takes a Recorder and the node's inputs: Tensors, arrays for host inputs, and None for those left out.
+Lower = Callable[..., Tensor | Sequence[Tensor]]
+
+
+class Unsupported(Exception):
+    """This node must run on the CPU. The message completes "the GPU kernel ..."."""
+
+
+@dataclass
+class Site:
+    """A node, as its lowering sees it."""
+
+    input_types: list[DType | None]  # None: left out
+    input_ranks: list[int | None]  # None: left out, or unknown
+    constants: list[Array | None]
+    output_types: list[DType | None]
+    tf32: bool
+    modules: list[Module] = field(default_factory=list)
+    storage_orders: dict[int, tuple[int, ...]] = field(default_factory=dict)
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the first input."""
+        assert self.input_types[0] is not None
+        return self.input_types[0]
+
+    @property
+    def result_type(self) -> DType:
+        assert self.output_types[0] is not None
+        return self.output_types[0]
+
+    def has_input(self, index: int) -> bool:
+        return index < len(self.input_types) and self.input_types[index] is not None
+
+    def module(self, file: str, code: str = "", **types: DType | str) -> Module:
+        self.modules.append(module(file, code, **types))
+        return self.modules[-1]
+
+    def store_as(self, index: int, order: Sequence[int]) -> None:
+        """If that input is a constant, it is uploaded with its axes in this order. Only its strides show it."""
+        self.storage_orders[index] = tuple(order)
+
+
+@dataclass(frozen=True)
+class Lowering:
+    prepare: Callable[..., Lower]
+    dtypes: frozenset[DType]  # of the first input
+    host_inputs: frozenset[int]
+
+
+LOWERINGS: Registry[Lowering] = Registry()
+
+
+def lowering(
+    op_type: str, *, since: int, dtypes: frozenset[DType] = PLAIN, host: Sequence[int] = (), domain: str = ""
+) -> Callable[[Function], Function]:
+    """Attributes are keyword-only, with the specification's defaults. `host` lists the inputs read while planning."""
+
+    def register(prepare: Function) -> Function:
+        LOWERINGS.add(domain, op_type, since, Lowering(prepare, dtypes, frozenset(host)))
+        return prepare
+
+    return register
+
+
+def with_inputs(lower: Lower, *inputs: Any) -> Lower:
+    """Serves an old opset, whose attributes have since become the inputs after the first."""
+    return lambda plan, x: lower(plan, x, *inputs)

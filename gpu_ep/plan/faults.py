@@ -1,0 +1,33 @@
+"""The record in which kernels report bad data, such as an index out of range (kernels/fault.cuh).
+
+It ends the arena's header, and a segment's downloads begin right after, so it comes back in the same copy.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cpu_ep import errors
+from cpu_ep.dtypes import Array
+
+from .tensor import ARENA, Buffer, Tensor
+
+HEADER_BYTES, RECORD_BYTES = 256, 32
+RECORD = Tensor(Buffer(RECORD_BYTES, ARENA, HEADER_BYTES - RECORD_BYTES), np.dtype(np.uint8), (RECORD_BYTES,))
+_FIELDS = struct.Struct("3q")
+
+
+class Check(NamedTuple):
+    node: str
+    complaint: str  # may use {value} and {limit}
+
+
+def raise_if_reported(record: Array, checks: Sequence[Check]) -> None:
+    number, value, limit = _FIELDS.unpack_from(record.data)
+    if number:
+        node, complaint = checks[number - 1]
+        raise errors.InvalidArgument(f"{node}: {complaint.format(value=value, limit=limit)}")

@@ -1,0 +1,114 @@
+"""What a lowering writes to. It records launches and the lifetimes of their buffers, and touches no device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
+
+import numpy as np
+
+from cpu_ep.dtypes import Array, DType, Shape
+
+from ..device.protocol import Dimensions, Multiply, Product
+from ..kernels import Module
+from . import copying, faults
+from .layout import BLOCK, blocks
+from .steps import Launch, Operand, Step
+from .tensor import Buffer, Tensor, scalar_bits
+
+BYTE = np.dtype(np.uint8)
+
+
+class Recorder:
+    def __init__(self, prepare_product: Callable[[Product], Multiply | None]) -> None:
+        self.prepare_product = prepare_product
+        self.steps: list[Step] = []
+        self.checks: list[faults.Check] = []
+        self.node = ""  # the one being lowered
+        self._buffers: list[Buffer] = []
+        self._dense_copies: dict[tuple[Buffer, int, Shape, Shape], Tensor] = {}
+
+    def empty(self, shape: Shape, dtype: DType) -> Tensor:
+        return Tensor(Buffer(prod(shape) * dtype.itemsize), dtype, shape)
+
+    def literal(self, array: Array) -> Tensor:
+        """A host value as a tensor. It is written to the device only if a kernel needs its address."""
+        tensor = self.empty(array.shape, array.dtype)
+        tensor.buffer.scalar, tensor.buffer.unwritten = scalar_bits(array), array.tobytes()
+        return tensor
+
+    def check(self, complaint: str) -> tuple[Tensor, int]:
+        """The two operands with which a kernel reports bad data in the current node."""
+        self.checks.append(faults.Check(self.node, complaint))
+        return faults.RECORD, len(self.checks)
+
+    def launch(
+        self, module: Module, kernel: str, operands: Sequence[Operand], grid: Dimensions, block: Dimensions
+    ) -> None:
+        if 0 not in grid:  # CuPy would run one block
+            self.add(Launch(module, kernel, operands, grid, block))
+
+    def launch_threads(self, module: Module, kernel: str, operands: Sequence[Operand], threads: int) -> None:
+        self.launch(module, kernel, operands, (blocks(threads, BLOCK),), (BLOCK,))
+
+    def add(self, step: Step) -> None:
+        tensors: list[Tensor] = []
+        for operand in step.operands:
+            if type(operand) is Tensor:
+                tensors.append(operand)
+            elif type(operand) is tuple:
+                tensors += filter(None, operand)
+        self.use(tensors)
+        self.steps.append(step)
+
+    def extend(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.add(step)
+
+    def use(self, tensors: Sequence[Tensor]) -> None:
+        """Keeps their buffers alive during the next step."""
+        for tensor in tensors:
+            buffer = tensor.buffer
+            if buffer.unwritten:
+                data, buffer.unwritten = buffer.unwritten, None
+                self.extend(copying.write_argument(Tensor(buffer, BYTE, (len(data),)), data))
+        now = len(self.steps)
+        for tensor in tensors:
+            buffer = tensor.buffer
+            if buffer.region is None:
+                if buffer.first_use < 0:
+                    buffer.first_use = now
+                    self._buffers.append(buffer)
+                buffer.last_use = now
+
+    def temporaries(self) -> list[Buffer]:
+        """The buffers that still need a place, in order of first use."""
+        return [buffer for buffer in self._buffers if buffer.region is None]
+
+    def copy(self, to: Tensor, source: Tensor) -> None:
+        if to.size:
+            self.extend(copying.copy(to, source))
+
+    def dense(self, x: Tensor) -> Tensor:
+        """Views cost nothing until a kernel needs row-major data. Readers of one view share the copy."""
+        if x.is_dense:
+            return x.view(x.shape)
+        key = (x.buffer, x.offset, x.shape, x.strides)
+        if key not in self._dense_copies:
+            self._dense_copies[key] = self.empty(x.shape, x.dtype)
+            self.copy(self._dense_copies[key], x)
+        return self._dense_copies[key]
+
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        return x.try_reshape(shape) or self.dense(x).view(shape)
+
+    def deliver(self, x: Tensor, region: int, offset: int) -> Tensor:
+        """Makes x end up, dense, at a fixed place: its producer writes there if it can, else a copy does."""
+        buffer = x.buffer
+        if buffer.region is None and buffer.nbytes == x.nbytes and x.is_dense:
+            buffer.region, buffer.offset = region, offset
+            self.use([x])
+            return x.view(x.shape)
+        placed = Tensor(Buffer(x.nbytes, region, offset), x.dtype, x.shape)
+        self.copy(placed, x)
+        return placed

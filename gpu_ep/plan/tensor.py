@@ -1,0 +1,129 @@
+"""Device tensors as a plan sees them: strided views of buffers that have no address yet."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from math import gcd, prod
+
+from cpu_ep.dtypes import Array, DType, Shape
+
+PACK_BYTES = 16  # the widest load, and the alignment that every buffer has at least
+
+# A buffer's address is its region's plus its offset. Regions from FIRST_SLOT on hold values that cross segments.
+ABSOLUTE, ARENA, FIRST_SLOT = 0, 1, 2
+
+
+class Buffer:
+    """Bytes that are written once. One without a region is given room in the arena when its plan is complete."""
+
+    __slots__ = ("first_use", "last_use", "nbytes", "offset", "region", "scalar", "unwritten")
+
+    def __init__(self, nbytes: int, region: int | None = None, offset: int = 0) -> None:
+        self.nbytes, self.region, self.offset = nbytes, region, offset
+        self.first_use = self.last_use = -1
+        self.scalar: int | None = None  # the bits of its only element, if the host knows them
+        self.unwritten: bytes | None = None  # contents that a launch must write before anything reads them
+
+
+def scalar_bits(array: Array) -> int | None:
+    return int.from_bytes(array.tobytes(), "little", signed=True) if array.size == 1 else None
+
+
+@functools.lru_cache(4096)
+def dense_strides(shape: Shape) -> Shape:
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent
+    return tuple(reversed(strides))
+
+
+class Tensor:
+    """`strides` are in elements, and may be zero or negative. `offset` is in bytes."""
+
+    __slots__ = ("buffer", "dtype", "offset", "shape", "strides")
+
+    def __init__(self, buffer: Buffer, dtype: DType, shape: Shape, strides: Shape | None = None, offset: int = 0):
+        self.buffer, self.dtype, self.shape, self.offset = buffer, dtype, shape, offset
+        self.strides = dense_strides(shape) if strides is None else strides
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def alignment(self) -> int:
+        return gcd(self.offset, PACK_BYTES)
+
+    @property
+    def is_dense(self) -> bool:
+        """Row-major, with no gaps."""
+        wanted = dense_strides(self.shape)
+        return (
+            self.strides == wanted
+            or 0 in self.shape
+            or all(have == want or extent == 1 for have, want, extent in zip(self.strides, wanted, self.shape))
+        )
+
+    def view(self, shape: Shape, strides: Shape | None = None, skip: int = 0) -> Tensor:
+        """Other elements of the same buffer, starting `skip` elements further on."""
+        return Tensor(self.buffer, self.dtype, shape, strides, self.offset + skip * self.dtype.itemsize)
+
+    def permute(self, order: Sequence[int]) -> Tensor:
+        return self.view(tuple([self.shape[axis] for axis in order]), tuple([self.strides[axis] for axis in order]))
+
+    def unpermute(self, order: Sequence[int]) -> Tensor:
+        return self.permute(sorted(range(len(order)), key=order.__getitem__))
+
+    def take(self, axis: int, indices: range) -> Tensor:
+        shape, strides = list(self.shape), list(self.strides)
+        skip = indices.start * strides[axis] if indices else 0
+        shape[axis] = len(indices)
+        strides[axis] *= indices.step if len(indices) > 1 else 1  # a lone element's step may be enormous
+        return self.view(tuple(shape), tuple(strides), skip)
+
+    def broadcast_strides(self, shape: Shape) -> Shape:
+        if shape == self.shape:
+            return self.strides
+        added = len(shape) - len(self.shape)
+        if added < 0 or any(have != 1 and have != want for have, want in zip(self.shape, shape[added:])):
+            raise ValueError(f"shape {list(self.shape)} does not broadcast to {list(shape)}")
+        return (0,) * added + tuple([0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides)])
+
+    def broadcast_to(self, shape: Shape) -> Tensor:
+        return self.view(shape, self.broadcast_strides(shape))
+
+    def memory_order(self) -> list[int]:
+        """The axes from the largest stride to the smallest. Axes of size 1 and broadcast ones keep their place."""
+        order = list(range(self.ndim))
+        moving = [axis for axis in order if self.shape[axis] > 1 and self.strides[axis]]
+        for place, axis in zip(moving, sorted(moving, key=lambda axis: -abs(self.strides[axis]))):
+            order[place] = axis
+        return order
+
+    def try_reshape(self, shape: Shape) -> Tensor | None:
+        """None if the elements would have to move."""
+        if self.is_dense:
+            return self.view(shape)
+        old = [(extent, stride) for extent, stride in zip(self.shape, self.strides) if extent != 1]
+        strides, left, step = [], 1, 1  # `left` elements, `step` apart, remain of the old axes taken so far
+        for extent in reversed(shape):
+            while left % extent:
+                outer_extent, outer_stride = old.pop()
+                if left == 1:
+                    step = outer_stride
+                elif outer_stride != left * step:
+                    return None
+                left *= outer_extent
+            strides.append(step)
+            left, step = left // extent, step * extent
+        return self.view(shape, tuple(reversed(strides)))

@@ -1,0 +1,63 @@
+"""The GPU provider's answer to the partitioner: a prepared lowering for a node, or the reason why there is none."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from cpu_ep.dtypes import PLAIN
+from cpu_ep.registry import keywords
+from partitioner import nodes
+from partitioner.provider import Claim, Refusal
+
+from . import ops as ops
+from .kernels import Module
+from .ops.registry import LOWERINGS, Lower, Site, Unsupported
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuClaim(Claim):
+    lower: Lower
+    modules: Sequence[Module]
+    storage_orders: Mapping[int, tuple[int, ...]]
+
+
+class GpuProvider:
+    """Needs no device, so a model can be explained anywhere."""
+
+    def __init__(self, tf32: bool = False) -> None:
+        self._tf32 = tf32
+
+    def claim(self, node: ir.Node) -> Claim | Refusal:
+        lowering = LOWERINGS.find(node.domain, node.op_type, nodes.opset(node))
+        if lowering is None:
+            return Refusal(f"there is no GPU kernel for {node.op_type}", f"a GPU kernel for {node.op_type}")
+        site = Site(
+            input_types=[nodes.dtype(value) for value in node.inputs],
+            input_ranks=[None if value is None or value.shape is None else len(value.shape) for value in node.inputs],
+            constants=[nodes.constant(value) for value in node.inputs],
+            output_types=[nodes.dtype(value) for value in node.outputs],
+            tf32=self._tf32,
+        )
+        try:
+            _require_types(node)
+            if site.dtype not in lowering.dtypes:
+                raise Unsupported(f"does not take {site.dtype}")
+            if unknown := set(node.attributes) - keywords(lowering.prepare):
+                raise Unsupported(f"lacks the attribute '{min(unknown)}'")
+            lower = lowering.prepare(site, **nodes.attributes(node))
+        except Unsupported as refusal:
+            return Refusal(f"the GPU kernel {refusal}", f"a GPU kernel for this form of {node.op_type}")
+        return GpuClaim(lowering.host_inputs, lower=lower, modules=site.modules, storage_orders=site.storage_orders)
+
+
+def _require_types(node: ir.Node) -> None:
+    for value in (*node.inputs, *node.outputs):
+        if value is None or not value.name:
+            continue
+        if value.dtype is None:
+            raise Unsupported(f"needs the type of '{value.name}', which is not known before the run")
+        if nodes.dtype(value) not in PLAIN:
+            raise Unsupported(f"does not take {value.dtype.name.lower()}")
