@@ -74,8 +74,9 @@ def partition_settings(options: SessionOptions, cuda: CudaOptions | None) -> Set
 
 def _one_of(what: str, value: Any, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
-        close = difflib.get_close_matches(str(value), allowed, n=1)
-        hint = f" (did you mean '{close[0]}'?)" if close else ""
+        spellings = {name.lower(): name for name in allowed}
+        close = difflib.get_close_matches(str(value).lower(), spellings, n=1)
+        hint = f" (did you mean '{spellings[close[0]]}'?)" if close else ""
         raise errors.InvalidArgument(f"unknown {what} {value!r}{hint}; expected one of {', '.join(allowed)}")
     return value
 

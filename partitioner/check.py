@@ -64,7 +64,7 @@ def _check_schema(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
     for name, attribute in node.attributes.items():
         if name not in declared:
             raise errors.InvalidGraph(f"{describe(node)} has attribute '{name}'; expected one of {sorted(declared)}")
-        if attribute.type != (expected_type := ir.AttributeType(declared[name].type)):
+        if attribute.type != (expected_type := ir.AttributeType(declared[name].type.value)):
             raise errors.InvalidGraph(f"{describe(node)}: attribute '{name}' must be {expected_type.name}")
     for name, formal_attribute in declared.items():
         if formal_attribute.required and name not in node.attributes:

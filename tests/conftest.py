@@ -1,0 +1,33 @@
+import pytest
+
+from tests.support.backends import why_no_cuda
+
+CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-cuda", action="store_true", help="fail, instead of skipping, if CUDA cannot start")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: runs through CuPy; skipped without a CUDA device")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and why_no_cuda():
+        (pytest.fail if item.config.getoption("--require-cuda") else pytest.skip)(why_no_cuda())
+
+
+@pytest.fixture(autouse=True)
+def _default_device(monkeypatch):
+    monkeypatch.delenv("GPU_EP_DEVICE", raising=False)
+
+
+@pytest.fixture(params=["emulated", CUDA])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["cpu", "emulated", CUDA])
+def backend(request):
+    return request.param

@@ -1,0 +1,32 @@
+"""Forms of operators that only the CPU provider has. tests/test_operators.py covers the rest."""
+
+import numpy as np
+import pytest
+
+import gpu_ep
+from tests.cases.case import Case, Fixed, integers, normal
+from tests.support.backends import open_session
+from tests.support.oracle import assert_close
+
+CASES = {
+    "MaxPool-indices": Case("MaxPool", normal(2, 3, 7, 6), kernel_shape=[3, 2], pads=[1, 0, 1, 1], outputs=2),
+    "MaxPool-column-major-indices": Case(
+        "MaxPool", normal(2, 3, 7, 6), kernel_shape=[2, 2], storage_order=1, outputs=2
+    ),
+    "Gather-strings": Case("Gather", Fixed(np.array(["a", "é", "ccc"], object)), integers(0, 3, 5)),
+    "Conv-4d": Case("Conv", normal(1, 1, 2, 2, 2, 2), Fixed(np.full([1] * 6, 2, "f4")), expect=lambda x, w: 2 * x),
+}
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_runs_on_the_cpu_whatever_the_provider(case, backend):
+    model, feeds = case.build()
+    session = open_session(model, backend)
+    assert_close(session.run(None, feeds), case.expected())
+    assert session.last_run.cpu_nodes == 1
+
+
+def test_training_is_refused_not_miscomputed(backend):
+    model, feeds = Case("Dropout", normal(9), 0.5, np.array(True)).build()
+    with pytest.raises(gpu_ep.NotImplemented, match=r"Dropout.*training"):
+        open_session(model, backend).run(None, feeds)

@@ -1,0 +1,113 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import onnx
+import pytest
+
+from gpu_ep.cli.main import main
+from tests.support.builder import Graph
+from tests.support.networks import encoder, sentences
+from tests.support.oracle import assert_close, run_onnxruntime
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder that holds model.onnx; returns its status and both streams."""
+    monkeypatch.chdir(tmp_path)
+    Path("model.onnx").write_bytes(encoder())
+    return lambda command: (main(command.split()), *capsys.readouterr())
+
+
+def test_run_reads_and_writes_npz(cli, backend):
+    np.savez("in.npz", **sentences(2, 5))
+    status, out, _ = cli(f"run model.onnx --device {backend} --inputs in.npz -o out.npz")
+    assert status == 0
+    assert_close(list(np.load("out.npz").values()), run_onnxruntime(encoder(), sentences(2, 5)))
+    assert "[2, 5, 32]" in out
+    assert ("1 upload (160 bytes)" in out) == (backend != "cpu")
+    assert ("not a GPU's times" in out) == (backend != "cuda")
+
+
+def test_run_makes_valid_random_inputs(cli):
+    status, out, _ = cli("run model.onnx --device emulated --dim batch=3 --json")
+    result = json.loads(out)
+    assert (status, result["outputs"][0]["shape"]) == (0, [3, 16, 32])
+    assert (result["last_run"]["graph_launches"], result["last_run"]["cpu_nodes"]) == (1, 0)
+
+
+def test_explain_lists_the_copies_that_run_makes(cli, device):
+    report = json.loads(cli("explain model.onnx --cpu Softmax --json")[1])
+    stats = json.loads(cli(f"run model.onnx --cpu Softmax --device {device} --json")[1])["last_run"]
+    assert [copy["direction"] for copy in report["copies"]] == ["to_cpu", "to_gpu"] * 2
+    assert stats["interior_copies"] == 4
+    assert all(node["device"] in ("gpu", "cpu") and node["name"] and node["reason"] for node in report["nodes"])
+    assert report["feeds"] == ["ids", "mask"]
+
+
+def test_explain_gives_a_cause_and_a_remedy(cli):
+    _, out, _ = cli("explain model.onnx --cpu Softmax")
+    assert "arithmetic on shapes and small constants" in out
+    assert out.count("remedy: drop --cpu Softmax") == out.count("cause: ") == 4
+
+
+def test_max_copies(cli):
+    assert cli("explain model.onnx --max-copies 0")[0] == 0
+    status, _, err = cli("explain model.onnx --max-copies 3 --cpu Softmax")
+    assert (status, err) == (1, "gpu-ep: error: the model has 4 interior copies; --max-copies allows 3\n")
+
+
+def test_names_from_the_model_stay_text(cli):
+    g = Graph()
+    Path("odd.onnx").write_bytes(g.model(g.Neg(g.input("x", [1]), name="[red]\x1b[2J")))
+    _, out, _ = cli("explain odd.onnx")
+    assert "\x1b" not in out
+    assert "[red]" in out
+
+
+def test_a_hub_model_comes_with_its_external_data(cli, monkeypatch):
+    asked = []
+    Path("onnx").mkdir()
+    onnx.save(onnx.load("model.onnx"), "onnx/m.onnx", save_as_external_data=True, location="m.data")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *what: asked.append(what) or what[1])
+    assert cli("explain hf:owner/repo/onnx/m.onnx")[0] == 0
+    assert asked == [("owner/repo", "onnx/m.onnx"), ("owner/repo", "onnx/m.data")]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run absent.onnx --device cpu", "absent.onnx"),
+        ("explain wrong.npz", "expected an ONNX model"),
+        ("explain hf:owner", "expected hf:OWNER/REPO/FILE"),
+        ("explain model.onnx --dim bach=2", "'bach'; expected 'batch', 'length'"),
+        ("explain model.onnx --cpu Softmux", "Softmux"),
+        ("run model.onnx --device emulated --inputs absent.npz", "absent.npz"),
+        ("run model.onnx --device emulated --inputs model.onnx", "expected an .npz file"),
+        ("run model.onnx --device emulated --inputs wrong.npz", "'mask' has type float64; expected int64"),
+        ("run model.onnx --device emulated --dim length=600", "see --dim"),
+        ("run model.onnx --device cpu -o absent/out.npz", "cannot write 'absent/out.npz'"),
+    ],
+)
+def test_an_error_is_one_line(cli, command, message):
+    np.savez("wrong.npz", ids=[[1]], mask=[[1.0]])
+    status, out, err = cli(command)
+    assert (status, out, err.count("gpu-ep: error: ")) == (1, "", 1)
+    assert message in err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("command", ["", "run", "run model.onnx --dim batch", "explain model.onnx --device cpu"])
+def test_wrong_usage(cli, command):
+    with pytest.raises(SystemExit, match="2"):
+        cli(command)
+
+
+def test_without_cupy_it_runs_on_the_cpu_and_says_why(cli):
+    program = "import sys; sys.modules['cupy'] = None; import gpu_ep.__main__"
+    done = subprocess.run([sys.executable, "-c", program, "run", "model.onnx"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (0, 1)
+    assert "CuPy is not installed" in done.stderr
+    assert "Ran on the CPU provider" in done.stdout

@@ -1,0 +1,1 @@
+"""Helpers for the tests: a graph builder, the oracle, and the backends."""

@@ -1,0 +1,28 @@
+"""Imports go one way, only the devices touch NVIDIA's libraries, and nothing leans on onnxruntime."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+NVIDIA = {"cupy", "cupyx", "cupy_backends", "cuda", "cudnn", "nvidia", "nvmath"}
+NEVER = {"onnxruntime", "softgpu", "tests", "bench"}
+FORBIDDEN = {"cpu_ep": {"partitioner", "gpu_ep"}, "partitioner": {"gpu_ep"}, "gpu_ep": set()}
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+@pytest.mark.parametrize("package", FORBIDDEN)
+def test_imports(package):
+    paths = list((ROOT / package).rglob("*.py"))
+    assert paths
+    for path in paths:
+        nvidia = set() if path.is_relative_to(ROOT / "gpu_ep/device") else NVIDIA
+        assert not set(imported(path)) & (FORBIDDEN[package] | NEVER | nvidia), path

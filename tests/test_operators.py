@@ -1,0 +1,69 @@
+"""Every row of tests/cases, on every backend, against its oracle."""
+
+import os
+
+import pytest
+
+from cpu_ep import KERNELS
+from gpu_ep.executor import planner
+from gpu_ep.ops.registry import LOWERINGS
+from gpu_ep.plan import arena
+from gpu_ep.plan.recorder import Recorder
+from gpu_ep.plan.tensor import ABSOLUTE
+from tests.cases import CASES
+from tests.support.backends import assert_all_on_gpu, explain, open_session
+from tests.support.oracle import assert_close
+
+PRODUCTS = {name: case for name, case in CASES.items() if any(op in name for op in ("MatMul", "Gemm", "Conv"))}
+
+
+@pytest.fixture
+def separate_buffers(monkeypatch, backend):
+    """Gives each buffer an allocation of its exact size, so that a device that checks bounds sees an overrun."""
+    if backend != "cuda" or not os.environ.get("SOFTGPU_EXACT"):
+        return
+    import cupy
+
+    allocations, receive, deliver = [], planner._receive, Recorder.deliver
+
+    def lay_out(buffers, start):
+        for buffer in buffers:
+            allocations.append(cupy.cuda.Memory(max(buffer.nbytes, 1)))
+            buffer.region, buffer.offset = ABSOLUTE, allocations[-1].ptr
+        return arena.aligned(start)
+
+    def receive_singly(plan, recorder, pairs, *rest):
+        for pair in pairs:
+            receive(plan, recorder, [pair], *rest)
+
+    def deliver_by_copy(recorder, x, region, offset):
+        copy = recorder.empty(x.shape, x.dtype)
+        recorder.copy(copy, x)
+        return deliver(recorder, copy, region, offset)
+
+    monkeypatch.setattr(arena, "lay_out", lay_out)
+    monkeypatch.setattr(planner, "_receive", receive_singly)
+    monkeypatch.setattr(Recorder, "deliver", deliver_by_copy)
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_matches_its_oracle(case, backend, separate_buffers):
+    model, feeds = case.build()
+    session = open_session(model, backend)
+    assert_close(session.run(None, feeds), case.expected(), case.tolerance)
+    if backend != "cpu":
+        assert_all_on_gpu(session)
+
+
+@pytest.mark.parametrize("case", PRODUCTS.values(), ids=PRODUCTS)
+def test_our_own_kernel_stands_behind_the_library(case, device):
+    model, feeds = case.build()
+    session = open_session(model, device)
+    session._device.prepare_product = lambda product: None
+    assert_close(session.run(None, feeds), case.expected(), case.tolerance)
+    assert_all_on_gpu(session)
+
+
+def test_every_operator_has_a_row():
+    tested = {node.op for case in CASES.values() for node in explain(case.build()[0], optimize=False).nodes}
+    assert {op_type for _, op_type, _ in (*KERNELS, *LOWERINGS)} - tested == {"Constant"}  # which loading removes
