@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import onnx
 import onnx_ir as ir
 
@@ -64,7 +66,7 @@ def _check_schema(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
     for name, attribute in node.attributes.items():
         if name not in declared:
             raise errors.InvalidGraph(f"{describe(node)} has attribute '{name}'; expected one of {sorted(declared)}")
-        if attribute.type != (expected_type := ir.AttributeType(declared[name].type.value)):
+        if attribute.type != (expected_type := ir.AttributeType(cast(int, declared[name].type))):
             raise errors.InvalidGraph(f"{describe(node)}: attribute '{name}' must be {expected_type.name}")
     for name, formal_attribute in declared.items():
         if formal_attribute.required and name not in node.attributes:

@@ -1,6 +1,7 @@
 """Every row of tests/cases, on every backend, against its oracle."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -67,3 +68,9 @@ def test_our_own_kernel_stands_behind_the_library(case, device):
 def test_every_operator_has_a_row():
     tested = {node.op for case in CASES.values() for node in explain(case.build()[0], optimize=False).nodes}
     assert {op_type for _, op_type, _ in (*KERNELS, *LOWERINGS)} - tested == {"Constant"}  # which loading removes
+
+
+def test_the_docs_list_every_operator():
+    page = (Path(__file__).parent.parent / "docs/operators.md").read_text().partition("\n## ")[0]
+    rows = [line.split("|")[2] for line in page.splitlines() if line.startswith("| ")][1:]
+    assert {name.strip() for row in rows for name in row.split(",")} == {op_type for _, op_type, _ in KERNELS}

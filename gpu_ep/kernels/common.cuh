@@ -3,7 +3,8 @@
 // A kernel's parameters are pointers, i64, double, or structs of those: Python's values pass without conversion.
 
 #ifndef EMULATED
-#define KERNEL(name, threads, ...) extern "C" __global__ void __launch_bounds__(threads) name(__VA_ARGS__)
+// Without the 1, ptxas spills a few registers to reach an occupancy of its own choosing.
+#define KERNEL(name, threads, ...) extern "C" __global__ void __launch_bounds__(threads, 1) name(__VA_ARGS__)
 #define DEVICE __device__ __forceinline__
 #endif
 // Keeps a struct parameter in constant memory even when it is indexed at run time.

@@ -51,12 +51,15 @@ DEVICE void transpose(U* __restrict__ to, const U* __restrict__ from, const Plan
     KERNEL(concat_##N, BLOCK, PARAMETER Pointers to, PARAMETER Pointers from, PARAMETER Walks walks) { \
         int i = blockIdx.y; \
         copy(static_cast<Unit<N>*>(to.part[i]), static_cast<const Unit<N>*>(from.part[i]), walks.part[i]); \
-    } \
+    }
+FOR_EACH_UNIT(COPIES)
+
+#define TRANSPOSE(N) \
     KERNEL(transpose_##N, BLOCK, Unit<N>* __restrict__ to, const Unit<N>* __restrict__ from, PARAMETER Plane plane, \
            PARAMETER Walk batch) { \
         transpose(to, from, plane, batch); \
     }
-FOR_EACH_UNIT(COPIES)
+TRANSPOSE(1) TRANSPOSE(2) TRANSPOSE(4) TRANSPOSE(8)
 
 struct alignas(8) Payload { u8 bytes[MAX_PAYLOAD]; };
 

@@ -29,7 +29,8 @@ MODELS = {
         ["Elu", "Elu", "Add"],
     ),
     "zeros-of-two-signs-do-not-merge": (
-        "g (float[3] x) => (float[3] y, float[3] z) <float p = {0.0}, float q = {-0.0}> { y = Div(x, p) z = Div(x, q) }",
+        """g (float[3] x) => (float[3] y, float[3] z) <float p = {0.0}, float q = {-0.0}> {
+            y = Div(x, p) \n z = Div(x, q) }""",
         ["Div", "Div"],
     ),
     "equal-outputs-both-stay": ("g (float[3] x) => (float[3] y, float[3] z) { y = Neg(x) \n z = Neg(x) }", ["Neg"] * 2),
