@@ -1,0 +1,1 @@
+"""The hardware check: `python -m bench.hardware`. docs/testing.md describes it."""

@@ -1,0 +1,84 @@
+"""Checks every kernel on this machine's GPU, then times models beside PyTorch. It needs no network."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from gpu_ep.cli.tables import print_table
+
+from .results import Cell
+
+_BUDGET_SECONDS = 560  # for all stages
+_STAGE_SECONDS = 180
+_MARK = "cell: "
+
+
+def _stages(small: bool) -> list[str]:
+    """Each is MODULE.FUNCTION, then its arguments."""
+    models = ["small-encoder", "small-resnet"] if small else ["minilm", "bert-base", "resnet50"]
+    timings = [f"models.{function} {model}" for function in ("time_ours", "time_pytorch") for model in models]
+    return ["kernels.check_kernels", "kernels.check_large_offsets", *timings]
+
+
+def _serve(stage: str, small: bool) -> None:
+    target, *arguments = stage.split()
+    module, function = target.split(".")
+    for cell in getattr(importlib.import_module(f"{__package__}.{module}"), function)(*arguments, small=small):
+        print(_MARK + json.dumps(cell), flush=True)
+
+
+def _run(stage: str, small: bool, seconds: float) -> list[Cell]:
+    """In a process of its own, since a CUDA fault is sticky. What it reported before dying is kept."""
+    if seconds < 5:
+        return [Cell(stage, "result", "not run: out of time", failed=True)]
+    command = [sys.executable, "-m", __package__, "--stage", stage, *["--small"] * small]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=seconds, cwd=Path(__file__).parents[2])
+        out, err, failure = done.stdout, done.stderr, f"exit status {done.returncode}" if done.returncode else ""
+    except subprocess.TimeoutExpired as expired:
+        out, err, failure = expired.stdout or b"", b"", f"stopped after {seconds:.0f} s"
+    lines = out.decode(errors="replace").splitlines()
+    cells = [Cell(*json.loads(line.removeprefix(_MARK))) for line in lines if line.startswith(_MARK)]
+    if failure:
+        print(log := err.decode(errors="replace")[-3000:], file=sys.stderr)
+        cells.append(Cell(stage, "result", f"{failure}: {log.strip().rpartition(os.linesep)[2][:200]}", failed=True))
+    return cells
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.hardware", description=__doc__)
+    parser.add_argument("--small", action="store_true", help="tiny models and few repeats, to test the check itself")
+    parser.add_argument("--only", metavar="TEXT", default="", help="run the stages whose names contain this")
+    parser.add_argument("--stage", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.stage:
+        _serve(arguments.stage, arguments.small)
+        return 0
+
+    deadline, cells = time.monotonic() + _BUDGET_SECONDS, []
+    for stage in _stages(arguments.small):
+        if arguments.only in stage:
+            print(f"running {stage}", file=sys.stderr, flush=True)
+            cells += _run(stage, arguments.small, min(deadline - time.monotonic(), _STAGE_SECONDS))
+
+    table: dict[str, dict[str, str]] = defaultdict(dict)
+    for cell in cells:
+        table[cell.row][cell.column] = "FAILED: " * cell.failed + cell.text
+    columns = [*{cell.column: None for cell in cells if cell.column != "result"}, "result"]
+    print_table(("", *columns), ((row, *(texts.get(each, "") for each in columns)) for row, texts in table.items()))
+    print("Times are medians in ms, from inputs on the host to outputs on the host.")
+    if os.environ.get("SOFTGPU"):
+        print("This ran on a software device: none of these times is a GPU's.")
+    return not cells or any(cell.failed for cell in cells)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,109 @@
+"""Every kernel and library call, against the CPU provider."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import gpu_ep
+from gpu_ep.device import open_device
+from gpu_ep.device.cuda.nvrtc import compile_module
+from gpu_ep.device.protocol import Multiply, Product
+from gpu_ep.kernels import Module
+from tests.cases import CASES
+from tests.support.backends import assert_all_on_gpu, open_session
+from tests.support.builder import Graph
+from tests.support.oracle import assert_close
+
+from ..modules import modules_of_all_cases
+from .results import Cell
+
+
+class _Watch:
+    """Notes what sessions hand to their devices."""
+
+    def __init__(self) -> None:
+        self.kernels: set[tuple[str, str]] = set()
+        self.products: Counter[str] = Counter()
+
+    def attach(self, device: Any, library: bool) -> None:
+        launch, prepare = device.launch, device.prepare_product
+
+        def watched_launch(module: Module, kernel: str, *rest: Any) -> None:
+            self.kernels.add((module.file, kernel))
+            launch(module, kernel, *rest)
+
+        def watched_prepare(product: Product) -> Multiply | None:
+            multiply = prepare(product) if library else None
+
+            def watched(*addresses: int) -> bool:
+                accepted = multiply is not None and multiply(*addresses)
+                self.products["accepted" if accepted else "refused"] += library and product.dtype.kind not in "iu"
+                return accepted
+
+            return watched
+
+        device.launch, device.prepare_product = watched_launch, watched_prepare
+
+
+def _check(case: Any, watch: _Watch, library: bool) -> None:
+    model, feeds = case.build()
+    want = open_session(model, "cpu", optimize=False).run(None, feeds)
+    session = open_session(model, "cuda")
+    watch.attach(session._device, library)
+    for repeat in range(3):  # launched directly, captured, replayed
+        assert_close(session.run(None, feeds), want, case.tolerance)
+        assert_all_on_gpu(session)
+        assert not (repeat and session.last_run.launches) or session.last_run.graph_launches, "the capture failed"
+
+
+def check_kernels(small: bool) -> Iterator[Cell]:
+    device, modules, watch = open_device("cuda"), modules_of_all_cases(), _Watch()
+    yield Cell("device", "result", device.description)
+    with device.activate():
+        device.load(modules)  # side by side, instead of one session at a time
+
+    passed = 0
+    for name, case in CASES.items():
+        try:
+            before = watch.products.total()
+            _check(case, watch, library=True)
+            if watch.products.total() > before:
+                _check(case, watch, library=False)
+            passed += 1
+        except Exception as error:
+            yield Cell(name, "result", f"{type(error).__name__}: {' '.join(str(error).split())[:200]}", failed=True)
+            if isinstance(error, gpu_ep.Fail) and str(error).startswith("CUDA failed"):
+                return  # a fault is sticky: all the rest would fail too
+    yield Cell("operator cases", "result", f"{passed} of {len(CASES)} match the CPU", passed < len(CASES))
+
+    accepted, refused = watch.products["accepted"], watch.products["refused"]
+    yield Cell("cuBLASLt calls", "result", f"{accepted} accepted, {refused} refused", failed=not accepted)
+    one_of_each = {module.file: module for module in modules}
+    entries = {
+        (file, kernel)
+        for file, module in one_of_each.items()
+        for kernel in re.findall(r"\.entry (\w+)", compile_module(module, "compute_80").binary.decode())
+    }
+    missed = ", ".join(sorted(kernel for _, kernel in entries - watch.kernels))
+    yield Cell("kernels", "result", f"never launched: {missed}" if missed else f"all {len(entries)} ran", bool(missed))
+
+
+def check_large_offsets(small: bool) -> Iterator[Cell]:
+    """Elementwise, copy, gather and reduction kernels on one tensor of more than 2^31 elements."""
+    side = 300 if small else 47_000
+    g = Graph()
+    column, row = g.input("column", [side, 1], "uint8"), g.input("row", [side], "uint8")
+    table = g.BitwiseXor(column, row)
+    last_row = g.Gather(table, g.input("last", [], "int64"))
+    turned = g.Reshape(g.Transpose(table), [-1])
+    model = g.model(last_row, g.Slice(turned, [-side], [side * side]), g.ArgMax(table, axis=1, keepdims=0))
+    a, b = np.random.default_rng(0).integers(256, size=(2, side), dtype=np.uint8)
+    got = open_session(model, "cuda").run(None, {"column": a[:, None], "row": b, "last": side - 1})
+    positions = np.array([np.argmax(b ^ value) for value in np.arange(256, dtype=np.uint8)])
+    assert_close(got, [a[-1] ^ b, a ^ b[-1], positions[a]])
+    yield Cell(f"a tensor of {side * side:,} elements", "result", "matches NumPy")

@@ -1,0 +1,87 @@
+"""Times whole models, from NumPy inputs on the host to NumPy outputs on the host."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import torch
+
+from cpu_ep.dtypes import Array
+from tests.support.backends import open_session
+
+from ..corpus import relative_error
+from ..networks import NETWORKS, SMALL_NETWORKS
+from .results import Cell, median_ms
+
+_TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
+
+
+def _row(name: str, precision: str, batch: int) -> str:
+    return f"{name}, {precision}, batch {batch}"
+
+
+def time_ours(name: str, small: bool) -> Iterator[Cell]:
+    network = (NETWORKS | SMALL_NETWORKS)[name]
+    module = network.build()
+    with tempfile.TemporaryDirectory() as folder:
+        path = network.export(module, Path(folder))
+        sessions = {precision: open_session(path, "cuda", precision=precision) for precision in network.precisions}
+    for batch in network.batches:
+        feeds = network.feeds(batch)
+        want = module(*map(torch.from_numpy, feeds.values())).numpy()
+        for precision, session in sessions.items():
+            row = _row(name, precision, batch)
+            yield Cell(row, "gpu-ep", f"{median_ms(functools.partial(session.run, None, feeds), small):.3f}")
+            error, stats = relative_error(session.run(None, feeds)[0], want), session.last_run
+            failed = not error <= _TOLERANCES[precision] or stats.cpu_nodes or stats.graph_launches != 1
+            text = f"error {error:.0e}; {stats.launches} launches in {stats.graph_launches} graph"
+            yield Cell(row, "result", text, bool(failed))
+
+
+def _runner(module: torch.nn.Module, feeds: dict[str, Array], graphed: bool, on_gpu: bool) -> Callable[[], Array]:
+    """Copies go through pinned memory, as ours do."""
+    staged = [torch.from_numpy(feed.copy()) for feed in feeds.values()]
+    staged = [each.pin_memory() for each in staged] if on_gpu else staged
+    inputs = [each.to("cuda" if on_gpu else "cpu", copy=True) for each in staged]
+    fetched = torch.empty(module(*inputs).shape, pin_memory=on_gpu)
+
+    def step() -> None:
+        for tensor, source in zip(inputs, staged):
+            tensor.copy_(source, non_blocking=True)
+        fetched.copy_(module(*inputs), non_blocking=True)
+
+    enqueue: Callable[[], None] = step
+    if graphed and on_gpu:
+        with torch.cuda.stream(torch.cuda.Stream()):  # libraries must have run on a side stream before a capture
+            for _ in range(3):
+                step()
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            step()
+        enqueue = graph.replay
+
+    def run() -> Array:
+        for source, feed in zip(staged, feeds.values()):
+            source.numpy()[...] = feed
+        enqueue()
+        if on_gpu:
+            torch.cuda.synchronize()
+        return fetched.numpy().copy()
+
+    return run
+
+
+def time_pytorch(name: str, small: bool) -> Iterator[Cell]:
+    network, on_gpu = (NETWORKS | SMALL_NETWORKS)[name], torch.cuda.is_available()
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False  # float32 means float32
+    torch.backends.cudnn.benchmark = True
+    yield Cell("PyTorch", "result", f"{torch.__version__} on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
+    for precision in network.precisions:
+        module = network.build().to("cuda" if on_gpu else "cpu", getattr(torch, precision))
+        for batch in network.batches:
+            for column, graphed in (("torch eager", False), ("torch graphs", True)):
+                time = median_ms(_runner(module, network.feeds(batch), graphed, on_gpu), small)
+                yield Cell(_row(name, precision, batch), column, f"{time:.3f}" if on_gpu or not graphed else "no GPU")

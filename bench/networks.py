@@ -1,0 +1,126 @@
+"""Well-known architectures in PyTorch, with random weights. They need no download, and no package but torch."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cpu_ep.dtypes import Array
+
+VOCABULARY = 30522
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        batch, length, width = x.shape
+        q, k, v = (
+            project(x).view(batch, length, self.heads, self.up.in_features // self.heads).transpose(1, 2)
+            for project in (self.query, self.key, self.value)
+        )
+        mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=(self.up.in_features / self.heads) ** -0.5)
+        x = self.first_norm(x + self.out(mixed.transpose(1, 2).reshape(batch, length, width)))
+        return self.second_norm(x + self.down(functional.gelu(self.up(x))))
+
+
+class Encoder(nn.Module):
+    """BERT."""
+
+    def __init__(self, layers: int, width: int, heads: int) -> None:
+        super().__init__()
+        self.words, self.positions = nn.Embedding(VOCABULARY, width), nn.Embedding(512, width)
+        self.norm = nn.LayerNorm(width)
+        self.layers = nn.ModuleList(EncoderLayer(width, heads) for _ in range(layers))
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        x = self.norm(self.words(ids) + self.positions(torch.arange(ids.shape[1], device=ids.device)))
+        bias = (1 - mask[:, None, None, :].to(x.dtype)) * torch.finfo(x.dtype).min
+        for layer in self.layers:
+            x = layer(x, bias)
+        return x.float()
+
+
+class Bottleneck(nn.Module):
+    """Batch norm is folded into each convolution's bias, as it is in an exported model."""
+
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        convs = nn.Conv2d(inputs, width, 1), nn.Conv2d(width, width, 3, stride, 1), nn.Conv2d(width, 4 * width, 1)
+        self.branch = nn.Sequential(convs[0], nn.ReLU(True), convs[1], nn.ReLU(True), convs[2])
+        self.shortcut = nn.Identity() if (inputs, stride) == (4 * width, 1) else nn.Conv2d(inputs, 4 * width, 1, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.relu(self.branch(x) + self.shortcut(x))
+
+
+def residual_network(depths: tuple[int, ...], width: int) -> nn.Module:
+    layers, channels = [nn.Conv2d(3, width, 7, 2, 3), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)], width
+    for stage, depth in enumerate(depths):
+        for block in range(depth):
+            layers.append(Bottleneck(channels, width << stage, 2 if stage and not block else 1))
+            channels = 4 * width << stage
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000))
+
+
+@dataclass(frozen=True)
+class Network:
+    make: Callable[[], nn.Module]
+    feeds: Callable[[int], dict[str, Array]]  # for a batch size
+    batches: tuple[int, ...]
+    precisions: tuple[str, ...] = ("float32",)
+
+    def build(self) -> nn.Module:
+        """Seeded, so that every process gets the same weights."""
+        torch.manual_seed(0)
+        return self.make().eval().requires_grad_(False)
+
+    def export(self, module: nn.Module, folder: Path) -> Path:
+        feeds, path = self.feeds(2), folder / "model.onnx"
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the TorchScript exporter is deprecated, but takes only seconds
+            torch.onnx.export(
+                module,
+                tuple(map(torch.from_numpy, feeds.values())),
+                str(path),
+                input_names=list(feeds),
+                dynamic_axes={name: {0: "batch"} for name in feeds},
+                opset_version=17,
+                dynamo=False,
+            )
+        return path
+
+
+def _tokens(length: int) -> Callable[[int], dict[str, Array]]:
+    def feeds(batch: int) -> dict[str, Array]:
+        ids = np.random.default_rng(0).integers(VOCABULARY, size=(batch, length))
+        return {"ids": ids, "mask": (np.arange(length) < length - np.arange(batch)[:, None]).astype(np.int64)}
+
+    return feeds
+
+
+def _images(side: int) -> Callable[[int], dict[str, Array]]:
+    return lambda batch: {"images": np.random.default_rng(0).standard_normal((batch, 3, side, side), np.float32)}
+
+
+NETWORKS = {
+    "minilm": Network(lambda: Encoder(6, 384, 12), _tokens(128), (1, 8, 32)),
+    "bert-base": Network(lambda: Encoder(12, 768, 12), _tokens(128), (1, 8, 32)),
+    "resnet50": Network(lambda: residual_network((3, 4, 6, 3), 64), _images(224), (1, 8, 32)),
+}
+SMALL_NETWORKS = {
+    "small-encoder": Network(lambda: Encoder(2, 64, 2), _tokens(8), (1, 2)),
+    "small-resnet": Network(lambda: residual_network((2, 1), 4), _images(32), (1, 2)),
+}
