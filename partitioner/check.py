@@ -1,4 +1,4 @@
-"""Checks that a graph is well formed, and that every node has a CPU kernel to fall back on."""
+"""Checks that nodes are well formed, and that each has a CPU kernel to fall back on."""
 
 from __future__ import annotations
 
@@ -7,17 +7,22 @@ from typing import cast
 import onnx
 import onnx_ir as ir
 
-from cpu_ep import KERNELS, errors
+from cpu_ep import errors
 from cpu_ep.registry import keywords
 
-from .nodes import describe, opset, present_inputs
+from .infer import find_schema
+from .nodes import describe, find_cpu_kernel, opset, present_inputs
 
 
 def check_graph(graph: ir.Graph) -> None:
     if graph.opset_imports.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
         raise errors.NotImplemented(f"the model has opset {graph.opset_imports['']}; expected {newest} at most")
     for node in graph:
-        _check_node(node)
+        for _, value in present_inputs(node):
+            if not _is_defined(value):
+                raise errors.InvalidGraph(f"{describe(node)} reads '{value.name}', which nothing produces")
+        if schema := find_schema(node.domain, node.op_type, opset(node)):
+            _check_schema(node, schema)
     for output in graph.outputs:
         if not _is_defined(output):
             raise errors.InvalidGraph(f"no node produces the output '{output.name}'")
@@ -27,12 +32,10 @@ def _is_defined(value: ir.Value) -> bool:
     return value.producer() is not None or value.is_graph_input() or value.const_value is not None
 
 
-def _check_node(node: ir.Node) -> None:
-    version = opset(node)
+def require_kernel(node: ir.Node) -> None:
+    version, kernel = opset(node), find_cpu_kernel(node)
     operator = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-    known = onnx.defs.has(node.op_type, version, node.domain)
-    kernel = KERNELS.find(node.domain, node.op_type, version)
-    if kernel is None and not known and not node.domain:
+    if kernel is None and not node.domain and not find_schema("", node.op_type, version):
         raise errors.InvalidGraph(
             f"node '{node.name}' has the unknown operator {operator}; expected an operator of ONNX opset {version}"
         )
@@ -41,11 +44,6 @@ def _check_node(node: ir.Node) -> None:
             f"node '{node.name}' needs {operator} (opset {version}), which gpu-ep has no kernel for; "
             "expected one of the operators in docs/operators.md"
         )
-    for _, value in present_inputs(node):
-        if not _is_defined(value):
-            raise errors.InvalidGraph(f"{describe(node)} reads '{value.name}', which nothing produces")
-    if known:
-        _check_schema(node, onnx.defs.get_schema(node.op_type, version, node.domain))
     if unimplemented := sorted(set(node.attributes) - keywords(kernel.function)):
         raise errors.NotImplemented(f"{describe(node)}: the attribute '{unimplemented[0]}' is not implemented")
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from .nodes import cpu_kernel, describe
+from .nodes import describe, reads_only_shapes
 from .placement import Placement, Role
 from .report import Argument, Copy
 
@@ -43,7 +43,7 @@ def insert_copies(graph: ir.Graph, placements: Placements, *, greedy: bool) -> t
 
 def _reads_on_host(use: Use, placements: Placements) -> bool:
     reader, index = use
-    return not reads_on_device(placements[reader], index) and not cpu_kernel(reader).metadata_only
+    return not reads_on_device(placements[reader], index) and not reads_only_shapes(reader)
 
 
 def _insert(

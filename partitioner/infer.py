@@ -1,51 +1,106 @@
-"""Type and shape inference.
+"""Type and shape inference, a node at a time.
 
-Kernels are chosen by the types. The shapes only guide placement: plans work out the real ones, so a fault in
-inference, or a stale shape in the file, cannot change a result.
+Types choose kernels. Shapes guide placement and fusion, while plans work out the real ones. Shapes stored in the
+file are ignored, since they may be stale.
 """
 
 from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
 
 import onnx
 import onnx_ir as ir
 
 from cpu_ep import errors
 
-# Inference reads the values of shapes and axes only. Weights stay out, which also avoids protobuf's 2 GB limit.
-_LARGEST_READ_CONSTANT = 64
+from .nodes import constant, describe, opset, present_inputs
+from .shape_values import Extent, ShapeValues
+
+_LARGEST_READ_CONSTANT = 64  # inference reads the values of shapes and axes only
+
+Inferred = tuple[ir.TypeProtocol | None, ir.Shape | None]
 
 
-def infer_types(model: ir.Model) -> None:
-    graph = model.graph
-    proto = onnx.ModelProto(ir_version=onnx.IR_VERSION)
-    proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in graph.opset_imports.items())
-    proto.graph.node.extend(ir.serde.serialize_node(node) for node in graph)
-    proto.graph.input.extend(ir.serde.serialize_value(value) for value in graph.inputs)
-    for name, value in graph.initializers.items():
-        tensor = value.const_value
-        assert tensor is not None
-        if tensor.size <= _LARGEST_READ_CONSTANT and tensor.dtype != ir.DataType.STRING:
-            proto.graph.initializer.append(ir.serde.serialize_tensor(tensor))
-        else:
-            proto.graph.input.append(onnx.helper.make_tensor_value_info(name, tensor.dtype, tensor.shape.numpy()))
+@functools.cache
+def find_schema(domain: str, op_type: str, version: int) -> onnx.defs.OpSchema | None:
+    return onnx.defs.get_schema(op_type, version, domain) if onnx.defs.has(op_type, version, domain) else None
+
+
+class Inference:
+    """Is shown the nodes in order."""
+
+    def __init__(self) -> None:
+        self._shape_values = ShapeValues()
+        self._answers: dict[Hashable, list[Inferred]] = {}  # layers repeat
+
+    def visit(self, node: ir.Node) -> None:
+        question = _question(node)
+        if question not in self._answers:
+            self._answers[question] = _ask_onnx(node)
+        for value, (kind, shape) in zip(node.outputs, self._answers[question]):
+            if value.is_graph_output() and kind and value.dtype not in (None, kind.dtype):
+                raise errors.InvalidGraph(f"output '{value.name}' is declared {value.dtype}, but is {kind.dtype}")
+            value.type = ir.TensorType(kind.dtype) if isinstance(kind, ir.TensorType) else value.type
+            value.shape = None if shape is None else shape.copy()
+        self._shape_values.visit(node)
+        if (node.domain, node.op_type) == ("", "Reshape") and constant(node.inputs[1]) is None:
+            self._infer_computed_reshape(node)
+
+    def _infer_computed_reshape(self, node: ir.Node) -> None:
+        """onnx loses even the rank here in old opsets, and always the sizes that a computed target holds."""
+        target = self._shape_values.elements(node.inputs[1])
+        if target is not None and target.ndim == 1:
+            node.outputs[0].shape = ir.Shape([_dimension(element) for element in target])
+
+
+def _dimension(element: int | Extent | None) -> int | ir.SymbolicDim | None:
+    if isinstance(element, Extent):
+        assert element.tensor.shape is not None
+        dim = element.tensor.shape[element.axis]
+        return None if dim == 0 else dim  # 0 and -1 have meanings of their own
+    return element if element is not None and element > 0 else None
+
+
+def _readable(value: ir.Value) -> ir.TensorProtocol | None:
+    tensor = value.const_value
+    small = tensor is not None and tensor.size <= _LARGEST_READ_CONSTANT and tensor.dtype != ir.DataType.STRING
+    return tensor if small else None
+
+
+def _question(node: ir.Node) -> Hashable:
+    """All that the answer depends on."""
+    inputs = tuple(
+        value
+        and (
+            value.dtype,
+            None if value.shape is None else tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape),
+            None if (tensor := _readable(value)) is None else tensor.tobytes(),
+        )
+        for value in node.inputs
+    )
+    attributes = tuple((name, each.value) for name, each in node.attributes.items())
+    return node.domain, node.op_type, opset(node), inputs, attributes, tuple(bool(each.name) for each in node.outputs)
+
+
+def _ask_onnx(node: ir.Node) -> list[Inferred]:
+    schema = find_schema(node.domain, node.op_type, opset(node))
+    inputs = {value.name or "": value for _, value in present_inputs(node)}
+    if schema is None or any(value.type is None for value in inputs.values()):
+        return [(None, None)] * len(node.outputs)
+    if not schema.has_type_and_shape_inference_function:  # GreaterOrEqual got one only at opset 16
+        schema = onnx.defs.get_schema(node.op_type, node.domain)
+    types = {name: ir.serde.serialize_value(value).type for name, value in inputs.items()}
+    tensors = {name: _readable(value) for name, value in inputs.items()}
+    data = {name: ir.serde.serialize_tensor(tensor) for name, tensor in tensors.items() if tensor is not None}
     try:
-        inferred = onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
+        found = onnx.shape_inference.infer_node_outputs(schema, ir.serde.serialize_node(node), types, data)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0].split("Inference error(s): ")[-1]
-        raise errors.InvalidGraph(f"the model's types or shapes do not fit together: {cause}") from None
-
-    found = {info.name: info.type for info in inferred.graph.value_info}
-    for node in graph:
-        for value in node.outputs:
-            value.shape = None
-            if value.name in found:
-                _set_type(value, found[value.name])
-
-
-def _set_type(value: ir.Value, proto: onnx.TypeProto) -> None:
-    inferred = ir.serde.deserialize_type_proto_for_type(proto)
-    if inferred is None:
-        return
-    if value.is_graph_output() and value.dtype not in (None, inferred.dtype):
-        raise errors.InvalidGraph(f"output '{value.name}' is declared {value.dtype}, but computed as {inferred.dtype}")
-    value.type, value.shape = inferred, ir.serde.deserialize_type_proto_for_shape(proto)
+        cause = str(error).strip().splitlines()[0].rpartition("InferenceError] ")[2]
+        given = ", ".join(f"{value.dtype} {value.shape or ''}".strip().lower() for value in inputs.values())
+        raise errors.InvalidGraph(f"{describe(node)} does not fit its inputs ({given}): {cause}") from None
+    protos = [found.get(value.name or "", onnx.TypeProto()) for value in node.outputs]
+    return [
+        (ir.serde.deserialize_type_proto_for_type(proto), ir.serde.deserialize_type_proto_for_shape(proto))
+        for proto in protos
+    ]

@@ -10,14 +10,22 @@ from onnx_ir.passes import common as passes
 
 from cpu_ep import errors
 
-from .check import check_graph
-from .infer import infer_types
+from .check import check_graph, require_kernel
+from .editing import Editor
+from .expand import EXPANSIONS, expand
+from .infer import Inference
+from .nodes import find_cpu_kernel, opset
 from .read import Source, TensorReader, read_proto
 from .signature import Port, Signature
 
 
-def load(source: Source, dims: Mapping[str, int], overridden: Collection[str] = ()) -> tuple[ir.Model, Signature]:
-    """`dims` fixes symbolic dimensions. `overridden` names the inputs with a default that will be fed."""
+def load(
+    source: Source, dims: Mapping[str, int], overridden: Collection[str] = (), for_saving: bool = False
+) -> tuple[ir.Model, Signature]:
+    """`dims` fixes symbolic dimensions. `overridden` names the inputs with a default that will be fed.
+
+    `for_saving` expands nothing, since the nodes of an expansion are not of the model's opset.
+    """
     model = _deserialize(source)
     graph = model.graph
     _read_tensors(graph, TensorReader(source))
@@ -30,10 +38,21 @@ def load(source: Source, dims: Mapping[str, int], overridden: Collection[str] = 
             symbols |= dict.fromkeys(dim for dim in declared if isinstance(dim, str))
 
     promised = [Port.of(value).dims if value.type else None for value in graph.outputs]
-    infer_types(model)
+    _infer_and_expand(graph, for_saving)
     outputs = [Port.of(value) for value in graph.outputs]
     outputs = [port if shape is None else replace(port, dims=shape) for port, shape in zip(outputs, promised)]
     return model, Signature(tuple(map(Port.of, graph.inputs)), tuple(outputs), overridable, tuple(symbols))
+
+
+def _infer_and_expand(graph: ir.Graph, for_saving: bool) -> None:
+    editor, inference = Editor(graph), Inference()
+    for node in list(graph):
+        function = EXPANSIONS.find(node.domain, node.op_type, opset(node))
+        if function and not find_cpu_kernel(node):
+            expand(node, function, editor, inference, keep=for_saving)
+        else:
+            require_kernel(node)
+            inference.visit(node)
 
 
 def _deserialize(source: Source) -> ir.Model:

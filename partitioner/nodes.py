@@ -12,12 +12,21 @@ from cpu_ep import KERNELS, Kernel
 from cpu_ep.dtypes import Array, DType
 from cpu_ep.registry import Bound
 
+ORIGIN = "origin"  # in a node's `meta`: the name and operator of the node that it was expanded from
+
+
+def origin(node: ir.Node) -> tuple[str, str]:
+    """The name and the operator that the user's model has for this node."""
+    return node.meta.get(ORIGIN) or (node.name or "", node.op_type)
+
 
 def describe(node: ir.Node) -> str:
-    return f"node '{node.name}' ({node.op_type})"
+    return "node '{}' ({})".format(*origin(node))
 
 
 def opset(node: ir.Node) -> int:
+    if node.version is not None:
+        return node.version
     assert node.graph is not None
     return node.graph.opset_imports.get(node.domain, 0)
 
@@ -49,9 +58,21 @@ def attributes(node: ir.Node) -> dict[str, Any]:
     }
 
 
+def find_cpu_kernel(node: ir.Node) -> Kernel | None:
+    """Only a fused node lacks one, and an operator that is left unexpanded for saving."""
+    return KERNELS.find(node.domain, node.op_type, opset(node))
+
+
+def is_deterministic(node: ir.Node) -> bool:
+    return (kernel := find_cpu_kernel(node)) is None or kernel.deterministic
+
+
+def reads_only_shapes(node: ir.Node) -> bool:
+    return (kernel := find_cpu_kernel(node)) is not None and kernel.metadata_only
+
+
 def cpu_kernel(node: ir.Node) -> Kernel:
-    """Loading has made sure that there is one."""
-    kernel = KERNELS.find(node.domain, node.op_type, opset(node))
+    kernel = find_cpu_kernel(node)
     assert kernel is not None, describe(node)
     return kernel
 

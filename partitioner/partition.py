@@ -12,6 +12,7 @@ from cpu_ep import errors
 from .copies import insert_copies, reads_on_device
 from .cpu_preferred import place
 from .load import load
+from .nodes import origin
 from .placement import Placement, Role
 from .provider import Claim, Provider, Refusal
 from .read import Source
@@ -41,10 +42,10 @@ def partition(source: Source, provider: Provider | None, settings: Settings) -> 
     """With no provider, everything runs on the CPU."""
     model, signature = load(source, settings.dims, settings.overridden)
     graph = model.graph
-    if unknown := settings.cpu - {name for node in graph for name in (node.name, node.op_type)}:
+    if unknown := settings.cpu - {name for node in graph for name in _names(node)}:
         raise errors.InvalidArgument(
             f"cannot keep '{min(unknown)}' on the CPU: expected the name of a node of the model, or one of its "
-            f"operators ({', '.join(sorted({node.op_type for node in graph}))})"
+            f"operators ({', '.join(sorted({origin(node)[1] for node in graph}))})"
         )
     removed = clean_up(model) if settings.optimize else {}
 
@@ -69,10 +70,14 @@ def partition(source: Source, provider: Provider | None, settings: Settings) -> 
     return Partition(graph, placements, signature, Report(nodes, copies, feeds, fetches, arguments, removed))
 
 
+def _names(node: ir.Node) -> tuple[str | None, ...]:
+    return node.op_type, node.name, *origin(node)
+
+
 def _ask(provider: Provider | None, node: ir.Node, kept_on_cpu: frozenset[str]) -> Claim | Refusal:
     if provider is None:
         return Refusal("the session uses only the CPU provider", "use the CUDA provider")
-    for name in (node.op_type, node.name):
+    for name in _names(node):
         if name in kept_on_cpu:
             return Refusal(f"kept there by --cpu {name}", f"drop --cpu {name}")
     return provider.claim(node)

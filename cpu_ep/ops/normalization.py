@@ -60,6 +60,14 @@ def layer_norm(
     return y.astype(x.dtype, copy=False), mean.astype(stash), inverse_deviation.astype(stash)
 
 
+@op("RMSNormalization", since=23)
+def rms_norm(x: Array, gain: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Array:
+    axes, wide = tuple(range(normal_axis(axis, x.ndim), x.ndim)), widen(x)
+    y = wide / np.sqrt(np.square(wide).sum(axes, keepdims=True) / flattened(x.shape, axis)[1] + epsilon)
+    y *= widen(gain)
+    return y.astype(gain.dtype, copy=False)
+
+
 @op("BatchNormalization", since=7)
 def batch_norm(
     x: Array,

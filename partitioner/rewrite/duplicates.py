@@ -9,7 +9,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from ..nodes import constant, cpu_kernel
+from ..nodes import constant, is_deterministic, opset
 
 _LARGEST_COMPARED_CONSTANT = 1024  # elements
 
@@ -18,7 +18,7 @@ def remove_duplicates(model: ir.Model) -> None:
     _merge_constants(model.graph)
     first: dict[Hashable, ir.Node] = {}
     for node in model.graph:
-        if not cpu_kernel(node).deterministic:
+        if not is_deterministic(node):
             continue
         twin = first.setdefault(_identity(node), node)
         if twin is not node and not any(output.is_graph_output() for output in node.outputs):
@@ -41,4 +41,5 @@ def _identity(node: ir.Node) -> Hashable:
     attributes = frozenset(
         ir.serde.serialize_attribute(attribute).SerializeToString() for attribute in node.attributes.values()
     )
-    return node.domain, node.op_type, tuple(node.inputs), tuple(bool(each.name) for each in node.outputs), attributes
+    outputs = tuple(bool(each.name) for each in node.outputs)
+    return node.domain, node.op_type, opset(node), tuple(node.inputs), outputs, attributes

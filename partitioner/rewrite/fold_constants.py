@@ -10,7 +10,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
-from ..nodes import bind_cpu_kernel, constant, cpu_kernel, present_inputs, static_size
+from ..nodes import bind_cpu_kernel, constant, find_cpu_kernel, present_inputs, static_size
 
 # A result larger than this and than its inputs is cheaper to compute on the device than to store.
 LARGEST_NEW_CONSTANT = 1 << 18  # elements
@@ -34,7 +34,9 @@ def fold_constants(model: ir.Model) -> None:
 
 
 def _evaluate(node: ir.Node) -> Sequence[Array] | None:
-    if any(value.const_value is None for _, value in present_inputs(node)) or not cpu_kernel(node).deterministic:
+    if any(value.const_value is None for _, value in present_inputs(node)):
+        return None
+    if (kernel := find_cpu_kernel(node)) is None or not kernel.deterministic:
         return None
     inputs = [constant(value) for value in node.inputs]
     limit = max(LARGEST_NEW_CONSTANT, sum(array.size for array in inputs if array is not None))

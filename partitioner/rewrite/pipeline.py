@@ -10,13 +10,13 @@ from onnx_ir.passes.common import IdentityEliminationPass
 from .dead_nodes import remove_dead_nodes
 from .duplicates import remove_duplicates
 from .fold_constants import fold_constants
-from .resolve_cast_like import resolve_cast_like
+from .no_ops import simplify_no_ops
 
 # Each is named for the nodes that it removes.
 REWRITES: list[tuple[str, Callable[[ir.Model], object]]] = [
     ("unused", remove_dead_nodes),
+    ("identity", simplify_no_ops),
     ("identity", IdentityEliminationPass()),
-    ("identity", resolve_cast_like),
     ("folded", fold_constants),
     ("duplicate", remove_duplicates),
     ("unused", remove_dead_nodes),

@@ -1,0 +1,55 @@
+"""Making nodes and constants, with names that are new to the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from cpu_ep.dtypes import Array
+
+
+class Editor:
+    def __init__(self, graph: ir.Graph) -> None:
+        self.graph = graph
+        values = (*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs))
+        self._names = {value.name for value in values}
+
+    def _new_name(self, stem: str) -> str:
+        name, number = stem, len(self._names)
+        while name in self._names:
+            name, number = f"{stem}_{number}", number + 1
+        self._names.add(name)
+        return name
+
+    def constant(self, array: Array, name: str = "constant") -> ir.Value:
+        array = np.asarray(array).view()
+        array.flags.writeable = False
+        tensor = ir.Tensor(array, name=self._new_name(name))
+        value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
+        self.graph.register_initializer(value)
+        return value
+
+    def node(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        attributes: Mapping[str, Any],
+        *,
+        name: str,
+        outputs: int = 1,
+        domain: str = "",
+        version: int | None = None,
+    ) -> ir.Node:
+        """A node that is in no graph yet. `version` is its opset, if that is not the model's."""
+        results = [ir.Value(name=self._new_name(f"{name}:{index}")) for index in range(outputs)]
+        given = {key: ir.tensor(x) if isinstance(x, np.ndarray) else x for key, x in attributes.items()}
+        return ir.node(op_type, inputs, given, domain=domain, outputs=results, version=version, name=name)
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """Readers of `old` read `new`. It takes over a graph output's name, so it must then be a new value."""
+        if old.is_graph_output():
+            old.name, new.name = new.name, old.name
+        old.replace_all_uses_with(new, replace_graph_outputs=True)

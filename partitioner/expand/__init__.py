@@ -1,0 +1,9 @@
+"""Operators that are defined by what they expand to at load: onnxruntime's own, and some large standard ones.
+
+Both providers then run them with no kernel of their own, and fusion finds in them what it finds in any other model.
+"""
+
+from . import activations, norms
+from .builder import EXPANSIONS, expand
+
+__all__ = ["EXPANSIONS", "activations", "expand", "norms"]

@@ -1,0 +1,107 @@
+"""The registry of expansions, and the builder that they write nodes with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from cpu_ep import errors
+from cpu_ep.registry import Function, Registry, keywords
+
+from ..editing import Editor
+from ..infer import Inference
+from ..nodes import ORIGIN, attributes, describe
+
+OPSET = 23  # of every node that an expansion makes, whatever the model's
+MICROSOFT = "com.microsoft"
+
+Results = ir.Value | Sequence[ir.Value | None]
+EXPANSIONS: Registry[Callable[..., Results]] = Registry()
+
+
+def expansion(op_type: str, *, domain: str = MICROSOFT, since: int = 1) -> Callable[[Function], Function]:
+    """The function takes a Builder, then the inputs, then the attributes as keywords with their defaults.
+
+    It returns the outputs, with None for one that is not implemented. It raises ValueError if the node is invalid,
+    and errors.NotImplemented for a form that it lacks.
+    """
+
+    def register(function: Function) -> Function:
+        EXPANSIONS.add(domain, op_type, since, function)
+        return function
+
+    return register
+
+
+class Builder:
+    """`op.Add(x, y)` adds a node and returns its typed output; `op.Split(x, outputs=2)` returns a list.
+
+    An input may be a NumPy array, or a Python int or list of ints (int64), which becomes a constant.
+    """
+
+    def __init__(self, node: ir.Node, editor: Editor, inference: Inference) -> None:
+        self._node, self._editor, self._inference = node, editor, inference
+        self.made: list[ir.Node] = []
+
+    def wants(self, index: int) -> bool:
+        """Whether anything reads this output of the node that is being expanded."""
+        outputs = self._node.outputs
+        return index < len(outputs) and (bool(outputs[index].uses()) or outputs[index].is_graph_output())
+
+    def number(self, value: float, like: ir.Value) -> ir.Value:
+        assert like.dtype is not None
+        return self._editor.constant(np.array(value, like.dtype.numpy()))
+
+    def cast(self, x: ir.Value, to: ir.DataType | None) -> ir.Value:
+        return x if x.dtype == to else self.Cast(x, to=to)
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        def add(*inputs: Any, outputs: int | None = None, **options: Any) -> Any:
+            values = [
+                x if x is None or isinstance(x, ir.Value) else self._editor.constant(_as_array(x)) for x in inputs
+            ]
+            name = f"{self._node.name}/{op_type}_{len(self.made)}"
+            node = self._editor.node(op_type, values, options, name=name, outputs=outputs or 1, version=OPSET)
+            node.meta[ORIGIN] = (self._node.name, self._node.op_type)
+            self._node.prepend(node)
+            self.made.append(node)
+            self._inference.visit(node)
+            return list(node.outputs) if outputs else node.outputs[0]
+
+        return add
+
+
+def _as_array(x: Any) -> Any:
+    return np.asarray(x) if isinstance(x, (np.ndarray, np.generic)) else np.array(x, np.int64)
+
+
+def expand(node: ir.Node, function: Callable[..., Results], editor: Editor, inference: Inference, keep: bool) -> None:
+    """With `keep`, the node stays, and only learns its outputs' types and shapes."""
+    op = Builder(node, editor, inference)
+    if unknown := set(node.attributes) - keywords(function):
+        raise errors.NotImplemented(f"{describe(node)}: the attribute '{min(unknown)}' is not implemented")
+    inputs = list(node.inputs)
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    try:
+        results = function(op, *inputs, **attributes(node))
+    except errors.NotImplemented as error:
+        raise errors.NotImplemented(f"{describe(node)}: {error}") from None
+    except (*errors.OPERAND_ERRORS, AttributeError) as error:  # the last: a required input is None
+        raise errors.InvalidGraph(f"{describe(node)}: {error}") from error
+
+    results = [results] if isinstance(results, ir.Value) else list(results)
+    for index, output in enumerate(node.outputs):
+        result = results[index] if index < len(results) else None
+        if result is not None:
+            if output.is_graph_output() and output.dtype not in (None, result.dtype):
+                raise errors.InvalidGraph(f"output '{output.name}' is declared {output.dtype}, but is {result.dtype}")
+            output.type, output.shape = result.type, result.shape
+            if not keep and op.wants(index):
+                editor.replace(output, op.Identity(result) if output.is_graph_output() else result)
+        elif op.wants(index):
+            raise errors.NotImplemented(f"{describe(node)}: output {index} ('{output.name}') is not implemented")
+    editor.graph.remove(op.made if keep else node, safe=True)
