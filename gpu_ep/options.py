@@ -66,6 +66,7 @@ class CudaOptions:
 def partition_settings(options: SessionOptions, cuda: CudaOptions | None) -> Settings:
     return Settings(
         optimize=int(options.graph_optimization_level) != GraphOptimizationLevel.ORT_DISABLE_ALL,
+        half=cuda is not None and cuda.precision == "float16",
         greedy=cuda is not None and cuda.placement == "greedy",
         cpu=cuda.cpu if cuda else frozenset(),
         dims=dict(options._dims),
@@ -87,15 +88,13 @@ def parse_cuda_options(given: Mapping[str, Any]) -> CudaOptions:
             _one_of(f"option of {CUDA}", name, _CUDA_OPTIONS)
     use_tf32 = _one_of("value of use_tf32", str(given.get("use_tf32", 0)), ("0", "1", "False", "True"))
     precision = given.get("precision", "tf32" if use_tf32 in ("1", "True") else "float32")
-    if _one_of("precision", precision, PRECISIONS) == "float16":
-        raise errors.NotImplemented("precision float16 is not implemented; use float32, tf32, or a float16 model")
     if not (device_id := str(given.get("device_id", 0))).isdecimal():
         raise errors.InvalidArgument(f"device_id is '{device_id}'; expected 0 or more")
     cpu = given.get("cpu", ())
     return CudaOptions(
         device=_one_of("device", given.get("device") or os.environ.get("GPU_EP_DEVICE") or "cuda", DEVICES),
         device_id=int(device_id),
-        precision=precision,
+        precision=_one_of("precision", precision, PRECISIONS),
         placement=_one_of("placement", given.get("placement", PLACEMENTS[0]), PLACEMENTS),
         cpu=frozenset(filter(None, cpu.split(",") if isinstance(cpu, str) else cpu)),
     )

@@ -50,7 +50,9 @@ class GpuProvider:
             lower = lowering.prepare(site, **nodes.attributes(node))
         except Unsupported as refusal:
             return Refusal(f"the GPU kernel {refusal}", f"a GPU kernel for this form of {node.op_type}")
-        return GpuClaim(lowering.host_inputs, lower=lower, modules=site.modules, storage_orders=site.storage_orders)
+        return GpuClaim(
+            lowering.host_inputs, site.formula, lower=lower, modules=site.modules, storage_orders=site.storage_orders
+        )
 
 
 def _require_types(node: ir.Node) -> None:

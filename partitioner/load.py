@@ -18,19 +18,22 @@ from .nodes import find_cpu_kernel, opset
 from .read import Source, TensorReader, read_proto
 from .signature import Port, Signature
 
+DEFAULT = "default"  # in an input's `meta`: the initializer that it had
+
 
 def load(
     source: Source, dims: Mapping[str, int], overridden: Collection[str] = (), for_saving: bool = False
 ) -> tuple[ir.Model, Signature]:
     """`dims` fixes symbolic dimensions. `overridden` names the inputs with a default that will be fed.
 
-    `for_saving` expands nothing, since the nodes of an expansion are not of the model's opset.
+    `for_saving` expands nothing, since the nodes of an expansion are not of the model's opset, and takes no
+    default for a constant.
     """
     model = _deserialize(source)
     graph = model.graph
     _read_tensors(graph, TensorReader(source))
     check_graph(graph)
-    overridable = _separate_defaults(model, overridden)
+    overridable = _separate_defaults(model, overridden, for_saving)
     symbols: dict[str, None] = {}
     for value in graph.inputs:
         if (declared := Port.of(value).dims) is not None:
@@ -96,16 +99,16 @@ def _read_tensors(graph: ir.Graph, reader: TensorReader) -> None:
                 node.attributes[name] = ir.AttrTensor(name, reader.read(attribute.as_tensor(), node.name))
 
 
-def _separate_defaults(model: ir.Model, overridden: Collection[str]) -> tuple[Port, ...]:
+def _separate_defaults(model: ir.Model, overridden: Collection[str], for_saving: bool) -> tuple[Port, ...]:
     """Makes each input that has an initializer either a plain input or a plain constant."""
     graph = model.graph
     defaulted = [value for value in graph.inputs if value.const_value is not None]
     ports = tuple(map(Port.of, defaulted)) if model.ir_version >= 4 else ()  # before, all initializers were inputs
     for value in defaulted:
         assert value.name is not None and value.const_value is not None
-        if value.name in overridden:
+        if value.name in overridden or (for_saving and ports):
             del graph.initializers[value.name]
-            value.const_value = None
+            value.meta[DEFAULT], value.const_value = value.const_value, None
         else:
             graph.inputs.remove(value)
             value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(value.const_value.shape.numpy())

@@ -12,6 +12,8 @@ from cpu_ep import KERNELS, Kernel
 from cpu_ep.dtypes import Array, DType
 from cpu_ep.registry import Bound
 
+FUSED = "gpu_ep"  # the domain of the operators that fusion makes; they are never saved
+SOURCES = "sources"  # in a fused node's `meta`: the names of the nodes that it stands for
 ORIGIN = "origin"  # in a node's `meta`: the name and operator of the node that it was expanded from
 
 
@@ -21,7 +23,10 @@ def origin(node: ir.Node) -> tuple[str, str]:
 
 
 def describe(node: ir.Node) -> str:
-    return "node '{}' ({})".format(*origin(node))
+    name, op_type = origin(node)
+    others = [f"'{source}'" for source in node.meta.get(SOURCES, ()) if source != name]
+    fused = f", fused with {', '.join(others[:4])}{' and more' * (len(others) > 4)}" if others else ""
+    return f"node '{name}' ({op_type}){fused}"
 
 
 def opset(node: ir.Node) -> int:

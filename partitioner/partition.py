@@ -1,9 +1,10 @@
-"""The stages in order: load, clean up, ask the provider, place, insert copies."""
+"""The stages in order: load, clean up, ask the provider, place, fuse, insert copies."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import onnx_ir as ir
 
@@ -11,8 +12,11 @@ from cpu_ep import errors
 
 from .copies import insert_copies, reads_on_device
 from .cpu_preferred import place
+from .fusion.dimensions import fuse_dimensions
+from .fusion.fuser import Fuser
+from .fusion.pipeline import fuse
 from .load import load
-from .nodes import origin
+from .nodes import SOURCES, origin
 from .placement import Placement, Role
 from .provider import Claim, Provider, Refusal
 from .read import Source
@@ -24,6 +28,7 @@ from .signature import Signature
 @dataclass(frozen=True)
 class Settings:
     optimize: bool = True
+    half: bool = False  # precision float16
     greedy: bool = False  # the baseline: no traversal, and no values passed as arguments
     cpu: frozenset[str] = frozenset()  # operators and nodes to treat as having no GPU kernel
     dims: Mapping[str, int] = field(default_factory=dict)
@@ -51,10 +56,12 @@ def partition(source: Source, provider: Provider | None, settings: Settings) -> 
 
     answers = {node: _ask(provider, node, settings.cpu) for node in graph}
     placements = place(graph, answers, traverse=not settings.greedy)
-    nodes = [
-        PlacedNode(node.name or "", node.op_type, "gpu" if placement.role is Role.GPU else "cpu", placement.reason)
-        for node, placement in placements.items()
-    ]
+    fuser = Fuser(graph, placements, provider) if provider else None
+    if fuser:
+        fuse(fuser, optimize=settings.optimize, half=settings.half)
+    nodes = [_placed_node(node, placements[node]) for node in graph]
+    if fuser and settings.optimize:
+        fuse_dimensions(fuser)  # after the report: it changes nothing that a user could act on
     copies, arguments = insert_copies(graph, placements, greedy=settings.greedy)
 
     feeds = [
@@ -67,7 +74,13 @@ def partition(source: Source, provider: Provider | None, settings: Settings) -> 
         for port, value in zip(signature.outputs, graph.outputs)
         if (producer := value.producer()) is not None and placements[producer].role is Role.GPU
     ]
-    return Partition(graph, placements, signature, Report(nodes, copies, feeds, fetches, arguments, removed))
+    report = Report(nodes, copies, feeds, fetches, arguments, fuser.declined if fuser else [], removed)
+    return Partition(graph, placements, signature, report)
+
+
+def _placed_node(node: ir.Node, placement: Placement) -> PlacedNode:
+    device: Literal["gpu", "cpu"] = "gpu" if placement.role is Role.GPU else "cpu"
+    return PlacedNode(node.name or "", node.op_type, device, placement.reason, node.meta.get(SOURCES, []))
 
 
 def _names(node: ir.Node) -> tuple[str | None, ...]:

@@ -24,3 +24,4 @@ class Placement:
     claim: Claim | None = None  # of a GPU node
     remedy: str = ""  # what would remove a copy next to this node
     small: bool = False  # its results are shape values small enough to travel as kernel arguments
+    shape_only: bool = False  # nothing reads its results but for their shapes, so it need launch nothing

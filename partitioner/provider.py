@@ -13,6 +13,7 @@ class Claim:
     """The provider can run the node. It may subclass this to carry its kernel through placement."""
 
     host_inputs: frozenset[int] = frozenset()  # inputs that it reads on the host, such as Reshape's target
+    formula: object = None  # of an elementwise node that can join a chain; only the provider knows what it holds
 
 
 @dataclass(frozen=True)

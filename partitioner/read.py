@@ -31,6 +31,12 @@ def read_proto(source: Source) -> onnx.ModelProto:
     return proto
 
 
+def external_files(source: Source) -> list[str]:
+    """The names, relative to the model's folder, of the files that hold its weights."""
+    entries = (entry for tensor in read_proto(source).graph.initializer for entry in tensor.external_data)
+    return sorted({entry.value for entry in entries if entry.key == "location"})
+
+
 def _what_it_is(data: bytes) -> str:
     if not data:
         return "it is empty"

@@ -12,6 +12,16 @@ class PlacedNode:
     op: str
     device: Literal["gpu", "cpu"]
     reason: str
+    sources: list[str]  # of a fused node: the nodes that it stands for
+
+
+@dataclass(frozen=True)
+class Declined:
+    """A fusion that matched, but was not made."""
+
+    fusion: str
+    node: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -37,4 +47,5 @@ class Report:
     feeds: list[str]  # inputs that are uploaded
     fetches: list[str]  # outputs that are downloaded
     arguments: list[Argument]
+    declined: list[Declined]
     removed: dict[str, int]  # how many nodes the clean-up removed, by cause

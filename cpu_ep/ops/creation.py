@@ -39,6 +39,13 @@ def size(x: Array) -> Array:
     return np.array(prod(x.shape), np.int64)
 
 
+@op("Dimensions", since=1, domain="gpu_ep", metadata_only=True)
+def dimensions(*tensors: Array, picks: Sequence[tuple[int, int]], shape: Sequence[int]) -> Array:
+    """Made by fusion. Each element is (tensor, axis), or (-1, number)."""
+    sizes = np.array([tensors[tensor].shape[at] if tensor >= 0 else at for tensor, at in picks], np.int64)
+    return sizes if len(shape) == 1 else sizes.reshape(shape)
+
+
 def fill_value(value: Array | None) -> Array:
     return np.zeros((), np.float32) if value is None else value.reshape(())
 

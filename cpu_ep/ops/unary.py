@@ -123,6 +123,11 @@ def softsign(x: Array) -> Array:
     return x / (1 + np.abs(x))
 
 
+@unary("Swish", 24)
+def swish(x: Array, *, alpha: float = 1.0) -> Array:
+    return x * sigmoid(alpha * x)
+
+
 @unary("Gelu", 20)
 def gelu(x: Array, *, approximate: str = "none") -> Array:
     if approximate == "tanh":

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from argparse import Namespace
+from collections import defaultdict
 from dataclasses import asdict
 
 from cpu_ep import errors
 from partitioner import partition
-from partitioner.report import Report
+from partitioner.report import PlacedNode, Report
 
 from ..feeds import listed
 from ..options import parse_cuda_options, partition_settings
@@ -31,8 +32,12 @@ def explain(arguments: Namespace) -> None:
         raise errors.Error(f"the model has {copies}; --max-copies allows {arguments.max_copies}")
 
 
+def _sources(node: PlacedNode) -> str:
+    return f" ({counted(len(node.sources), 'node')}, from '{node.sources[0]}')" if len(node.sources) > 1 else ""
+
+
 def _print_report(report: Report) -> None:
-    rows = ((node.name, node.op, node.device, node.reason) for node in report.nodes)
+    rows = ((node.name, node.op, node.device, node.reason + _sources(node)) for node in report.nodes)
     print_table(("node", "operator", "device", "reason"), rows)
     print()
     if report.removed:
@@ -41,5 +46,10 @@ def _print_report(report: Report) -> None:
     print(printable(f"Fetches downloaded: {listed(report.fetches)}"))
     for argument in report.arguments:
         print(printable(f"Passed as an argument, with no copy: '{argument.value}', {argument.reason}"))
+    declined = defaultdict(list)
+    for each in report.declined:
+        declined[each.fusion, each.reason].append(each.node)
+    for (fusion, reason), (first, *others) in declined.items():
+        print(printable(f"Declined {fusion} at '{first}'{f' and {len(others)} more' if others else ''}: {reason}"))
     print_copies(report)
     print(placement_summary(report))

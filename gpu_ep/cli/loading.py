@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from cpu_ep import errors
-from partitioner.read import read_proto
+from partitioner.read import external_files
 
 from ..feeds import listed
 from ..options import GraphOptimizationLevel, SessionOptions
@@ -23,8 +23,7 @@ def model_path(name: str) -> str:
         raise errors.InvalidArgument(f"cannot read '{name}': expected hf:OWNER/REPO/FILE")
     repository, file = "/".join(parts[:2]), PurePosixPath(parts[2])
     path = download(repository, str(file))
-    stored = (entry for tensor in read_proto(path).graph.initializer for entry in tensor.external_data)
-    for location in sorted({entry.value for entry in stored if entry.key == "location"}):
+    for location in external_files(path):
         download(repository, str(file.parent / location))
     return path
 

@@ -12,6 +12,7 @@ from cpu_ep import errors
 from ..options import PLACEMENTS, PRECISIONS
 from ..version import __version__
 from .explain import explain
+from .optimize import optimize
 from .run import run
 
 
@@ -53,6 +54,11 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("explain", parents=[shared], help="show where each node runs, and every copy")
     command.set_defaults(handler=explain)
     command.add_argument("--max-copies", type=_count, metavar="N", help="fail if there are more interior copies")
+
+    command = commands.add_parser("optimize", parents=[shared], help="save the rewrites that onnxruntime can run too")
+    command.set_defaults(handler=optimize)
+    command.add_argument("-o", "--output", metavar="FILE", required=True)
+    command.add_argument("--target", choices=("cuda",), default="cuda")
     return parser
 
 

@@ -15,6 +15,8 @@ Argument = int | float | bytes
 Dimensions = tuple[int, ...]
 Replay = Callable[[], None]
 
+ACTIVATIONS = ("", "relu", "gelu_tanh")  # this ReLU turns NaN into 0
+
 
 class Memory(NamedTuple):
     address: int
@@ -32,7 +34,7 @@ class Matrix(NamedTuple):
 
 
 class Product(NamedTuple):
-    """y[m, n] = alpha * a[m, k] b[k, n] + beta * c[m, n] + bias[n]. No size is 0, and y and c are row-major."""
+    """y[m, n] = activation(alpha * a[m, k] b[k, n] + beta * c[m, n] + bias[n]). No size is 0; y and c are row-major."""
 
     dtype: DType
     batch: int
@@ -47,6 +49,7 @@ class Product(NamedTuple):
     alpha: float
     beta: float
     tf32: bool
+    activation: str  # one of ACTIVATIONS
 
 
 # Enqueues a product, given the addresses of y, a, b, c and the bias. False: refused, and nothing was enqueued.

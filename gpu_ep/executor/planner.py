@@ -13,9 +13,9 @@ from partitioner.placement import Role
 
 from ..device.protocol import Multiply, Product
 from ..plan import arena, faults
-from ..plan.recorder import BYTE, Recorder
+from ..plan.recorder import Recorder, ShapesOnly
 from ..plan.steps import Step
-from ..plan.tensor import ARENA, PACK_BYTES, Buffer, Tensor
+from ..plan.tensor import ARENA, BYTE, PACK_BYTES, Buffer, Tensor
 from .blame import BLAMEABLE, blame
 from .schedule import Segment
 
@@ -134,8 +134,8 @@ def _lower(segment: Segment, recorder: Recorder, registers: Registers) -> None:
                     for register in operation.inputs:
                         if register in arguments:
                             registers[register] = recorder.literal(registers[arguments.pop(register)])
-                    recorder.node = operation.label
-                    results = operation.function(recorder, *[registers[register] for register in operation.inputs])
+                    recorder.node, target = operation.label, ShapesOnly() if operation.shape_only else recorder
+                    results = operation.function(target, *[registers[register] for register in operation.inputs])
                 else:
                     results = operation.function(*[registers[register] for register in operation.inputs])
             except BLAMEABLE as error:

@@ -16,6 +16,7 @@ from partitioner.placement import Placement, Role
 
 from ..kernels import Module
 from ..plan.copying import COPY
+from ..plan.tensor import Buffer, Tensor
 from ..provider import GpuClaim
 
 ABSENT = 0  # the register of an optional input that is left out; it always holds None
@@ -28,7 +29,8 @@ class Operation:
     function: Callable[..., Any]  # a NumPy kernel, or on the GPU a lowering; a copy has no use for it
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    metadata_only: bool = False
+    metadata_only: bool  # it reads only its inputs' shapes
+    shape_only: bool  # only its results' shapes are read
 
 
 class Crossing(enum.Enum):
@@ -54,7 +56,7 @@ class Program:
     on_device: set[int] = field(default_factory=set)
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
-    constants: dict[int, Array] = field(default_factory=dict)
+    constants: dict[int, Array | Tensor] = field(default_factory=dict)
     weights: set[int] = field(default_factory=set)  # constants on the device
     # Device registers that are filled from a host register by the first segment that reads them.
     sources: dict[int, tuple[int, Crossing]] = field(default_factory=dict)
@@ -97,8 +99,12 @@ class _Builder:
                 self.program.constants[self._homes[value]] = array
         return self._homes[value]
 
-    def _on_device(self, value: ir.Value, order: tuple[int, ...] | None) -> int:
+    def _on_device(self, value: ir.Value, order: tuple[int, ...] | None, shape_only: bool) -> int:
         array = nodes.constant(value)
+        if array is not None and shape_only:  # not worth uploading
+            register = self._new(value, on_device=True)
+            self.program.constants[register] = Tensor(Buffer(0), array.dtype, array.shape)
+            return register
         if array is None and self.home(value) in self.program.on_device:
             return self.home(value)
         key = (value, None if array is None else order)
@@ -115,7 +121,7 @@ class _Builder:
         role, claim = placement.role, placement.claim
         orders = claim.storage_orders if isinstance(claim, GpuClaim) else {}
         inputs = tuple(
-            self._on_device(value, orders.get(index))
+            self._on_device(value, orders.get(index), placement.shape_only)
             if value is not None and reads_on_device(placement, index)
             else self.home(value)
             for index, value in enumerate(node.inputs)
@@ -132,4 +138,7 @@ class _Builder:
             self.program.sources[outputs[0]] = (inputs[0], Crossing.INTERIOR)
         elif role is not Role.DOWNLOAD:
             function, metadata_only = nodes.bind_cpu_kernel(node), nodes.cpu_kernel(node).metadata_only
-        self.program.operations.append(Operation(nodes.describe(node), role, function, inputs, outputs, metadata_only))
+        label = nodes.describe(node)
+        self.program.operations.append(
+            Operation(label, role, function, inputs, outputs, metadata_only, placement.shape_only)
+        )

@@ -9,6 +9,9 @@
 #endif
 // Keeps a struct parameter in constant memory even when it is indexed at run time.
 #define PARAMETER const __grid_constant__
+// For a list of parameters that serves both a kernel and the function behind it.
+#define BY_VALUE(Struct) PARAMETER Struct
+#define BY_REFERENCE(Struct) const Struct&
 
 using i8 = signed char;
 using i16 = short;
@@ -106,8 +109,8 @@ template <class T> DEVICE T magnitude(T x) {
     else return x < T(0) ? T(-x) : x;
 }
 
-// LANES elements that are loaded or stored by one instruction.
-template <class T, int LANES> struct alignas(sizeof(T) * LANES) Pack { T lane[LANES]; };
+// LANES elements that are loaded or stored together, 16 bytes at a time.
+template <class T, int LANES> struct Pack { T lane[LANES]; };
 template <class T> constexpr int FULL_PACK = 16 / sizeof(T);
 
 // Memory that is only moved, in pieces of this many bytes.
@@ -117,11 +120,18 @@ using Unit = Either<BYTES == 1, u8, Either<BYTES == 2, u16, Either<BYTES == 4, u
 #define FOR_EACH_UNIT(X) X(1) X(2) X(4) X(8) X(16)
 
 template <int LANES, class T> DEVICE Pack<T, LANES> load(const T* from) {
-    return from_bits<Pack<T, LANES>>(*reinterpret_cast<const Unit<sizeof(T) * LANES>*>(from));
+    using U = Unit<sizeof(T) * LANES>;
+    Pack<U, sizeof(T) * LANES / sizeof(U)> units;
+#pragma unroll
+    for (int i = 0; i < sizeof(units) / sizeof(U); i++) units.lane[i] = reinterpret_cast<const U*>(from)[i];
+    return from_bits<Pack<T, LANES>>(units);
 }
 
 template <int LANES, class T> DEVICE void store(T* to, Pack<T, LANES> pack) {
-    *reinterpret_cast<Unit<sizeof(T) * LANES>*>(to) = from_bits<Unit<sizeof(T) * LANES>>(pack);
+    using U = Unit<sizeof(T) * LANES>;
+    auto units = from_bits<Pack<U, sizeof(pack) / sizeof(U)>>(pack);
+#pragma unroll
+    for (int i = 0; i < sizeof(units) / sizeof(U); i++) reinterpret_cast<U*>(to)[i] = units.lane[i];
 }
 
 DEVICE i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }

@@ -1,10 +1,12 @@
-// y = alpha * a b + beta * c, batched, for elements of type T. It serves integers, and whatever cuBLASLt refuses.
+// y = activation(alpha * a b + beta * c), batched, for elements of type T. It serves integers, and whatever cuBLASLt refuses.
+#include "formulas.cuh"
 
 constexpr int TILE = 64, DEPTH = 16, SIDE = 16, EACH = TILE / SIDE;
 
 using Sum = Total<T>;
 struct Strides { i64 batch, row, column; };
-struct Problem { i64 m, n, k; Strides y, a, b, c; };
+enum Activation { NONE, RELU, GELU_TANH };
+struct Problem { i64 m, n, k, activation; Strides y, a, b, c; };
 
 // Loads x[first.., start..] as tile[k][row], with neighbouring threads on whichever axis is contiguous.
 DEVICE void load_tile(Sum (&tile)[DEPTH][TILE + 1], const T* __restrict__ x, i64 first, i64 rows, i64 row_stride,
@@ -21,6 +23,11 @@ DEVICE void load_tile(Sum (&tile)[DEPTH][TILE + 1], const T* __restrict__ x, i64
 DEVICE Sum blend(Sum product, double alpha, Sum addend, double beta) {
     if constexpr (is_float<T>) return Sum(alpha) * product + Sum(beta) * addend;
     else return alpha == 1 && (beta == 1 || beta == 0) ? product + addend : convert<Sum>(alpha * product + beta * addend);
+}
+
+DEVICE Sum activate(Sum x, i64 activation) {
+    if (!is_float<T> || activation == NONE) return x;
+    return activation == RELU ? Sum(fmax(float(x), 0.f)) : Sum(gelu_tanh(float(x)));  // as the library does
 }
 
 // `c` is null when beta is 0.
@@ -53,7 +60,8 @@ KERNEL(matmul, SIDE * SIDE, T* __restrict__ y, const T* __restrict__ a, const T*
             i64 row = top + i * SIDE + threadIdx.y, column = left + j * SIDE + threadIdx.x;
             if (row >= p.m || column >= p.n) continue;
             Sum addend = c ? Sum(widen(c[batch * p.c.batch + row * p.c.row + column * p.c.column])) : Sum(0);
-            y[batch * p.y.batch + row * p.y.row + column * p.y.column] = convert<T>(blend(sums[i][j], alpha, addend, beta));
+            Sum result = activate(blend(sums[i][j], alpha, addend, beta), p.activation);
+            y[batch * p.y.batch + row * p.y.row + column * p.y.column] = convert<T>(result);
         }
     }
 }

@@ -44,13 +44,7 @@ KERNEL(reduce_columns, BLOCK, Out* y, State* partials, const T* __restrict__ x, 
 #pragma unroll 4
     for (i64 at = i64(blockIdx.y) * blockDim.y + threadIdx.y; at < end; at += i64(gridDim.y) * blockDim.y)
         state = Reducer::join(state, Reducer::of(widen(x[(outer * width + at) * inner + column]), at));
-
-    int own = threadIdx.y * blockDim.x + threadIdx.x;
-    for (int half = blockDim.y / 2; half; half /= 2) {
-        if (threadIdx.y >= half && threadIdx.y < 2 * half) states[own] = state;
-        __syncthreads();
-        if (threadIdx.y < half) state = Reducer::join(state, states[own + half * blockDim.x]);
-    }
+    state = across_groups(state, states, [](State a, State b) { return Reducer::join(a, b); });
     if (threadIdx.y == 0 && output < outputs) deliver(y, partials, output, state, width);
 }
 

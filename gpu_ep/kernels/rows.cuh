@@ -13,9 +13,26 @@ template <class V> DEVICE V exchange(V value, int lane_mask) {
     return value;
 }
 
+// Combines the values of a row's threads within one warp.
+template <class V, class Combine> DEVICE V across_lanes(V value, Combine combine) {
+    for (int mask = smaller<int>(blockDim.x, WARP) / 2; mask; mask /= 2) value = combine(value, exchange(value, mask));
+    return value;
+}
+
+// Combines along threadIdx.y, into the threads where that is 0. `shared` has a place for each thread.
+template <class V, class Combine> DEVICE V across_groups(V value, V* shared, Combine combine) {
+    int own = threadIdx.y * blockDim.x + threadIdx.x;
+    for (int half = blockDim.y / 2; half; half /= 2) {
+        if (threadIdx.y >= half && threadIdx.y < 2 * half) shared[own] = value;
+        __syncthreads();
+        if (threadIdx.y < half) value = combine(value, shared[own + half * blockDim.x]);
+    }
+    return value;
+}
+
 // Every thread of the block must call this, and each gets its row's result.
 template <class V, class Combine> DEVICE V across_row(V value, Combine combine) {
-    for (int mask = smaller<int>(blockDim.x, WARP) / 2; mask; mask /= 2) value = combine(value, exchange(value, mask));
+    value = across_lanes(value, combine);
     if (blockDim.x <= WARP) return value;
 
     __shared__ V of_warp[MAX_ROW_THREADS / WARP];
@@ -35,16 +52,16 @@ template <class V> DEVICE V sum_across_row(V value) {
 DEVICE i64 row_index() { return i64(blockIdx.x) * blockDim.y + threadIdx.y; }
 
 // A thread's share of a row, read from memory once and kept in registers. Only a very long row is read again.
-template <class T, int LANES> struct Row {
+template <class Real, int LANES, class Read> struct Row {
     static constexpr int KEPT = 4;
-    using Values = Wide<T>[LANES];
+    using Values = Real[LANES];
 
-    const T* x;
+    Read read;
     i64 width;
     Values kept[KEPT];
 
     // A thread beyond the last row gives width 0: it must still take part in the reductions.
-    DEVICE Row(const T* x, i64 width) : x(x), width(width) {
+    DEVICE Row(i64 width, Read read) : read(read), width(width) {
 #pragma unroll
         for (int i = 0; i < KEPT; i++)
             if (column(i) < width) read(kept[i], column(i));
@@ -64,7 +81,7 @@ template <class T, int LANES> struct Row {
     }
 
     // Folds this thread's elements into `total`.
-    template <class Step> DEVICE Wide<T> fold(Wide<T> total, Step step) const {
+    template <class Step> DEVICE Real fold(Real total, Step step) const {
         each([&](const Values& values, i64) {
 #pragma unroll
             for (int i = 0; i < LANES; i++) total = step(total, values[i]);
@@ -73,10 +90,9 @@ template <class T, int LANES> struct Row {
     }
 
     DEVICE int column(int pack) const { return (pack * blockDim.x + threadIdx.x) * LANES; }
-
-    DEVICE void read(Values& values, i64 at) const {
-        Pack<T, LANES> pack = load<LANES>(x + at);
-#pragma unroll
-        for (int i = 0; i < LANES; i++) values[i] = widen(pack.lane[i]);
-    }
 };
+
+// read(values, column) fills one pack.
+template <class Real, int LANES, class Read> DEVICE Row<Real, LANES, Read> keep_row(i64 width, Read read) {
+    return {width, read};
+}

@@ -5,7 +5,11 @@ using Real = Wide<T>;
 
 template <int LANES> DEVICE void softmax(T* __restrict__ y, const T* __restrict__ x, i64 rows, i64 width) {
     i64 start = row_index() * width;
-    Row<T, LANES> row(x + start, row_index() < rows ? width : 0);
+    auto row = keep_row<Real, LANES>(row_index() < rows ? width : 0, [=](Real (&values)[LANES], i64 column) {
+        Pack<T, LANES> pack = load<LANES>(x + start + column);
+#pragma unroll
+        for (int i = 0; i < LANES; i++) values[i] = widen(pack.lane[i]);
+    });
     auto higher = [](Real a, Real b) { return fmax(a, b); };  // a NaN comes back through the sum
     Real peak = across_row(row.fold(lowest<Real>(), higher), higher);
     Real total = sum_across_row(row.fold(0, [=](Real sum, Real value) { return sum + exp(value - peak); }));

@@ -1,5 +1,17 @@
 """From nodes to launches, one module for each family of operators. Importing it registers the lowerings."""
 
-from . import conv, creation, elementwise, indexing, linear, movement, normalization, pool, reduce
+from . import attention, conv, creation, elementwise, indexing, linear, movement, normalization, pool, reduce, rotary
 
-__all__ = ["conv", "creation", "elementwise", "indexing", "linear", "movement", "normalization", "pool", "reduce"]
+__all__ = [
+    "attention",
+    "conv",
+    "creation",
+    "elementwise",
+    "indexing",
+    "linear",
+    "movement",
+    "normalization",
+    "pool",
+    "reduce",
+    "rotary",
+]

@@ -16,6 +16,7 @@ from ..kernels import Module
 from ..plan.layout import BLOCK, blocks, power_of_two_above, words
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
+from .formula import Formula
 from .map_generator import Map
 from .products import Multiplier
 from .registry import Lower, Site, lowering
@@ -41,7 +42,8 @@ def conv(
         site.store_as(1, channels_last(rank))
     unfold, multiply = site.module("unfold.cu"), Multiplier(site)
     # Groups are a batch of products, and an epilogue's bias is the same for the whole batch.
-    add_bias = Map(site, "x0 + x1", [site.dtype] * 2, site.dtype) if group > 1 and site.has_input(2) else None
+    separate_bias = site.has_input(2) and group > 1
+    add_bias = Map.of(site, Formula("x0 + x1"), [site.dtype] * 2, site.dtype) if separate_bias else None
 
     def lower(plan: Recorder, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
         check_conv(x.shape, w.shape, bias.shape if bias else None, group, kernel_shape)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from cpu_ep.dtypes import Array
+from cpu_ep.dtypes import INT32, INT64, Array
 from cpu_ep.ops.creation import fill_value
 from cpu_ep.shapes.axes import extents, range_length
 
+from ..plan.layout import BLOCK, blocks
 from ..plan.recorder import Recorder
+from ..plan.steps import Launch
 from ..plan.tensor import Tensor, scalar_bits
 from .registry import Lower, Site, lowering
 
@@ -22,7 +24,12 @@ def arange(site: Site, *, stash_type: int = 1) -> Lower:
 
     def lower(plan: Recorder, start: Array, limit: Array, delta: Array) -> Tensor:
         y = plan.empty((range_length(start, limit, delta),), start.dtype)
-        plan.launch_threads(module, "range", (y, y.size, scalar_bits(start), scalar_bits(delta)), y.size)
+        if y.size:
+            bounds, grid = (y.size, scalar_bits(start), scalar_bits(delta)), (blocks(y.size, BLOCK),)
+            y.buffer.write_later = lambda to: [
+                Launch(module, "range", (Tensor(to, start.dtype, ()), *bounds), grid, (BLOCK,))
+            ]
+            y.buffer.counts_from = start.item() if start.dtype in (INT32, INT64) and delta.item() == 1 else None
         return y
 
     return lower

@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import cast
 
 from cpu_ep.dtypes import FLOAT32, FLOATS, INTEGERS, PLAIN, DType
 from cpu_ep.ops.unary import FLOAT32_MAX
+from partitioner.fusion.chain import Step
+from partitioner.nodes import FUSED
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
+from .formula import Formula, Link
 from .map_generator import Map
 from .registry import Lower, Site, Unsupported, lowering
 
+DIVISION = "divide(x0, x1, fault)"
 _MAX_INPUTS = 8  # of one launch
 
 
-def mapped(site: Site, formula: str, *numbers: float, complaint: str = "") -> Callable[..., Tensor]:
-    """The formula over the node's inputs, and then `numbers`, which it sees in the input's type, widened."""
-    inputs = [dtype for dtype in site.input_types if dtype is not None]
-    extra = [np.array(number, FLOAT32 if site.dtype.itemsize < 4 else site.dtype) for number in numbers]
-    apply = Map(site, formula, inputs + [each.dtype for each in extra], site.result_type, complaint)
-    if not extra:
-        return apply
-    return lambda plan, *tensors: apply(plan, *tensors, *map(plan.literal, extra))
+def mapped(site: Site, text: str, *numbers: float, complaint: str = "") -> Lower:
+    """A Formula over the node's inputs, less any that are left out. Such a node can join a chain."""
+    site.formula = Formula(text, numbers, complaint)
+    apply = Map.of(site, site.formula, [dtype for dtype in site.input_types if dtype is not None], site.result_type)
+    return lambda plan, *inputs: apply(plan, *filter(None, inputs))
+
+
+def links(chain: Sequence[Step]) -> list[Link]:
+    return [Link(cast(Formula, step.formula), step.operands, step.dtype) for step in chain]
+
+
+@lowering("FusedElementwise", since=1, domain=FUSED)
+def fused_elementwise(site: Site, *, chain: Sequence[Step]) -> Lower:
+    return Map(site, links(chain), [dtype for dtype in site.input_types if dtype is not None])
 
 
 def _plain(formula: str) -> Callable[[Site], Lower]:
@@ -85,19 +94,19 @@ for _name, (_since, _dtypes, _formula) in _FORMULAS.items():
     lowering(_name, since=_since, dtypes=_dtypes)(_plain(_formula))
 
 
-def _dividing(site: Site, function: str) -> Lower:
+def _dividing(site: Site, text: str) -> Lower:
     complaint = "integer division by zero" if site.dtype in INTEGERS else ""
-    return mapped(site, f"{function}(x0, x1, fault)", complaint=complaint)
+    return mapped(site, text, complaint=complaint)
 
 
 @lowering("Div", since=7)
 def divide(site: Site) -> Lower:
-    return _dividing(site, "divide")
+    return _dividing(site, DIVISION)
 
 
 @lowering("Mod", since=10)
 def modulo(site: Site, *, fmod: int = 0) -> Lower:
-    return _dividing(site, "truncated_mod" if fmod else "floored_mod")
+    return _dividing(site, "truncated_mod(x0, x1, fault)" if fmod else "floored_mod(x0, x1, fault)")
 
 
 @lowering("IsInf", since=10, dtypes=FLOATS)
@@ -126,6 +135,11 @@ def hard_sigmoid(site: Site, *, alpha: float = 0.2, beta: float = 0.5) -> Lower:
     return mapped(site, "hard_sigmoid(x0, x1, x2)", alpha, beta)
 
 
+@lowering("Swish", since=24, dtypes=FLOATS)
+def swish(site: Site, *, alpha: float = 1.0) -> Lower:
+    return mapped(site, "x0 / (1 + exp(-x1 * x0))", alpha)
+
+
 @lowering("Gelu", since=20, dtypes=FLOATS)
 def gelu(site: Site, *, approximate: str = "none") -> Lower:
     if approximate not in ("none", "tanh"):
@@ -141,26 +155,20 @@ def clip_by_attributes(site: Site, *, min: float = -FLOAT32_MAX, max: float = FL
 @lowering("Clip", since=11)
 def clip(site: Site) -> Lower:
     formulas = {(True, True): "clip(x0, x1, x2)", (True, False): "larger(x0, x1)", (False, True): "smaller(x0, x1)"}
-    apply = mapped(site, formulas.get((site.has_input(1), site.has_input(2)), "x0"))
-
-    def lower(plan: Recorder, x: Tensor, *bounds: Tensor | None) -> Tensor:
-        given = [bound for bound in bounds if bound is not None]
-        if any(bound.size != 1 for bound in given):
-            raise ValueError("min and max must be scalars")
-        return apply(plan, x, *(bound.view(()) for bound in given))
-
-    return lower
+    if any((rank or 0) > (site.input_ranks[0] or 0) for rank in site.input_ranks[1:]):
+        raise Unsupported("needs bounds that are scalars")
+    return mapped(site, formulas.get((site.has_input(1), site.has_input(2)), "x0"))
 
 
 @lowering("Cast", since=6)
-def cast(site: Site, *, to: int = 0, saturate: int = 1, round_mode: str = "up") -> Lower:
-    if site.dtype == site.result_type:
-        return lambda plan, x, *like: x
-    convert = Map(site, "x0", [site.dtype], site.result_type)
-    return lambda plan, x, *like: convert(plan, x)
+def convert(site: Site, *, to: int, saturate: int = 1, round_mode: str = "up") -> Lower:
+    return mapped(site, "x0")
 
 
-lowering("CastLike", since=15)(cast)
+@lowering("CastLike", since=15)
+def convert_like(site: Site, *, saturate: int = 1, round_mode: str = "up") -> Lower:
+    apply = Map.of(site, Formula("x0"), [site.dtype], site.result_type)
+    return lambda plan, x, like: apply(plan, x)
 
 
 def _register_variadic(op_type: str, step: str, average: bool = False) -> None:
@@ -178,7 +186,9 @@ def _register_variadic(op_type: str, step: str, average: bool = False) -> None:
             last = end == total
             formula = f"({formula}) / {total}" if average and last else formula
             inputs = [wide if stages else site.dtype] + [site.dtype] * (end - start)
-            stages.append((Map(site, formula, inputs, site.dtype if last else wide), start, end))
+            if last and not stages:
+                return mapped(site, formula)
+            stages.append((Map.of(site, Formula(formula), inputs, site.dtype if last else wide), start, end))
 
         def lower(plan: Recorder, *inputs: Tensor) -> Tensor:
             result = inputs[0]

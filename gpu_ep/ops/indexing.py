@@ -13,7 +13,13 @@ from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor, dense_strides
 from .registry import Lower, Site, lowering
 
-_OUT_OF_RANGE = "index {value} is out of bounds for an axis of size {limit}"
+OUT_OF_RANGE = "index {value} is out of bounds for an axis of size {limit}"
+
+
+def pass_indices(indices: Tensor) -> tuple[Tensor | int, int]:
+    """The two arguments of `read_index` in kernels/fault.cuh."""
+    start = indices.first_count
+    return (indices, indices.dtype.itemsize) if start is None else (start, 0)
 
 
 def _gather_slices(
@@ -31,9 +37,10 @@ def _gather_slices(
     unit = gcd(data.alignment, slice_bytes)
     units, total = slice_bytes // unit, y.nbytes // unit
     sizes = words(total, total // (outer * units), units, prod(indexed) * units)
-    sizes += words(indices.dtype.itemsize, indices.size // outer if batched else 0, len(axes))
+    passed, index_bytes = pass_indices(indices)
+    sizes += words(index_bytes, indices.size // outer if batched else 0, len(axes))
     strides = b"".join(words(extent, step * units) for extent, step in zip(indexed, dense_strides(indexed)))
-    operands = (y, data, indices, sizes + strides.ljust(16 * MAX_RANK, b"\0"), *plan.check(_OUT_OF_RANGE))
+    operands = (y, data, passed, sizes + strides.ljust(16 * MAX_RANK, b"\0"), *plan.check(OUT_OF_RANGE))
     plan.launch_threads(module, f"gather_{unit}", operands, total)
     return y
 
@@ -74,7 +81,7 @@ def gather_elements(site: Site, *, axis: int = 0) -> Lower:
         check_gather_elements(data.shape, indices.shape, along)
         y = plan.empty(indices.shape, data.dtype)
         others = tuple(0 if each == along else stride for each, stride in enumerate(data.strides))
-        rest = (indices.dtype.itemsize, data.shape[along], data.strides[along], *plan.check(_OUT_OF_RANGE))
+        rest = (indices.dtype.itemsize, data.shape[along], data.strides[along], *plan.check(OUT_OF_RANGE))
         for axes, tensors in pieces(collapse(y.shape, y.strides, indices.strides, others), (y, indices, data)):
             plan.launch_threads(module, "gather_elements", (*tensors, encode(axes), *rest), count(axes))
         return y

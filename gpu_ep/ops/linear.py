@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from math import prod
 
-from cpu_ep.dtypes import NUMBERS, Shape
+from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, NUMBERS, Shape
 from cpu_ep.shapes.axes import broadcast
 from cpu_ep.shapes.products import check_gemm, multiplied
+from partitioner.nodes import FUSED
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
 from .products import Multiplier
 from .registry import Lower, Site, lowering
+
+_BY_OUTPUT = (1, 0)  # a weight stored [n, k] is what tensor cores read best, and an odd n misaligns no row
 
 
 def _stacked(plan: Recorder, x: Tensor, batch: Shape) -> Tensor:
@@ -27,6 +30,8 @@ def _stacked(plan: Recorder, x: Tensor, batch: Shape) -> Tensor:
 @lowering("MatMul", since=1, dtypes=NUMBERS)
 def matmul(site: Site) -> Lower:
     multiply = Multiplier(site)
+    if site.input_ranks[1] == 2:
+        site.store_as(1, _BY_OUTPUT)
 
     def lower(plan: Recorder, a: Tensor, b: Tensor) -> Tensor:
         y = plan.empty(multiplied(a.shape, b.shape), a.dtype)
@@ -42,6 +47,25 @@ def matmul(site: Site) -> Lower:
             a, b = _stacked(plan, a, batch), _stacked(plan, b, batch)
         multiply(plan, y.view((*a.shape[:2], b.shape[2])), a, b)
         return y
+
+    return lower
+
+
+@lowering("FusedMatMul", since=1, domain=FUSED, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
+def fused_matmul(site: Site, *, activation: str) -> Lower:
+    """activation(x weight + bias), for a matrix and a vector."""
+    multiply = Multiplier(site, activation)
+    site.store_as(1, _BY_OUTPUT)
+
+    def lower(plan: Recorder, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        shape = multiplied(x.shape, weight.shape)
+        rows, (depth, columns) = prod(shape[:-1]), weight.shape
+        y = plan.empty((1, rows, columns), x.dtype)
+        addend = bias and bias.view(y.shape, (0, 0, 1))
+        multiply(
+            plan, y, plan.reshape(x, (1, rows, depth)), weight.view((1, depth, columns), (0, *weight.strides)), addend
+        )
+        return y.view(shape)
 
     return lower
 

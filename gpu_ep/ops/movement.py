@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 
 import numpy as np
@@ -117,7 +117,7 @@ def split_by_attribute(site: Site, *, axis: int = 0, split: Ints | None = None) 
 
 
 @lowering("Concat", since=4)
-def concat(site: Site, *, axis: int) -> Lower:
+def concat(site: Site, *, axis: int) -> Callable[..., Tensor]:
     def lower(plan: Recorder, *inputs: Tensor) -> Tensor:
         along = rules.normal_axis(axis, inputs[0].ndim)
         shape = rules.concatenated([x.shape for x in inputs], along)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from math import prod
+from collections.abc import Callable, Sequence
 
-from cpu_ep.dtypes import FLOAT32, FLOATS, Shape
+from cpu_ep.dtypes import FLOAT32, FLOATS
 from cpu_ep.shapes.axes import flattened, normal_axis
+from partitioner.fusion.norms import NORM_NAMES
+from partitioner.nodes import FUSED
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
-from .elementwise import mapped
+from .formula import Formula
+from .map_generator import Map
+from .norm_generator import Norm
 from .registry import Lower, Site, Unsupported, lowering
-from .rows import row_geometry
+from .rows import lanes_of, row_geometry
 
 
 def _register_softmax(op_type: str, logarithm: bool) -> None:
@@ -24,7 +27,7 @@ def _register_softmax(op_type: str, logarithm: bool) -> None:
             x = plan.dense(x.permute(order))
             y = plan.empty(x.shape, x.dtype)
             if y.size:
-                variant, grid, block = row_geometry(y.size // width, width, x)
+                variant, grid, block = row_geometry(y.size // width, width, lanes_of(x, width))
                 plan.launch(module, f"softmax_{variant}", (y, x, y.size // width, width), (grid,), block)
             return y.unpermute(order)
 
@@ -51,36 +54,37 @@ _register_softmax("Softmax", logarithm=False)
 _register_softmax("LogSoftmax", logarithm=True)
 
 
-def _row_parameter(plan: Recorder, parameter: Tensor | None, shape: Shape, axis: int) -> tuple[Tensor | None, int]:
-    """A gain or a bias as dense rows, and the stride between them: 0 in the usual case that all rows share it."""
-    if parameter is None:
-        return None, 0
-    full = parameter.broadcast_to(shape)
-    if all(stride == 0 or extent == 1 for stride, extent in zip(full.strides[:axis], shape)):
-        return plan.dense(full.view(shape[axis:], full.strides[axis:])), 0
-    return plan.dense(full), prod(shape[axis:])
+def _plain_norm(site: Site, centred: bool, axis: int, epsilon: float) -> Lower:
+    statistics = site.output_types[1:]
+    if any(dtype is not None and dtype != FLOAT32 for dtype in statistics):
+        raise Unsupported("gives the mean and deviation in float32 only")
+    parameters = [*site.input_types[1:], None][:2]
+    norm = Norm(
+        site, [site.dtype], [""], parameters, centred=centred, axis=axis, epsilon=epsilon, statistics=len(statistics)
+    )
+    return lambda plan, x, gain, bias=None: norm(plan, [(x, None)], gain, bias)
 
 
 @lowering("LayerNormalization", since=17, dtypes=FLOATS)
 def layer_norm(site: Site, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Lower:
-    statistics = site.output_types[1:]
-    if any(dtype is not None and dtype != FLOAT32 for dtype in statistics):
-        raise Unsupported("gives the mean and deviation in float32 only")
-    module = site.module("layer_norm.cu", T=site.dtype)
+    return _plain_norm(site, True, axis, epsilon)
 
-    def lower(plan: Recorder, x: Tensor, gain: Tensor, bias: Tensor | None = None) -> list[Tensor]:
-        first = normal_axis(axis, x.ndim)
-        rows, width = flattened(x.shape, first)
-        x = plan.dense(x)
-        y = plan.empty(x.shape, x.dtype)
-        extras = [plan.empty(x.shape[:first] + (1,) * (x.ndim - first), FLOAT32) for _ in statistics]
-        gains, biases = (_row_parameter(plan, each, x.shape, first) for each in (gain, bias))
-        variant, grid, block = row_geometry(rows, width, x, gains[0], biases[0])
-        operands = (y, *[*extras, None, None][:2], x, *gains, *biases, rows, width, float(epsilon))
-        plan.launch(module, f"layer_norm_{variant}", operands, (grid,), block)
-        return [y, *extras]
 
-    return lower
+@lowering("RMSNormalization", since=23, dtypes=FLOATS)
+def rms_norm(site: Site, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Lower:
+    return _plain_norm(site, False, axis, epsilon)
+
+
+def fused_norm(site: Site, *, centred: bool, axis: int, epsilon: float, lookups: Sequence[str]) -> Lower:
+    """The inputs are each term with its indices, if any, and then the gain and the bias. Output 1 is the sum."""
+    terms = [dtype for dtype in site.input_types[:-2:2] if dtype is not None]
+    summed = site.output_types[1] if len(site.output_types) > 1 else None
+    norm = Norm(site, terms, lookups, site.input_types[-2:], centred=centred, axis=axis, epsilon=epsilon, summed=summed)
+    return lambda plan, *inputs: norm(plan, list(zip(inputs[:-2:2], inputs[1:-2:2])), *inputs[-2:])
+
+
+for _name in NORM_NAMES:
+    lowering(_name, since=1, domain=FUSED, dtypes=FLOATS)(fused_norm)
 
 
 @lowering("BatchNormalization", since=7, dtypes=FLOATS)
@@ -89,7 +93,8 @@ def batch_norm(
 ) -> Lower:
     if training_mode or len(site.output_types) > 1 or not spatial:
         raise Unsupported("serves only inference, with spatial=1")
-    apply = mapped(site, "(x0 - x3) * (x1 / sqrt(x4 + x5)) + x2", epsilon)
+    formula = Formula("(x0 - x3) * (x1 / sqrt(x4 + x5)) + x2", (epsilon,))
+    apply = Map.of(site, formula, [dtype or site.dtype for dtype in site.input_types], site.dtype)
 
     def lower(plan: Recorder, x: Tensor, *parameters: Tensor) -> Tensor:
         channels = x.shape[1] if x.ndim > 1 else 1

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from cpu_ep.dtypes import FLOAT32
+from cpu_ep.dtypes import FLOAT32, FLOAT64
 
-from ..device.protocol import Matrix, Product
+from ..device.protocol import ACTIVATIONS, Matrix, Product
 from ..plan.layout import blocks, words
 from ..plan.recorder import Recorder
 from ..plan.steps import Launch, LibraryProduct
@@ -37,7 +37,8 @@ def _readable(plan: Recorder, x: Tensor, row_major: bool = False) -> tuple[Tenso
 
 
 class Multiplier:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, activation: str = "") -> None:
+        self._activation = activation
         self._module = site.module("matmul.cu", T=site.dtype)
         self._tf32 = site.tf32 and site.dtype == FLOAT32
 
@@ -51,7 +52,7 @@ class Multiplier:
         alpha: float = 1.0,
         beta: float = 1.0,
     ) -> None:
-        """y = alpha * a b + beta * c. All are [batch, rows, columns]; y is row-major, and c may be broadcast."""
+        """y = activation(alpha * a b + beta * c). All are [batch, rows, columns], and y is row-major."""
         if not y.size:
             return
         (batch, m, n), k = y.shape, a.shape[2]
@@ -60,7 +61,8 @@ class Multiplier:
 
         (a, a_matrix), (b, b_matrix), (_, y_matrix) = _readable(plan, a), _readable(plan, b), _readable(plan, y)
         bias, addend, c_matrix = None, None, None
-        if c is not None and beta == 1 and batch == 1 and (m == 1 or c.strides[1] == 0):
+        has_epilogues = y.dtype != FLOAT64
+        if c is not None and has_epilogues and beta == 1 and batch == 1 and (m == 1 or c.strides[1] == 0):
             bias = plan.dense(c.view((n,), c.strides[2:]))
             c = bias.broadcast_to(y.shape)
         elif c is not None:  # never broadcast: the library can be wrong when a leading dimension is 0
@@ -68,13 +70,15 @@ class Multiplier:
             addend = c
         product = Product(
             y.dtype, batch, m, n, k, y_matrix, a_matrix, b_matrix, c_matrix,
-            bias.alignment if bias else 0, alpha, beta, self._tf32,
+            bias.alignment if bias else 0, alpha, beta, self._tf32, self._activation,
         )  # fmt: skip
         multiply = plan.prepare_product(product)
         plan.add(LibraryProduct(multiply, (y, a, b, addend, bias), lambda: self._own_kernel(y, a, b, c, alpha, beta)))
 
     def _own_kernel(self, y: Tensor, a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float) -> Launch:
         batch, m, n = y.shape
-        problem = words(m, n, a.shape[2], *y.strides, *a.strides, *b.strides, *(c or y).strides)
+        problem = words(
+            m, n, a.shape[2], ACTIVATIONS.index(self._activation), *y.strides, *a.strides, *b.strides, *(c or y).strides
+        )
         operands = (y, a, b, c, problem, float(alpha), float(beta if c else 0))
         return Launch(self._module, "matmul", operands, (batch * blocks(m, _TILE) * blocks(n, _TILE),), (_SIDE, _SIDE))

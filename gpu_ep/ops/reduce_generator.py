@@ -6,10 +6,10 @@ from collections.abc import Collection
 from math import prod
 
 from ..plan.layout import BLOCK, blocks, power_of_two_above
-from ..plan.recorder import BYTE, Recorder
-from ..plan.tensor import Tensor
+from ..plan.recorder import Recorder
+from ..plan.tensor import BYTE, Tensor
 from .registry import Site
-from .rows import WARP, row_geometry
+from .rows import WARP, lanes_of, row_geometry
 
 _BLOCKS_TO_FILL_A_CARD = 512
 _LEAST_WORK = 32  # elements for each thread, below which a second launch costs more than it saves
@@ -38,7 +38,7 @@ class Reduce:
     def _launch(self, plan: Recorder, y: Tensor, x: Tensor, width: int, inner: int) -> None:
         outputs = y.size
         if inner == 1:
-            variant, grid, block = row_geometry(outputs, width, x)
+            variant, grid, block = row_geometry(outputs, width, lanes_of(x, width))
             sharing, sizes = block[0], [outputs, width]
         else:
             sharing = min(BLOCK // min(power_of_two_above(outputs), WARP), power_of_two_above(width))

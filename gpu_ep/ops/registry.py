@@ -16,6 +16,7 @@ from cpu_ep.registry import Function, Registry
 
 from ..kernels import Module, module
 from ..plan.tensor import Tensor
+from .formula import Formula
 
 # Takes a Recorder and the node's inputs: Tensors, arrays for host inputs, and None for those left out.
 Lower = Callable[..., Tensor | Sequence[Tensor]]
@@ -36,6 +37,7 @@ class Site:
     tf32: bool
     modules: list[Module] = field(default_factory=list)
     storage_orders: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    formula: Formula | None = None  # of an elementwise node, which lets it be fused
 
     @property
     def dtype(self) -> DType:

@@ -18,11 +18,13 @@ class RowGeometry(NamedTuple):
     block: tuple[int, int]
 
 
-def row_geometry(rows: int, width: int, *operands: Tensor | None) -> RowGeometry:
-    """The operands are dense, and have rows of `width` elements. With none, rows are read an element at a time."""
-    tensors = [each for each in operands if each is not None]
-    lanes = PACK_BYTES // tensors[0].dtype.itemsize if tensors else 1
-    packed = bool(tensors) and width % lanes == 0 and all(each.alignment == PACK_BYTES for each in tensors)
-    threads = min(power_of_two_above(blocks(width // lanes if packed else width, _PACKS_PER_THREAD)), MAX_ROW_THREADS)
+def lanes_of(x: Tensor, width: int) -> int:
+    """How many elements of a row a thread can load at once. x is dense."""
+    lanes = PACK_BYTES // x.dtype.itemsize
+    return lanes if width % lanes == 0 and x.alignment == PACK_BYTES else 1
+
+
+def row_geometry(rows: int, width: int, lanes: int = 1) -> RowGeometry:
+    threads = min(power_of_two_above(blocks(width // lanes, _PACKS_PER_THREAD)), MAX_ROW_THREADS)
     rows_per_block = _SMALLEST_BLOCK // threads if threads <= WARP else 1
-    return RowGeometry("packed" if packed else "scalar", blocks(rows, rows_per_block), (threads, rows_per_block))
+    return RowGeometry("packed" if lanes > 1 else "scalar", blocks(rows, rows_per_block), (threads, rows_per_block))

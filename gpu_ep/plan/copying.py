@@ -8,7 +8,7 @@ from math import gcd
 from ..kernels import module
 from .layout import BLOCK, MAX_RANK, Axis, blocks, collapse, count, encode, pieces, words
 from .steps import Launch
-from .tensor import Tensor
+from .tensor import BYTE, Buffer, Tensor
 
 COPY = module("copy.cu")
 
@@ -64,9 +64,9 @@ def copy_together(pairs: Sequence[tuple[Tensor, Tensor]]) -> Iterator[Launch]:
         yield Launch(COPY, f"concat_{unit}", (targets, sources, encoded), grid, (BLOCK,))
 
 
-def write_argument(to: Tensor, data: bytes) -> Iterator[Launch]:
-    """Puts host bytes on the device inside launches' arguments, which costs no transfer. `to` holds bytes."""
+def write_argument(data: bytes, to: Buffer) -> Iterator[Launch]:
+    """Puts host bytes on the device inside launches' arguments, which costs no transfer."""
     for start in range(0, len(data), _MAX_PAYLOAD):
         chunk = data[start : start + _MAX_PAYLOAD]
-        operands = (to.view((), (), start), len(chunk), chunk.ljust(_MAX_PAYLOAD, b"\0"))
+        operands = (Tensor(to, BYTE, (), (), start), len(chunk), chunk.ljust(_MAX_PAYLOAD, b"\0"))
         yield Launch(COPY, "write_argument", operands, (blocks(len(chunk), BLOCK),), (BLOCK,))

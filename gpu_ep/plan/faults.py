@@ -9,15 +9,13 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
-from .tensor import ARENA, Buffer, Tensor
+from .tensor import ARENA, BYTE, Buffer, Tensor
 
 HEADER_BYTES, RECORD_BYTES = 256, 32
-RECORD = Tensor(Buffer(RECORD_BYTES, ARENA, HEADER_BYTES - RECORD_BYTES), np.dtype(np.uint8), (RECORD_BYTES,))
+RECORD = Tensor(Buffer(RECORD_BYTES, ARENA, HEADER_BYTES - RECORD_BYTES), BYTE, (RECORD_BYTES,))
 _FIELDS = struct.Struct("3q")
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
-
-import numpy as np
 
 from cpu_ep.dtypes import Array, DType, Shape
 
@@ -15,8 +14,6 @@ from . import copying, faults
 from .layout import BLOCK, blocks
 from .steps import Launch, Operand, Step
 from .tensor import Buffer, Tensor, scalar_bits
-
-BYTE = np.dtype(np.uint8)
 
 
 class Recorder:
@@ -34,12 +31,13 @@ class Recorder:
     def literal(self, array: Array) -> Tensor:
         """A host value as a tensor. It is written to the device only if a kernel needs its address."""
         tensor = self.empty(array.shape, array.dtype)
-        tensor.buffer.scalar, tensor.buffer.unwritten = scalar_bits(array), array.tobytes()
+        tensor.buffer.scalar = scalar_bits(array)
+        tensor.buffer.write_later = functools.partial(copying.write_argument, array.tobytes())
         return tensor
 
-    def check(self, complaint: str) -> tuple[Tensor, int]:
-        """The two operands with which a kernel reports bad data in the current node."""
-        self.checks.append(faults.Check(self.node, complaint))
+    def check(self, complaint: str, node: str = "") -> tuple[Tensor, int]:
+        """The two operands with which a kernel reports bad data in a node, by default the current one."""
+        self.checks.append(faults.Check(node or self.node, complaint))
         return faults.RECORD, len(self.checks)
 
     def launch(
@@ -69,9 +67,9 @@ class Recorder:
         """Keeps their buffers alive during the next step."""
         for tensor in tensors:
             buffer = tensor.buffer
-            if buffer.unwritten:
-                data, buffer.unwritten = buffer.unwritten, None
-                self.extend(copying.write_argument(Tensor(buffer, BYTE, (len(data),)), data))
+            if write := buffer.write_later:
+                buffer.write_later = buffer.copy_of = None
+                self.extend(write(buffer))
         now = len(self.steps)
         for tensor in tensors:
             buffer = tensor.buffer
@@ -95,8 +93,9 @@ class Recorder:
             return x.view(x.shape)
         key = (x.buffer, x.offset, x.shape, x.strides)
         if key not in self._dense_copies:
-            self._dense_copies[key] = self.empty(x.shape, x.dtype)
-            self.copy(self._dense_copies[key], x)
+            self._dense_copies[key] = copy = self.empty(x.shape, x.dtype)
+            copy.buffer.copy_of = x
+            copy.buffer.write_later = lambda buffer: copying.copy(Tensor(buffer, x.dtype, x.shape), x)
         return self._dense_copies[key]
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
@@ -112,3 +111,13 @@ class Recorder:
         placed = Tensor(Buffer(x.nbytes, region, offset), x.dtype, x.shape)
         self.copy(placed, x)
         return placed
+
+
+class ShapesOnly(Recorder):
+    """For a node of which only the shape is read, such as one that a fused node has replaced. It records nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda product: None)
+
+    def add(self, step: Step) -> None:
+        pass

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import gcd, prod
+from typing import Any
+
+import numpy as np
 
 from cpu_ep.dtypes import Array, DType, Shape
 
+BYTE = np.dtype(np.uint8)
 PACK_BYTES = 16  # the widest load, and the alignment that every buffer has at least
 
 # A buffer's address is its region's plus its offset. Regions from FIRST_SLOT on hold values that cross segments.
@@ -17,13 +21,15 @@ ABSOLUTE, ARENA, FIRST_SLOT = 0, 1, 2
 class Buffer:
     """Bytes that are written once. One without a region is given room in the arena when its plan is complete."""
 
-    __slots__ = ("first_use", "last_use", "nbytes", "offset", "region", "scalar", "unwritten")
+    first_use = last_use = -1
+    # Some are written only if a kernel needs their address, since many readers can do without.
+    write_later: Callable[[Buffer], Iterable[Any]] | None = None  # gives the launches
+    scalar: int | None = None  # the bits of its only element, if the host knows them
+    counts_from: int | None = None  # it holds this integer and those that follow
+    copy_of: Tensor | None = None  # it is this view made dense
 
     def __init__(self, nbytes: int, region: int | None = None, offset: int = 0) -> None:
         self.nbytes, self.region, self.offset = nbytes, region, offset
-        self.first_use = self.last_use = -1
-        self.scalar: int | None = None  # the bits of its only element, if the host knows them
-        self.unwritten: bytes | None = None  # contents that a launch must write before anything reads them
 
 
 def scalar_bits(array: Array) -> int | None:
@@ -65,6 +71,12 @@ class Tensor:
         return gcd(self.offset, PACK_BYTES)
 
     @property
+    def has_aligned_rows(self) -> bool:
+        """Every run along the last axis starts on a multiple of 16 bytes."""
+        steps = [stride for extent, stride in zip(self.shape[:-1], self.strides) if extent != 1]
+        return gcd(self.offset, self.dtype.itemsize * gcd(*steps)) % PACK_BYTES == 0
+
+    @property
     def is_dense(self) -> bool:
         """Row-major, with no gaps."""
         wanted = dense_strides(self.shape)
@@ -73,6 +85,12 @@ class Tensor:
             or 0 in self.shape
             or all(have == want or extent == 1 for have, want, extent in zip(self.strides, wanted, self.shape))
         )
+
+    @property
+    def first_count(self) -> int | None:
+        """Its first element, if it is a view of a Range with step 1."""
+        start = self.buffer.counts_from
+        return None if start is None else start + self.offset // self.dtype.itemsize
 
     def view(self, shape: Shape, strides: Shape | None = None, skip: int = 0) -> Tensor:
         """Other elements of the same buffer, starting `skip` elements further on."""

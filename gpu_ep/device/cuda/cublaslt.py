@@ -21,7 +21,7 @@ log = logging.getLogger("gpu_ep")
 _DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
-_EPILOGUE_BIAS = 4
+_EPILOGUE_BIAS, _EPILOGUE_ACTIVATIONS = 4, {"": 0, "relu": 2, "gelu_tanh": 32}
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
 _MAX_WORKSPACE, _REDUCTION_SCHEMES, _ALIGNMENT_OF_A = 1, 3, 5
 _NO_SPLIT, _SPLIT_IN_COMPUTE_TYPE = 0, 2  # other schemes keep partial sums in float16
@@ -83,8 +83,9 @@ class _Prepared:
         self._operation = _Object("MatmulDesc", compute, _DATA_TYPES["float64" if double else "float32"])
         self._operation.set(_TRANSPOSE_A, c_int32(product.b.transposed))
         self._operation.set(_TRANSPOSE_B, c_int32(product.a.transposed))
+        if epilogue := _EPILOGUE_ACTIVATIONS[product.activation] | (_EPILOGUE_BIAS if product.bias_alignment else 0):
+            self._operation.set(_EPILOGUE, c_uint32(epilogue))
         if product.bias_alignment:
-            self._operation.set(_EPILOGUE, c_uint32(_EPILOGUE_BIAS))
             # The heuristic reads the bias's alignment off its pointer, so it sees one that is aligned no better.
             self._operation.set(_BIAS_POINTER, c_void_p(workspace.address + product.bias_alignment))
         m, n, k = product.m, product.n, product.k

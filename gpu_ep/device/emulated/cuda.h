@@ -13,7 +13,10 @@ static const Context* context;
 #define gridDim (context->grid_size)
 
 inline void __syncthreads() { context->sync_threads(); }
-inline unsigned __shfl_xor_sync(unsigned, unsigned value, int mask) { return context->shuffle_xor(value, mask); }
+inline unsigned __shfl_xor_sync(unsigned, unsigned value, int mask) {
+    const Offer* offers = context->share({{value}});
+    return offers[context->lane ^ mask].words[0];
+}
 
 // Threads run one at a time.
 template <class T> T atomicCAS(T* address, T expected, T value) {
@@ -31,7 +34,8 @@ namespace emulated {
     inline double name(double x, double y) { return __builtin_##name(x, y); }
 OF_ONE(acos) OF_ONE(acosh) OF_ONE(asin) OF_ONE(asinh) OF_ONE(atan) OF_ONE(atanh) OF_ONE(ceil) OF_ONE(cos) OF_ONE(cosh)
 OF_ONE(erf) OF_ONE(exp) OF_ONE(expm1) OF_ONE(fabs) OF_ONE(floor) OF_ONE(log) OF_ONE(log1p) OF_ONE(rint) OF_ONE(sin)
-OF_ONE(sinh) OF_ONE(sqrt) OF_ONE(tan) OF_ONE(tanh) OF_TWO(copysign) OF_TWO(fmax) OF_TWO(fmod) OF_TWO(pow)
+OF_ONE(sinh) OF_ONE(sqrt) OF_ONE(tan) OF_ONE(tanh) OF_ONE(exp2)
+OF_TWO(copysign) OF_TWO(fmax) OF_TWO(fmod) OF_TWO(pow)
 }
 using namespace emulated;
 
@@ -50,6 +54,29 @@ inline unsigned short float_to_half(float x) {
     if (fabs(x) >= 65520.f) return sign | 0x7c00;
     if (fabs(x) < 0x1p-14f) return sign | unsigned(rint(fabs(x) * 0x1p24f));  // subnormal
     return sign | (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
+}
+
+template <bool TRANSPOSED> void load_matrices(unsigned (&matrices)[4], const void* row) {
+    Offer own;
+    memcpy(own.words, row, 16);
+    const Offer* rows = context->share(own);
+    int group = context->lane / 4, pair = context->lane % 4;
+    for (int m = 0; m < 4; m++, rows += 8) {
+        auto entry = [&](int r) { return rows[r].words[group / 2] >> group % 2 * 16 & 0xffff; };
+        matrices[m] = TRANSPOSED ? entry(2 * pair) | entry(2 * pair + 1) << 16 : rows[group].words[pair];
+    }
+}
+
+template <class Widen>
+void emulated_multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b_low, unsigned b_high, Widen widen) {
+    const Offer* lanes = context->share({{a[0], a[1], a[2], a[3], b_low, b_high}});
+    int row = context->lane / 4, column = context->lane % 4 * 2;
+    for (int k = 0; k < 16; k++) {
+        auto entry = [&](int group, int word) { return widen(lanes[4 * group + k % 8 / 2].words[word] >> k % 2 * 16); };
+        float top = entry(row, k / 8 * 2), bottom = entry(row, k / 8 * 2 + 1);
+        float left = entry(column, 4 + k / 8), right = entry(column + 1, 4 + k / 8);
+        sums[0] += top * left, sums[1] += top * right, sums[2] += bottom * left, sums[3] += bottom * right;
+    }
 }
 
 template <class T> const T& next_argument(const char*& arguments) {

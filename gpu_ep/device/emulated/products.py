@@ -7,6 +7,7 @@ import ctypes
 import numpy as np
 
 from cpu_ep.dtypes import Array, widen
+from cpu_ep.ops.unary import gelu
 
 from ..protocol import Matrix, Product
 
@@ -29,4 +30,6 @@ def multiply(product: Product, y: int, a: int, b: int, c: int, bias: int) -> Non
             result += product.beta * widen(_view(product, c, product.c, m, n))
         if bias:
             result += widen(_view(product, bias, Matrix(False, 0, 0, 0), m, n))
+        if product.activation:
+            result = np.fmax(result, 0) if product.activation == "relu" else gelu(result, approximate="tanh")
         _view(product, y, product.y, m, n)[...] = result

@@ -20,7 +20,6 @@ struct Thread {
     Triple index;
     State state;
     Fiber* fiber;
-    unsigned offered[2];  // alternately, since a neighbour may not have read the last value yet
     unsigned shuffles;
 };
 
@@ -28,6 +27,7 @@ Context context;
 Entry entry;
 const char* arguments;
 Thread threads[MAX_THREADS];
+Offer offers[2][MAX_THREADS];  // used alternately, since a neighbour may not have read the last one yet
 int thread_count, started, current;
 Fiber scheduler, *idle[MAX_THREADS];
 int idle_count;
@@ -39,6 +39,7 @@ __attribute__((noinline)) void jump(Fiber* from, Fiber* to) {
 void enter(int thread) {
     current = thread;
     context.thread = threads[thread].index;
+    context.lane = thread % WARP;
 }
 
 void work() {
@@ -76,11 +77,11 @@ void wait_in(State state) {
 
 void sync_threads() { wait_in(AT_BARRIER); }
 
-unsigned shuffle_xor(unsigned value, int lane_mask) {
+const Offer* share(const Offer& own) {
     int self = current, turn = threads[self].shuffles++ % 2;
-    threads[self].offered[turn] = value;
+    offers[turn][self] = own;
     wait_in(AT_SHUFFLE);
-    return threads[self ^ lane_mask].offered[turn];
+    return &offers[turn][self - self % WARP];
 }
 
 // Resumes the threads in [first, end) that wait in `state`, and says whether there were any.
@@ -108,7 +109,7 @@ void run_block() {
 // `sizes` holds the grid's three sizes, then the block's.
 extern "C" void launch(Entry kernel, const char* packed, const unsigned* sizes) {
     Triple grid = {sizes[0], sizes[1], sizes[2]}, block = {sizes[3], sizes[4], sizes[5]};
-    context = {{}, {}, block, grid, sync_threads, shuffle_xor};
+    context = {{}, {}, block, grid, sync_threads, share};
     entry = kernel;
     arguments = packed;
     thread_count = block.x * block.y * block.z;

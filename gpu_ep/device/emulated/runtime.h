@@ -2,10 +2,14 @@
 
 struct Triple { unsigned x, y, z; };
 
+// What a lane shows to the rest of its warp.
+struct Offer { unsigned words[6]; };
+
 struct Context {
     Triple thread, block, block_size, grid_size;
     void (*sync_threads)();
-    unsigned (*shuffle_xor)(unsigned value, int lane_mask);
+    const Offer* (*share)(const Offer& own);  // waits for the warp, and returns the offers of its 32 lanes
+    int lane;
 };
 
 // Runs one thread of a kernel, whose arguments lie one after another.

@@ -1,0 +1,81 @@
+// Layer norm, or RMS norm if not CENTRED, of a sum of terms. ops/norm_generator.py defines:
+//   TERMS(X)                   X(number, type, looked_up) for each term, and TERM_COUNT
+//   Real                       the type of the arithmetic
+//   Out, Gain, Bias, Summed    the types in memory, which need not agree
+//   MAX_LANES
+#include "fault.cuh"
+#include "layout.cuh"
+#include "rows.cuh"
+
+// Over the rows: each term, or its indices if it is a row looked up in a table; then the gain and the bias.
+using Walk = Layout<TERM_COUNT + 2>;
+struct Tables { struct { i64 index_bytes, rows, check; } of[TERM_COUNT]; };
+
+// `summed`, `means`, `inverse_deviations`, `gain` and `bias` may be null.
+#define POINTERS(n, T, looked_up) , const T* __restrict__ x##n, const void* indices##n
+#define PARAMETERS(STRUCT) \
+    STRUCT(Walk) walk, STRUCT(Tables) tables, i64 width, double epsilon, Fault* fault, Out* __restrict__ y, \
+    Summed* __restrict__ summed, float* means, float* inverse_deviations, const Gain* __restrict__ gain, \
+    const Bias* __restrict__ bias TERMS(POINTERS)
+#define FORWARD(n, T, looked_up) , x##n, indices##n
+#define ARGUMENTS walk, tables, width, epsilon, fault, y, summed, means, inverse_deviations, gain, bias TERMS(FORWARD)
+
+template <class T, int LANES> DEVICE void write(T* to, const Real (&values)[LANES]) {
+    Pack<T, LANES> pack;
+#pragma unroll
+    for (int i = 0; i < LANES; i++) pack.lane[i] = convert<T>(values[i]);
+    store(to, pack);
+}
+
+template <int LANES> DEVICE void norm(PARAMETERS(BY_REFERENCE)) {
+    using Values = Real[LANES];
+    i64 index = row_index(), offsets[TERM_COUNT + 2];
+    bool valid = index < walk.count;
+    walk.locate(index, offsets);
+#define LOOK_UP(n, T, looked_up) \
+    if (looked_up && valid) { \
+        i64 row = read_index(indices##n, tables.of[n].index_bytes, offsets[n], tables.of[n].rows, fault, \
+                             tables.of[n].check); \
+        valid = row >= 0; \
+        offsets[n] = row * width; \
+    }
+    TERMS(LOOK_UP)
+
+    auto row = keep_row<Real, LANES>(valid ? width : 0, [&](Values& values, i64 column) {
+#define ADD(n, T, looked_up) { \
+        Pack<T, LANES> pack = load<LANES>(x##n + offsets[n] + column); \
+        _Pragma("unroll") for (int i = 0; i < LANES; i++) \
+            values[i] = n ? values[i] + widen(pack.lane[i]) : widen(pack.lane[i]); \
+    }
+        TERMS(ADD)
+    });
+    // Two passes, over registers: the one-pass variance cancels when the mean is large.
+    Real mean = 0;
+    if (CENTRED) mean = sum_across_row(row.fold(0, [](Real sum, Real value) { return sum + value; })) / Real(width);
+    Real squares = sum_across_row(row.fold(0, [=](Real sum, Real value) {
+        return sum + (value - mean) * (value - mean);
+    }));
+    Real inverse_deviation = 1 / sqrt(squares / Real(width) + Real(epsilon));
+
+    row.each([&](const Values& values, i64 column) {
+        Pack<Gain, LANES> gains = {};
+        Pack<Bias, LANES> biases = {};
+        if (gain) gains = load<LANES>(gain + offsets[TERM_COUNT] + column);
+        if (bias) biases = load<LANES>(bias + offsets[TERM_COUNT + 1] + column);
+        if (summed) write(summed + index * width + column, values);
+        Values result;
+#pragma unroll
+        for (int i = 0; i < LANES; i++) {
+            Real unit = (values[i] - mean) * inverse_deviation;
+            result[i] = unit * (gain ? widen(gains.lane[i]) : 1) + widen(biases.lane[i]);
+        }
+        write(y + index * width + column, result);
+    });
+    if (threadIdx.x == 0 && valid) {
+        if (means) means[index] = mean;
+        if (inverse_deviations) inverse_deviations[index] = inverse_deviation;
+    }
+}
+
+KERNEL(norm_scalar, MAX_ROW_THREADS, PARAMETERS(BY_VALUE)) { norm<1>(ARGUMENTS); }
+KERNEL(norm_packed, MAX_ROW_THREADS, PARAMETERS(BY_VALUE)) { norm<MAX_LANES>(ARGUMENTS); }

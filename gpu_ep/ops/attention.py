@@ -1,0 +1,119 @@
+"""Fused attention, on kernels/attention_tiles.cu and kernels/attention_split.cu."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, Shape
+from cpu_ep.shapes.axes import broadcast
+from cpu_ep.shapes.products import multiplied
+from partitioner.fusion.chain import Input, Step
+from partitioner.nodes import FUSED
+
+from ..plan import copying
+from ..plan.in_place import behind_copy, split_batch
+from ..plan.layout import BLOCK, blocks, collapse, count, encode, pieces, power_of_two_above, words
+from ..plan.recorder import Recorder
+from ..plan.steps import Operand
+from ..plan.tensor import PACK_BYTES, Tensor
+from .elementwise import DIVISION, links
+from .formula import Formula, Link, generate, listed, pass_inputs
+from .registry import Lower, Site, Unsupported, lowering
+from .rows import WARP
+
+_WIDEST_HEAD = 128  # whose sums still fit in registers
+_LIKELY_HEADS = (64, _WIDEST_HEAD)  # compiled when the size is not known at load
+_TILE_THREADS, _TILE_QUERIES = 128, 64
+_FEW_QUERIES = 4  # a tile would be nearly empty
+_BLOCKS_TO_FILL_A_CARD, _LEAST_KEYS_OF_A_BLOCK = 512, 256
+
+
+@lowering("Attention", since=1, domain=FUSED, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
+def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: int | None) -> Lower:
+    """softmax(chain(q k, operands)) v, with everything broadcast as MatMul and the chain would."""
+    if head is not None and head > _WIDEST_HEAD:
+        raise Unsupported(f"takes heads of at most {_WIDEST_HEAD} elements, not {head}")
+    formulas, operand_types = links(chain), [dtype for dtype in site.input_types[3:] if dtype is not None]
+    if any(link.formula.complaint for link in formulas):
+        raise Unsupported("cannot report an integer division by zero")
+    code, numbers = generate(list(map(_without_division, formulas)), [FLOAT32, *operand_types], exact=Input(0))
+    code += listed("OPERANDS", operand_types, first=1)
+    split = site.module("attention_split.cu", code, T=site.dtype)
+    tiled = {
+        size: site.module("attention_tiles.cu", f"{code}constexpr int HEAD = {size};\n", T=site.dtype)
+        for size in ([16 * blocks(head, 16)] if head else _LIKELY_HEADS)
+    }
+    lanes = PACK_BYTES // site.dtype.itemsize
+
+    def lower(plan: Recorder, q: Tensor, turned_k: Tensor, v: Tensor, *operands: Tensor) -> Tensor:
+        scores = broadcast(multiplied(q.shape, turned_k.shape), *[x.shape for x in operands])
+        shape = multiplied(scores, v.shape)
+        batch, (queries, keys) = shape[:-2], scores[-2:]
+        if not keys or 0 in shape:
+            return plan.literal(np.zeros((), q.dtype)).broadcast_to(shape)
+        q, v = q.broadcast_to((*batch, queries, q.shape[-1])), v.broadcast_to(batch + v.shape[-2:])
+        k = turned_k.broadcast_to((*batch, q.shape[-1], keys)).permute([*range(len(batch)), -1, -2])
+        y = _laid_out_like(plan, q, lanes * blocks(shape[-1], lanes))
+
+        tensors = _in_place(plan, [y, q, k, v, *[x.broadcast_to((*batch, queries, keys)) for x in operands]])
+        tensors[1:4] = [_whole_packs(plan, x, lanes) for x in tensors[1:4]]
+        sizes = (queries, keys, tensors[1].shape[-1], y.shape[-1])
+        strides = [x.strides[-2] for x in tensors] + [x.strides[-1] for x in tensors]
+        module = next((module for size, module in tiled.items() if size >= max(sizes[2:])), None)
+        for axes, parts in pieces(collapse(tensors[0].shape[:-2], *[x.strides[:-2] for x in tensors]), tensors):
+            sources, passed = pass_inputs(parts[4:])
+            problem = words(*sizes, zero_nan_rows, sources, *strides)
+            arguments: tuple[Operand, ...] = (encode(axes), problem, numbers, *parts[:4], *passed)
+            if module and queries > _FEW_QUERIES:
+                grid = count(axes) * blocks(queries, _TILE_QUERIES)
+                plan.launch(module, "attention_tiles", arguments, (grid,), (_TILE_THREADS,))
+                continue
+            rows, packs = count(axes) * queries, y.shape[-1] // lanes
+            group = min(power_of_two_above(max(sizes[2:]) // lanes), WARP)
+            splits = max(min(_BLOCKS_TO_FILL_A_CARD // rows, blocks(keys, _LEAST_KEYS_OF_A_BLOCK)), 1)
+            partial = plan.empty((rows, splits, packs, 2 + lanes), FLOAT32) if splits > 1 else None
+            space = (rows, splits, blocks(packs, group))
+            plan.launch(split, "attention_split", (partial, *arguments), space, (group, BLOCK // group))
+            if partial:
+                plan.launch_threads(split, "attention_merge", (partial, splits, *arguments[:2], parts[0]), rows * packs)
+        return y.view(shape, y.strides)
+
+    return lower
+
+
+def _without_division(link: Link) -> Link:
+    """Dividing each score would cost more than its share of the products."""
+    divisor = link.operands[-1]
+    if link.formula.text != DIVISION or not isinstance(divisor, np.ndarray) or not 1e-30 < abs(float(divisor)) < 1e30:
+        return link
+    return Link(Formula("x0 * x1"), [link.operands[0], np.array(1 / float(divisor), FLOAT32)], link.dtype)
+
+
+def _laid_out_like(plan: Recorder, q: Tensor, width: int) -> Tensor:
+    """In the queries' memory order, joining the heads again is only a view."""
+    last = q.ndim - 1
+    order = [*(axis for axis in q.memory_order() if axis != last), last]
+    return plan.empty((*[q.shape[axis] for axis in order[:-1]], width), q.dtype).unpermute(order)
+
+
+def _in_place(plan: Recorder, tensors: list[Tensor]) -> list[Tensor]:
+    """Splits the batch axes of all, if that saves a copy of one."""
+    batch: Shape | None = next(filter(None, map(split_batch, tensors)), None)
+    return tensors if batch is None else [behind_copy(plan.reshape(x, batch + x.shape[-2:])) for x in tensors]
+
+
+def _whole_packs(plan: Recorder, x: Tensor, lanes: int) -> Tensor:
+    """x with contiguous, aligned rows, padded with zeros if their length is odd."""
+    width = x.shape[-1]
+    if width % lanes == 0 and x.strides[-1] == 1 and x.has_aligned_rows:
+        return x
+    padded = plan.empty((*x.shape[:-1], lanes * blocks(max(width, 1), lanes)), x.dtype)
+    filled, rest = (padded.take(-1, part) for part in (range(width), range(width, padded.shape[-1])))
+    if rest.size:
+        zeros = plan.literal(np.zeros((), x.dtype)).broadcast_to(rest.shape)
+        plan.extend(copying.copy_together([(filled, x), (rest, zeros)]))
+    else:
+        plan.copy(padded, x)
+    return padded

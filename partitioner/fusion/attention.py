@@ -1,0 +1,155 @@
+"""Attention: a MatMul, any elementwise work on its scores, a Softmax, and a MatMul with the result.
+
+The work on the scores goes into the kernel as it is, so any scale, mask, bias or cap behaves as in the graph. How
+heads are split is no concern here: those nodes are views, and the kernel reads through them.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+
+import onnx_ir as ir
+
+from cpu_ep.dtypes import FLOATS
+
+from ..nodes import describe, dtype, opset, present_inputs, static_size
+from .chain import Chain, Input, Operand, is_number
+from .fuser import Fuser, operand, other_operand, producer, rank, scalar
+
+_NAME = "attention"
+_MAX_OPERANDS, _MAX_NODES = 6, 24
+_VIEWS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Expand")
+# Cheap enough to compute again for each score, rather than store.
+_CHEAP: tuple[str, ...] = ("Add", "Cast", "Mul", "Sub", "Where", "And", "Not", "Or")
+_CHEAP += ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+
+
+def fuse_attention(fuser: Fuser) -> None:
+    position = {node: index for index, node in enumerate(fuser.graph)}
+    for softmax in fuser.nodes("Softmax"):
+        scoring, mixing = _scoring(fuser, softmax, position), _mixing(fuser, softmax)
+        if not scoring or not mixing:
+            continue
+        if obstacle := _obstacle(fuser, scoring, softmax, mixing):
+            fuser.decline(_NAME, softmax, obstacle)
+        else:
+            _fuse(fuser, scoring, softmax, mixing, position)
+
+
+def _scoring(fuser: Fuser, softmax: ir.Node, position: dict[ir.Node, int]) -> list[ir.Node]:
+    """The nearest MatMul, then all nodes between it and the Softmax."""
+    pending, passed = deque([operand(softmax)]), set[ir.Node]()
+    product = None
+    while pending and len(passed) < _MAX_NODES:
+        node = pending.popleft().producer()
+        if node is None or node.domain or node in passed:
+            continue
+        if node.op_type == "MatMul":
+            product = product or node
+        elif fuser.formula(node) or node.op_type in ("Reshape", *_CHEAP):
+            passed.add(node)
+            pending += [value for _, value in present_inputs(node)]
+    nodes = [product] if product else []
+    for node in sorted(passed, key=position.__getitem__):
+        if any(value.producer() in nodes for _, value in present_inputs(node)):
+            nodes.append(node)
+    return nodes
+
+
+def _mixing(fuser: Fuser, softmax: ir.Node) -> list[ir.Node]:
+    """The nodes after the Softmax, up to the MatMul with the values."""
+    nodes, weights = list[ir.Node](), softmax.outputs[0]
+    while True:
+        readers = {node.op_type: node for node in fuser.readers(weights) if not node.domain}
+        if (product := readers.get("MatMul")) and product.inputs[0] is weights:
+            return [*nodes, product]
+        where, test = readers.get("Where"), readers.get("IsNaN")
+        if where and test and where.inputs[::2] == (test.outputs[0], weights) and scalar(where.inputs[1], weights) == 0:
+            nodes += [test, where]
+        elif (step := readers.get("Cast") or readers.get("Reshape")) and dtype(step.outputs[0]) in FLOATS:
+            nodes.append(step)
+        else:
+            return []
+        weights = nodes[-1].outputs[0]
+
+
+def _obstacle(fuser: Fuser, scoring: list[ir.Node], softmax: ir.Node, mixing: list[ir.Node]) -> str:
+    nodes = [*scoring, softmax, *mixing]
+    q, k, v = operand(scoring[0]), operand(scoring[0], 1), operand(mixing[-1], 1)
+    axis = softmax.attributes.get_int("axis", -1 if opset(softmax) >= 13 else 1)
+    if reshape := next((node for node in nodes if node.op_type == "Reshape"), None):
+        return f"{describe(reshape)} regroups the scores"
+    if any((rank(each) or 0) < 2 for each in (q, k, v)):
+        return "the queries, keys and values are not known to be matrices"
+    if axis not in (-1, (rank(operand(softmax)) or 0) - 1):
+        return "the Softmax is not over the keys alone"
+    if q.dtype != v.dtype:
+        return "the queries and the values have different types"
+    for node in nodes[:-1]:
+        if fuser.escapes(node.outputs[0], nodes) or node.outputs[0] is v:
+            return f"the result of {describe(node)} is needed elsewhere too"
+    return ""
+
+
+def _scaling(fuser: Fuser, x: ir.Value, product: ir.Node) -> tuple[ir.Node, ir.Value] | None:
+    """A Mul or Div of the queries or keys by one number, which can apply to the scores instead; and its tensor."""
+    while len(fuser.readers(x)) == 1 and not x.is_graph_output() and product.inputs[0] is not product.inputs[1]:
+        if view := producer(x, *_VIEWS):
+            x = operand(view)
+            continue
+        if not (node := producer(x, "Mul", "Div")) or not fuser.on_gpu(node):
+            break
+        for tensor in map(operand, [node] * 2, range(2 if node.op_type == "Mul" else 1)):
+            factor = other_operand(node, tensor)
+            adds_no_axis = (rank(factor) or 0) <= min(rank(tensor) or 0, rank(product.outputs[0]) or 0)
+            if static_size(factor) == 1 and adds_no_axis and factor is not tensor:
+                return node, tensor
+        break
+    return None
+
+
+def _side_nodes(fuser: Fuser, nodes: list[ir.Node]) -> list[ir.Node]:
+    """The nodes that make a mask or bias for these alone, and any Where that only turns a boolean mask into numbers."""
+    group = list(nodes)
+    for reader in group:
+        for _, value in present_inputs(reader):
+            node = producer(value, *_CHEAP)
+            if node and node not in group and fuser.formula(node) and len(group) < _MAX_NODES:
+                widens_a_mask = node.op_type == "Where" and all(is_number(operand(node, n), node) for n in (1, 2))
+                if widens_a_mask or not fuser.escapes(value, group):
+                    group.append(node)
+    return group[len(nodes) :]
+
+
+def _fuse(
+    fuser: Fuser, scoring: list[ir.Node], softmax: ir.Node, mixing: list[ir.Node], position: dict[ir.Node, int]
+) -> None:
+    (product, *work), root = scoring, mixing[-1]
+    scalings = list(filter(None, (_scaling(fuser, operand(product, index), product) for index in (0, 1))))
+    for side in (_side_nodes(fuser, work), []):
+        chain = Chain(fuser, product.outputs)
+        scores: Operand = Input(0)
+        for node, tensor in scalings:
+            scores = chain.add(node, {tensor: scores})
+        chain.known[product.outputs[0]] = scores
+        for node in sorted([*side, *work], key=position.__getitem__):
+            chain.add(node)
+        if len(chain.inputs) - 1 <= _MAX_OPERANDS:
+            break
+    else:
+        return fuser.decline(_NAME, softmax, f"the scores meet more than {_MAX_OPERANDS} other tensors")
+
+    q, k, v = operand(product), operand(product, 1), operand(root, 1)
+    assert q.shape is not None and k.shape is not None and v.shape is not None
+    head = next((size for size in (q.shape[-1], k.shape[-2]) if isinstance(size, int)), None)
+    fused = fuser.make(
+        "Attention", [q, k, v, *chain.inputs[1:]], root.outputs, root,
+        chain=chain.steps,
+        zero_nan_rows=any(node.op_type == "IsNaN" for node in mixing),
+        head=max(head, v.shape[-1]) if head and isinstance(v.shape[-1], int) else head,
+    )  # fmt: skip
+    sources = [*(node for node, _ in scalings), *side, *scoring, softmax, *mixing]
+    if fuser.commit(_NAME, sources, [fused], {root.outputs[0]: fused.outputs[0]}):
+        for node, tensor in scalings:
+            node.outputs[0].replace_all_uses_with(tensor)
+            fuser.release(node)

@@ -1,0 +1,65 @@
+"""Chains of elementwise nodes, as data from which a provider generates one function."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from cpu_ep.dtypes import Array, DType
+
+from ..nodes import constant, dtype, present_inputs
+from .fuser import Fuser, scalar
+
+
+@dataclass(frozen=True)
+class Input:
+    index: int
+
+
+@dataclass(frozen=True)
+class Result:
+    index: int  # of an earlier step
+
+
+Operand = Input | Result | Array  # the last is a scalar
+
+
+class Step(NamedTuple):
+    formula: object  # from the node's Claim
+    operands: Sequence[Operand]
+    dtype: DType
+
+
+class Chain:
+    def __init__(self, fuser: Fuser, first_inputs: Sequence[ir.Value] = ()) -> None:
+        self._fuser = fuser
+        self.steps: list[Step] = []
+        self.inputs = list(first_inputs)
+        self.known: dict[ir.Value, Operand] = {value: Input(index) for index, value in enumerate(first_inputs)}
+
+    def add(self, node: ir.Node, instead: Mapping[ir.Value, Operand] | None = None) -> Result:
+        """Nodes come in the graph's order."""
+        values, operands = [value for _, value in present_inputs(node)], []
+        for value in values:
+            if instead and value in instead:
+                operands.append(instead[value])
+            elif is_number(value, node) and (array := constant(value)) is not None:
+                operands.append(array.reshape(()))
+            else:
+                if value not in self.known:
+                    self.known[value] = Input(len(self.inputs))
+                    self.inputs.append(value)
+                operands.append(self.known[value])
+        result_type = dtype(node.outputs[0])
+        assert result_type is not None
+        self.known[node.outputs[0]] = result = Result(len(self.steps))
+        self.steps.append(Step(self._fuser.formula(node), operands, result_type))
+        return result
+
+
+def is_number(value: ir.Value, node: ir.Node) -> bool:
+    """A constant that has no bearing on the shape of the node's result."""
+    return any(x.const_value is None and scalar(value, x) is not None for _, x in present_inputs(node))

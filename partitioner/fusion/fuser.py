@@ -1,0 +1,195 @@
+"""What every fusion works with: questions about the placed graph, and the one way to change it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx_ir as ir
+
+from cpu_ep.dtypes import FLOATS
+
+from ..copies import reads_on_device
+from ..editing import Editor
+from ..nodes import FUSED, ORIGIN, SOURCES, constant, describe, dtype, origin, present_inputs, reads_only_shapes
+from ..placement import Placement, Role
+from ..provider import Provider, Refusal
+from ..report import Declined
+
+
+def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    node = value.producer() if value else None
+    return node if node and not node.domain and node.op_type in op_types else None
+
+
+def operand(node: ir.Node, index: int = 0) -> ir.Value:
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def other_operand(node: ir.Node, value: ir.Value) -> ir.Value:
+    return operand(node, node.inputs[0] is value)
+
+
+def rank(value: ir.Value) -> int | None:
+    return None if value.shape is None else len(value.shape)
+
+
+def scalar(value: ir.Value | None, beside: ir.Value) -> float | None:
+    """The constant's one number, if broadcasting it with `beside` adds no axis."""
+    array = constant(value)
+    return array.item() if array is not None and array.size == 1 and array.ndim <= (rank(beside) or 0) else None
+
+
+def is_widening_cast(node: ir.Node | None) -> bool:
+    if node is None or (node.domain, node.op_type) != ("", "Cast"):
+        return False
+    source, result = dtype(node.inputs[0]), dtype(node.outputs[0])
+    return source in FLOATS and result in FLOATS and source.itemsize < result.itemsize
+
+
+class Fuser:
+    def __init__(self, graph: ir.Graph, placements: dict[ir.Node, Placement], provider: Provider) -> None:
+        self.graph, self.placements, self.provider = graph, placements, provider
+        self.editor = Editor(graph)
+        self.declined: list[Declined] = []
+        for node in reversed(graph):
+            self._mark_if_shape_only(node)
+
+    def on_gpu(self, node: ir.Node) -> bool:
+        return self.placements[node].role is Role.GPU
+
+    def is_live(self, node: ir.Node) -> bool:
+        return node.graph is not None and not self.placements[node].shape_only
+
+    def nodes(self, *op_types: str) -> Iterator[ir.Node]:
+        """The standard nodes of these types, less those that a fusion has replaced meanwhile."""
+        found = [node for node in self.graph if not node.domain and node.op_type in op_types]
+        return filter(self.is_live, found)
+
+    def formula(self, node: ir.Node | None) -> object:
+        claim = self.placements[node].claim if node else None
+        return claim.formula if claim else None
+
+    def readers(self, value: ir.Value) -> list[ir.Node]:
+        """The nodes that need its elements, not just its shape."""
+        return list(
+            {
+                node: None
+                for node, index in value.uses()
+                if not reads_only_shapes(node)
+                and not (self.placements[node].shape_only and reads_on_device(self.placements[node], index))
+            }
+        )
+
+    def only_reader(self, value: ir.Value, *op_types: str) -> ir.Node | None:
+        """If it has one reader, of one of these standard types and on the GPU, and is no output."""
+        readers = self.readers(value)
+        if len(readers) != 1 or value.is_graph_output():
+            return None
+        return (
+            readers[0] if not readers[0].domain and readers[0].op_type in op_types and self.on_gpu(readers[0]) else None
+        )
+
+    def escapes(self, value: ir.Value, nodes: Sequence[ir.Node]) -> bool:
+        return value.is_graph_output() or any(reader not in nodes for reader in self.readers(value))
+
+    def make(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        like: Sequence[ir.Value],
+        named_after: ir.Node,
+        *,
+        domain: str = FUSED,
+        version: int | None = 1,
+        **attributes: Any,
+    ) -> ir.Node:
+        """A node for `commit`, with outputs of the types and shapes of `like`. Our own take any Python attribute."""
+        node = self.editor.node(
+            op_type, inputs, {} if domain == FUSED else attributes,
+            name=named_after.name or "", outputs=len(like), domain=domain, version=version,
+        )  # fmt: skip
+        if domain == FUSED:
+            node.attributes.update({key: ir.Attr(key, ir.AttributeType.UNDEFINED, x) for key, x in attributes.items()})
+        for output, model in zip(node.outputs, like):
+            output.type, output.shape = ir.TensorType(model.dtype or ir.DataType.UNDEFINED), model.shape
+        node.meta[ORIGIN] = origin(named_after)
+        return node
+
+    def cast(self, x: ir.Value, to: ir.DataType, named_after: ir.Node, made: list[ir.Node]) -> ir.Value:
+        """x in another type. A constant is converted now; a Cast that is needed is added to `made`."""
+        if x.dtype == to:
+            return x
+        if (array := constant(x)) is not None:
+            return self.editor.constant(array.astype(to.numpy()), f"{x.name}_{to.name.lower()}")
+        made.append(node := self.make("Cast", [x], [x], named_after, domain="", version=None, to=to))
+        node.outputs[0].dtype, node.name = to, f"Cast_{node.outputs[0].name}"
+        return node.outputs[0]
+
+    def decline(self, fusion: str, node: ir.Node, reason: str) -> None:
+        self.declined.append(Declined(fusion, origin(node)[0], reason))
+
+    def commit(
+        self,
+        fusion: str,
+        sources: Sequence[ir.Node],
+        made: Sequence[ir.Node],
+        replacements: Mapping[ir.Value, ir.Value],
+        before: ir.Node | None = None,
+    ) -> bool:
+        """Puts `made` in the graph, by default where the last source is, or else declines with a reason.
+
+        Sources stay for as long as something else needs them, so nothing is ever lost.
+        """
+        stray = next((node for node in sources if not self.on_gpu(node)), None)
+        refusal = stray and f"{describe(stray)} runs on the CPU ({self.placements[stray].reason})"
+        refusal = refusal or self.insert(made, before or sources[-1], f"fused: {fusion}")
+        if refusal:
+            for node in made:
+                node.resize_inputs(0)
+            self.decline(fusion, sources[-1], refusal)
+            return False
+        names = {name: None for node in sources for name in node.meta.get(SOURCES) or [origin(node)[0]]}
+        for node in made:
+            if node.domain or len(made) == 1:
+                node.meta[SOURCES] = list(names)
+        for old, new in replacements.items():
+            self.editor.replace(old, new)
+        self.release(*(old.producer() for old in replacements))
+        return True
+
+    def insert(self, made: Sequence[ir.Node], before: ir.Node, reason: str) -> str:
+        """Returns why the provider refuses one of them, or else nothing."""
+        before.prepend(made)  # a node needs its graph to know its opset
+        answers = [self.provider.claim(node) for node in made]
+        for node, answer in zip(made, answers):
+            if isinstance(answer, Refusal):
+                self.graph.remove(made)
+                return answer.reason
+            self.placements[node] = Placement(Role.GPU, reason, answer)
+        return ""
+
+    def release(self, *nodes: ir.Node | None) -> None:
+        """Removes those that nothing reads any more, then their producers, and so on."""
+        pending = list(nodes)
+        while pending:
+            node = pending.pop()
+            if node is None or node.graph is None:
+                continue
+            producers = [value.producer() for _, value in present_inputs(node)]
+            if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+                self.graph.remove(node, safe=True)
+                del self.placements[node]
+            elif not self._mark_if_shape_only(node):
+                continue
+            pending += producers
+
+    def _mark_if_shape_only(self, node: ir.Node) -> bool:
+        placement = self.placements[node]
+        if placement.role is not Role.GPU or placement.shape_only or any(self.escapes(x, ()) for x in node.outputs):
+            return False
+        self.placements[node] = replace(placement, shape_only=True, reason="launches nothing: only its shape is read")
+        return True

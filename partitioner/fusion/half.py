@@ -1,0 +1,121 @@
+"""`precision=float16`: matrix products run in float16, and the values that flow into them are stored so.
+
+Everything else computes in float32 and converts as it reads and writes. A mask never flows into a product, so its
+constants keep their values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from ..nodes import FUSED, constant, present_inputs, reads_only_shapes
+from ..provider import Claim
+from .fuser import Fuser
+from .norms import NORM_NAMES
+
+FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+_PRODUCTS = {("", "MatMul"), ("", "Gemm"), ("", "Conv"), (FUSED, "FusedMatMul"), (FUSED, "Attention")}
+_MOVES = {
+    "AveragePool", "Concat", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Slice", "Split",
+    "Squeeze", "Tile", "Transpose", "Unsqueeze",
+}  # fmt: skip
+_REASON = "converts for precision float16"
+
+
+def convert_to_half(fuser: Fuser) -> None:
+    _Conversion(fuser).run()
+
+
+class _Conversion:
+    def __init__(self, fuser: Fuser) -> None:
+        self._fuser = fuser
+        self._nodes = [node for node in fuser.graph if fuser.is_live(node) and not reads_only_shapes(node)]
+        self._products = set(filter(self._is_convertible_product, self._nodes))
+        self._narrowed: set[ir.Value] = set()  # float32 in the model, float16 now
+        self._converted: dict[ir.Value, ir.Value] = {}
+        self._wanted: set[ir.Value] = set()  # by a product, maybe through moves
+        for node in reversed(self._nodes):
+            if node in self._products or (self._is_move(node) and not self._wanted.isdisjoint(node.outputs)):
+                self._wanted.update(value for index, value in present_inputs(node) if index < 3 or self._is_move(node))
+
+    def _is_move(self, node: ir.Node) -> bool:
+        return (
+            not node.domain and node.op_type in _MOVES and self._fuser.on_gpu(node) and node.outputs[0].dtype == FLOAT
+        )
+
+    def _is_convertible_product(self, node: ir.Node) -> bool:
+        if (
+            (node.domain, node.op_type) not in _PRODUCTS
+            or not self._fuser.on_gpu(node)
+            or node.outputs[0].dtype != FLOAT
+        ):
+            return False
+        if not all(map(_fits, node.inputs[:3])):
+            self._fuser.decline("float16", node, "a weight is too large for float16")
+            return False
+        return True
+
+    def run(self) -> None:
+        for node in self._nodes:
+            self._convert(node)
+        graph = self._fuser.graph
+        for position, value in enumerate(graph.outputs):
+            if value in self._narrowed and (source := value.producer()):
+                graph.outputs[position] = self._as(FLOAT, value, source)
+
+    def _convert(self, node: ir.Node) -> None:
+        floats = {index: x for index, x in present_inputs(node) if x.dtype == FLOAT or x in self._narrowed}
+        narrow = [x in self._narrowed for x in floats.values()]
+        result = node.outputs[0]
+        feeds_a_product = result in self._wanted and result.dtype == FLOAT and not result.is_graph_output()
+        if node in self._products:
+            self._retype(node, {index: HALF for index in floats if index < 3}, node.outputs)
+        elif (
+            self._is_move(node)
+            and any(narrow)
+            and (all(narrow) or (feeds_a_product and all(map(_fits, floats.values()))))
+        ):
+            self._retype(node, dict.fromkeys(floats, HALF), node.outputs)
+        elif node.domain == FUSED and node.op_type in (*NORM_NAMES, "RotaryEmbedding"):  # these take any mix
+            parts = {} if node.op_type in NORM_NAMES or len(set(narrow[2:4])) < 2 else {2: FLOAT, 3: FLOAT}
+            self._retype(node, parts, [result] * feeds_a_product)
+        else:
+            self._retype(node, dict.fromkeys(floats, FLOAT), [])
+            if feeds_a_product and self._fuser.formula(node):  # stored once, in float16, for all its readers
+                uses = result.uses()
+                self._narrowed.add(half := self._as(HALF, result, node))
+                self._wanted.add(half)
+                for reader, index in uses:
+                    reader.replace_input_with(index, half)
+
+    def _retype(self, node: ir.Node, inputs: dict[int, ir.DataType], narrowed: Collection[ir.Value]) -> None:
+        for index, value in present_inputs(node):
+            if index in inputs:
+                node.replace_input_with(index, self._as(inputs[index], value, node))
+        for value in narrowed:
+            value.type = ir.TensorType(HALF)
+        self._narrowed.update(narrowed)
+        if self._fuser.on_gpu(node):
+            claim = self._fuser.provider.claim(node)
+            assert isinstance(claim, Claim), claim
+            self._fuser.placements[node] = replace(self._fuser.placements[node], claim=claim)
+
+    def _as(self, to: ir.DataType, value: ir.Value, near: ir.Node) -> ir.Value:
+        if value.dtype != to and value not in self._converted:
+            made: list[ir.Node] = []
+            self._converted[value] = self._fuser.cast(value, to, near, made)
+            if made:
+                self._fuser.insert(made, near, _REASON)
+                if source := value.producer():  # before all its readers
+                    self._fuser.graph.remove(made)
+                    source.append(made)
+        return value if value.dtype == to else self._converted[value]
+
+
+def _fits(value: ir.Value | None) -> bool:
+    array = constant(value)
+    return array is None or max(array.max(initial=0), -array.min(initial=0)) <= np.finfo(np.float16).max

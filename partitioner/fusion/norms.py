@@ -1,0 +1,61 @@
+"""One kernel for a norm and the sum before it: residuals, biases and embedding look-ups, in any mix of types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from ..nodes import describe
+from ..provider import Refusal
+from .fuser import Fuser, operand, producer, rank
+from .norm_patterns import Norm, find_norms, take_sum
+
+NORM_NAMES = (
+    "LayerNormalization",
+    "RMSNormalization",
+    "SkipLayerNormalization",
+    "SkipSimplifiedLayerNormalization",
+    "EmbedLayerNormalization",
+)
+
+
+def fuse_norms(fuser: Fuser) -> None:
+    for norm in find_norms(fuser):
+        take_sum(fuser, norm)
+        gathers = [_lookup(fuser, norm, term) for term in norm.terms]
+        inputs = [x for term, gather in zip(norm.terms, gathers) for x in (gather.inputs if gather else (term, None))]
+        name = "EmbedLayerNormalization" if any(gathers) else NORM_NAMES[2 * (len(norm.terms) > 1) + (not norm.centred)]
+        results = list(filter(None, [norm.y, norm.reused_sum]))
+        fused = fuser.make(
+            name, [*inputs, norm.gain, norm.bias], results, norm.nodes[-1],
+            centred=norm.centred, axis=norm.axis, epsilon=norm.epsilon,
+            lookups=[describe(gather) if gather else "" for gather in gathers],
+        )  # fmt: skip
+        made, outputs = [fused], fused.outputs
+        if isinstance(fuser.provider.claim(fused), Refusal):  # it may take one type only
+            made, outputs = with_one_type(fuser, fused)
+        sources = [*filter(None, gathers), *norm.nodes]
+        fuser.commit(norm.name, sources, made, dict(zip(results, outputs)), norm.position)
+
+
+def _lookup(fuser: Fuser, norm: Norm, term: ir.Value) -> ir.Node | None:
+    gather = producer(term, "Gather")
+    if not gather or not fuser.on_gpu(gather) or not norm.over_last_axis or fuser.escapes(term, norm.nodes):
+        return None
+    return gather if rank(operand(gather)) == 2 and gather.attributes.get_int("axis", 0) in (0, -2) else None
+
+
+def with_one_type(fuser: Fuser, node: ir.Node) -> tuple[list[ir.Node], Sequence[ir.Value]]:
+    """Makes the node work in the widest of its inputs' float types. Returns it among its Casts, and their results."""
+    floats = [(index, x) for index, x in enumerate(node.inputs) if x and x.dtype and x.dtype.is_floating_point()]
+    widest = max((x.dtype for _, x in floats if x.dtype), key=lambda dtype: dtype.itemsize)
+    made: list[ir.Node] = []
+    for index, x in floats:
+        node.replace_input_with(index, fuser.cast(x, widest, node, made))
+    made.append(node)
+    results = []
+    for output in node.outputs:
+        wanted, output.dtype = output.dtype or widest, widest
+        results.append(fuser.cast(output, wanted, node, made))
+    return made, results

@@ -1,0 +1,25 @@
+"""The fusions in order."""
+
+from __future__ import annotations
+
+from .activations import fuse_activations
+from .attention import fuse_attention
+from .elementwise import fuse_elementwise
+from .fuser import Fuser
+from .half import convert_to_half
+from .norms import fuse_norms
+from .products import fuse_products
+from .rotary import fuse_rotary
+
+
+def fuse(fuser: Fuser, *, optimize: bool, half: bool) -> None:
+    if optimize:
+        fuse_activations(fuser)
+        fuse_attention(fuser)
+        fuse_products(fuser)  # before the norms, so that a bias goes to the product's epilogue
+        fuse_norms(fuser)
+        fuse_rotary(fuser)
+    if half:
+        convert_to_half(fuser)
+    if optimize:
+        fuse_elementwise(fuser)  # last: it takes what is left, the Casts of the conversion too
