@@ -3,7 +3,18 @@
 Both providers then run them with no kernel of their own, and fusion finds in them what it finds in any other model.
 """
 
-from . import activations, norms
+from . import activations, attention, embedding, grouped_attention, multi_head_attention, norms, products, rotary
 from .builder import EXPANSIONS, expand
 
-__all__ = ["EXPANSIONS", "activations", "expand", "norms"]
+__all__ = [
+    "EXPANSIONS",
+    "activations",
+    "attention",
+    "embedding",
+    "expand",
+    "grouped_attention",
+    "multi_head_attention",
+    "norms",
+    "products",
+    "rotary",
+]

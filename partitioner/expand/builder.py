@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from cpu_ep.registry import Function, Registry, keywords
 
 from ..editing import Editor
 from ..infer import Inference
-from ..nodes import ORIGIN, attributes, describe
+from ..nodes import ORIGIN, attributes, describe, opset
 
 OPSET = 23  # of every node that an expansion makes, whatever the model's
 MICROSOFT = "com.microsoft"
@@ -36,6 +36,20 @@ def expansion(op_type: str, *, domain: str = MICROSOFT, since: int = 1) -> Calla
     return register
 
 
+def refuse(forms: Mapping[str, object]) -> None:
+    """Each form that an expansion lacks, with what the node has for it: an input, an attribute or a condition."""
+    for form, present in forms.items():
+        if present:
+            raise errors.NotImplemented(f"{form} is not implemented")
+
+
+def check_flags(**flags: int) -> None:
+    """onnxruntime reads other values as false, which their author cannot have meant."""
+    for name, flag in flags.items():
+        if flag not in (0, 1):
+            raise ValueError(f"'{name}' must be 0 or 1, not {flag}")
+
+
 class Builder:
     """`op.Add(x, y)` adds a node and returns its typed output; `op.Split(x, outputs=2)` returns a list.
 
@@ -45,6 +59,7 @@ class Builder:
     def __init__(self, node: ir.Node, editor: Editor, inference: Inference) -> None:
         self._node, self._editor, self._inference = node, editor, inference
         self.made: list[ir.Node] = []
+        self.opset = opset(node)  # of the node that is being expanded
 
     def wants(self, index: int) -> bool:
         """Whether anything reads this output of the node that is being expanded."""

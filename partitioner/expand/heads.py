@@ -1,0 +1,96 @@
+"""What every attention operator shares. Queries, keys and values are [batch, heads, length, head size]."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from .builder import Builder
+from .sizes import Size, check_rank, compute, count, cut, reshape, size, vector
+
+
+def split_heads(op: Builder, x: ir.Value, heads: int) -> ir.Value:
+    """From [batch, length, hidden]."""
+    if heads <= 0:
+        raise ValueError(f"the number of heads must be positive, not {heads}")
+    hidden = size(op, x, 2)
+    if isinstance(hidden, int) and hidden % heads:
+        raise ValueError(f"a hidden size of {hidden} cannot be divided among {heads} heads")
+    return swap_heads_and_length(op, reshape(op, x, 0, 0, heads, compute(op, "Div", hidden, heads)))
+
+
+def merge_heads(op: Builder, x: ir.Value, heads: Size, head_size: Size) -> ir.Value:
+    return reshape(op, swap_heads_and_length(op, x), 0, 0, compute(op, "Mul", heads, head_size))
+
+
+def swap_heads_and_length(op: Builder, x: ir.Value) -> ir.Value:
+    return op.Transpose(x, perm=[0, 2, 1, 3])
+
+
+def repeat_heads(op: Builder, x: ir.Value, heads: Size) -> ir.Value:
+    """Gives each of the queries' heads the key or value head that its group shares."""
+    shared = size(op, x, 1)
+    if isinstance(heads, int) and isinstance(shared, int):
+        if shared == 0 or heads % shared:
+            raise ValueError(f"{heads} query heads cannot be divided among {shared} key heads")
+        if heads == shared:
+            return x
+    repeated = op.Expand(op.Unsqueeze(x, [2]), vector(op, 1, 1, compute(op, "Div", heads, shared), 1, 1))
+    return op.Reshape(repeated, vector(op, size(op, x, 0), heads, size(op, x, 2), size(op, x, 3)), allowzero=1)
+
+
+def first_keys(op: Builder, x: ir.Value, length: Size) -> ir.Value:
+    # Inference loses every size at a computed Slice, and fusion needs those of the heads.
+    return reshape(op, cut(op, x, 2, 0, length), 0, size(op, x, 1), 0, size(op, x, 3))
+
+
+def check_past(past_key: ir.Value | None, past_value: ir.Value | None) -> None:
+    if (past_key is None) != (past_value is None):
+        raise ValueError("'past_key' and 'past_value' must be given together")
+    check_rank(past_key, "past_key", 4)
+    check_rank(past_value, "past_value", 4)
+
+
+def append(op: Builder, past: ir.Value | None, new: ir.Value) -> ir.Value:
+    return new if past is None else op.Concat(past, new, axis=2)
+
+
+def query_positions(op: Builder, q: ir.Value, first: Size) -> ir.Value:
+    """A column, to compare with the row of the keys' positions."""
+    return op.Unsqueeze(count(op, first, compute(op, "Add", first, size(op, q, 2))), [1])
+
+
+def key_positions(op: Builder, k: ir.Value) -> ir.Value:
+    return op.Unsqueeze(count(op, 0, size(op, k, 2)), [0])
+
+
+def score(op: Builder, q: ir.Value, k: ir.Value, scale: float | None, softcap: float = 0.0) -> ir.Value:
+    scores = op.MatMul(q, op.Transpose(k, perm=[0, 1, 3, 2]))
+    if scale is not None:
+        factor = op.number(scale, q)
+    elif isinstance(head_size := size(op, q, 3), int):
+        factor = op.number(1 / math.sqrt(head_size), q)
+    else:
+        exact = op.cast(op.Squeeze(head_size, [0]), ir.DataType.DOUBLE)
+        factor = op.cast(op.Reciprocal(op.Sqrt(exact)), q.dtype)
+    scores = op.Mul(scores, factor)
+    if softcap > 0:
+        cap = op.number(softcap, q)
+        scores = op.Mul(op.Tanh(op.Div(scores, cap)), cap)
+    return scores
+
+
+def hide(op: Builder, scores: ir.Value, visible: Sequence[ir.Value], fill: float = -math.inf) -> ir.Value:
+    """Keeps the scores for which every condition holds."""
+    return op.Where(functools.reduce(op.And, visible), scores, op.number(fill, scores)) if visible else scores
+
+
+def weigh(op: Builder, scores: ir.Value, v: ir.Value, *, may_hide_rows: bool = False) -> ir.Value:
+    """With `may_hide_rows`, a query that sees no key gives zeros."""
+    weights = op.Softmax(scores, axis=-1)
+    if may_hide_rows:
+        weights = op.Where(op.IsNaN(weights), op.number(0, weights), weights)
+    return op.MatMul(weights, v)
