@@ -12,6 +12,7 @@ import importlib.util
 import sys
 
 from gpu_ep.cli.tables import print_table
+from gpu_ep.options import PRECISIONS
 from tests.support.backends import explain, open_session
 from tests.support.counters import REPLAY, counted_run, mismatches
 from tests.support.oracle import run_onnxruntime
@@ -19,11 +20,15 @@ from tests.support.oracle import run_onnxruntime
 from . import corpus
 
 _RUNS = 3
+_REDUCED_PRECISION_TOLERANCE = 2e-2
+_MOST_LAUNCHES = {
+    "minilm": 56, "minilm-fp16": 56, "distilbert": 58, "bert-base": 108, "distilgpt2": 70, "whisper-encoder": 44,
+}  # fmt: skip
 
 
-def check(name: str, device: str, cpu: list[str]) -> tuple[str, ...]:
+def check(name: str, device: str, cpu: list[str], precision: str) -> tuple[str, ...]:
     path = corpus.model_path(name)
-    session = open_session(path, device, cpu=cpu)
+    session = open_session(path, device, cpu=cpu, precision=precision)
     counting = device == "cuda" and importlib.util.find_spec("softgpu") is not None
     explained = len(explain(path, cpu).copies) if cpu and device != "cpu" else 0
     error, problems, runs = 0.0, set(), []
@@ -39,8 +44,11 @@ def check(name: str, device: str, cpu: list[str]) -> tuple[str, ...]:
         runs.append(session.last_run)
 
     stats = max(runs, key=lambda run: run.launches)
-    if not error <= corpus.tolerance(name):
-        problems.add(f"the error is above {corpus.tolerance(name)}")
+    tolerance = corpus.tolerance(name) if precision == "float32" else _REDUCED_PRECISION_TOLERANCE
+    if not error <= tolerance:
+        problems.add(f"the error is above {tolerance}")
+    if not cpu and precision == "float32" and stats.launches > _MOST_LAUNCHES.get(name, stats.launches):
+        problems.add(f"expected at most {_MOST_LAUNCHES[name]} launches")
     if any(run.interior_copies != explained for run in runs):
         problems.add(f"expected {explained} interior copies")
     if stats.cpu_nodes and device != "cpu" and not cpu:
@@ -54,8 +62,13 @@ def main() -> int:
     parser.add_argument("models", nargs="+")
     parser.add_argument("--device", nargs="+", choices=("cpu", "emulated", "cuda"), default=["cuda"])
     parser.add_argument("--cpu", action="append", default=[], metavar="OP_OR_NODE")
+    parser.add_argument("--precision", choices=PRECISIONS, default=PRECISIONS[0])
     arguments = parser.parse_args()
-    rows = [check(name, device, arguments.cpu) for name in arguments.models for device in arguments.device]
+    rows = [
+        check(name, device, arguments.cpu, arguments.precision)
+        for name in arguments.models
+        for device in arguments.device
+    ]
     print_table(("model", "device", "error", "uploads", "downloads", "interior", "CPU nodes", "launches", ""), rows)
     return any(row[-1] != "ok" for row in rows)
 

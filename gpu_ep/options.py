@@ -7,6 +7,7 @@ import enum
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 from cpu_ep import errors
@@ -49,8 +50,8 @@ class SessionOptions:
 
     def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
         """Fixes a symbolic dimension of the model's inputs."""
-        if value < 0:
-            raise errors.InvalidArgument(f"dimension '{name}' is set to {value}; expected 0 or more")
+        if not isinstance(value, Integral) or value < 0:
+            raise errors.InvalidArgument(f"dimension '{name}' is set to {value!r}; expected 0 or more")
         self._dims[name] = int(value)
 
 
@@ -64,8 +65,12 @@ class CudaOptions:
 
 
 def partition_settings(options: SessionOptions, cuda: CudaOptions | None) -> Settings:
+    try:
+        level = GraphOptimizationLevel(int(options.graph_optimization_level))
+    except (TypeError, ValueError):
+        raise errors.InvalidArgument("graph_optimization_level must be a gpu_ep.GraphOptimizationLevel") from None
     return Settings(
-        optimize=int(options.graph_optimization_level) != GraphOptimizationLevel.ORT_DISABLE_ALL,
+        optimize=level != GraphOptimizationLevel.ORT_DISABLE_ALL,
         half=cuda is not None and cuda.precision == "float16",
         greedy=cuda is not None and cuda.placement == "greedy",
         cpu=cuda.cpu if cuda else frozenset(),
@@ -90,7 +95,9 @@ def parse_cuda_options(given: Mapping[str, Any]) -> CudaOptions:
     precision = given.get("precision", "tf32" if use_tf32 in ("1", "True") else "float32")
     if not (device_id := str(given.get("device_id", 0))).isdecimal():
         raise errors.InvalidArgument(f"device_id is '{device_id}'; expected 0 or more")
-    cpu = given.get("cpu", ())
+    cpu = given.get("cpu") or ()
+    if not isinstance(cpu, Collection) or not all(isinstance(name, str) for name in cpu):
+        raise errors.InvalidArgument(f"the option cpu is {cpu!r}; expected a list of operators or node names")
     return CudaOptions(
         device=_one_of("device", given.get("device") or os.environ.get("GPU_EP_DEVICE") or "cuda", DEVICES),
         device_id=int(device_id),
@@ -106,7 +113,9 @@ def parse_providers(
     """The CUDA provider's options if it comes first, and whether the CPU may stand in for it."""
     if isinstance(providers, str):
         raise errors.InvalidArgument(f"providers must be a list, such as ['{providers}']")
-    if provider_options is not None and len(provider_options) != len(providers or ()):
+    if provider_options is not None and (
+        not isinstance(provider_options, Sequence) or len(provider_options) != len(providers or ())
+    ):
         raise errors.InvalidArgument("provider_options must be a list with one dict for each of the providers")
     chosen: dict[str, Mapping[str, Any]] = {}
     for index, entry in enumerate(providers or (CUDA, CPU)):

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
 from partitioner import Partition, partition
-from partitioner.read import Source
+from partitioner.read import Source, read_bytes
 from partitioner.signature import Port
 
 from .device import open_device
@@ -35,6 +36,10 @@ class NodeArg:
 
 def _node_args(ports: Sequence[Port]) -> list[NodeArg]:
     return [NodeArg(port.name, f"tensor({port.element_type.name.lower()})", list(port.dims or ())) for port in ports]
+
+
+def _digest(source: Source) -> bytes:
+    return hashlib.sha256(read_bytes(source)).digest()
 
 
 class _Variant(NamedTuple):
@@ -78,6 +83,7 @@ class InferenceSession:
         self._source: Source = b""
         if placed.signature.overridable:
             self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else os.path.abspath(path_or_bytes)
+            self._digest = _digest(self._source)
 
     def _build(self, placed: Partition) -> _Variant:
         return _Variant(FeedChecker(placed.signature.inputs), Executor(placed, self._device, self._device_lock))
@@ -105,17 +111,22 @@ class InferenceSession:
                 raise errors.InvalidArgument(f"unknown input {listed(sorted(map(str, unknown)))}; expected {expected}")
             with self._variants_lock:
                 if overridden not in self._variants:
+                    if _digest(self._source) != self._digest:
+                        raise errors.Fail(
+                            f"feeding {listed(sorted(overridden))} loads the model again, but its file has changed"
+                        )
                     settings = replace(self._settings, overridden=overridden)
                     self._variants[overridden] = self._build(partition(self._source, self._provider, settings))
         return self._variants[overridden]
 
     def _positions(self, names: Sequence[str] | None) -> Sequence[int]:
-        if isinstance(names, str):
-            raise errors.InvalidArgument(f"output_names must be None or a list, such as ['{names}']")
-        if not names:
-            return range(len(self._signature.outputs))
+        everything = range(len(self._signature.outputs))
+        if names is None:
+            return everything
+        if isinstance(names, str) or not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
+            raise errors.InvalidArgument(f"output_names must be None or a list of {listed(self._output_positions)}")
         try:
-            return [self._output_positions[name] for name in names]
+            return [self._output_positions[name] for name in names] or everything
         except KeyError as error:
             raise errors.InvalidArgument(f"unknown output {error}; expected {listed(self._output_positions)}") from None
 

@@ -14,7 +14,7 @@ from .check import check_graph, require_kernel
 from .editing import Editor
 from .expand import EXPANSIONS, expand
 from .infer import Inference
-from .nodes import find_cpu_kernel, opset
+from .nodes import describe, find_cpu_kernel, opset
 from .read import Source, TensorReader, read_proto
 from .signature import Port, Signature
 
@@ -95,8 +95,10 @@ def _read_tensors(graph: ir.Graph, reader: TensorReader) -> None:
             value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
     for node in graph:
         for name, attribute in node.attributes.items():
+            if attribute.value is None:
+                raise errors.InvalidGraph(f"{describe(node)}: attribute '{name}' has no value")
             if attribute.type == ir.AttributeType.TENSOR:
-                node.attributes[name] = ir.AttrTensor(name, reader.read(attribute.as_tensor(), node.name))
+                node.attributes[name] = ir.AttrTensor(name, reader.read(attribute.value, node.name))
 
 
 def _separate_defaults(model: ir.Model, overridden: Collection[str], for_saving: bool) -> tuple[Port, ...]:

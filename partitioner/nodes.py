@@ -58,7 +58,7 @@ def static_size(value: ir.Value) -> int | None:
 
 def attributes(node: ir.Node) -> dict[str, Any]:
     return {
-        name: attribute.as_tensor().numpy() if attribute.type == ir.AttributeType.TENSOR else attribute.value
+        name: attribute.value.numpy() if attribute.type == ir.AttributeType.TENSOR else attribute.value
         for name, attribute in node.attributes.items()
     }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +17,33 @@ from cpu_ep.dtypes import Array
 Source = str | os.PathLike[str] | bytes
 
 
-def read_proto(source: Source) -> onnx.ModelProto:
-    what = "the model's bytes" if isinstance(source, bytes) else f"'{os.fspath(source)}'"
+def read_bytes(source: Source) -> bytes:
     try:
-        data = source if isinstance(source, bytes) else Path(source).read_bytes()
+        return source if isinstance(source, bytes) else Path(source).read_bytes()
     except OSError as error:
-        raise errors.NoSuchFile(f"cannot read {what}: {error.strerror}; expected an ONNX model file") from None
+        raise errors.NoSuchFile(f"cannot read '{source!s}': {error.strerror}; expected an ONNX model file") from None
+
+
+def read_proto(source: Source) -> onnx.ModelProto:
+    data, what = read_bytes(source), "the model's bytes" if isinstance(source, bytes) else f"'{os.fspath(source)}'"
     try:
         proto = onnx.ModelProto.FromString(data)
     except (DecodeError, UnicodeDecodeError):
         proto = onnx.ModelProto()
     if not proto.HasField("graph") or not proto.opset_import:
         raise errors.InvalidProtobuf(f"cannot load {what}: expected an ONNX model, but {_what_it_is(data)}")
+    if not all(isinstance(text, str) for text in _texts(proto.graph)):  # protobuf gives bytes for broken UTF-8
+        raise errors.InvalidProtobuf(f"cannot load {what}: it is corrupt, with a name that is not text")
     return proto
+
+
+def _texts(graph: onnx.GraphProto) -> Iterator[object]:
+    for node in graph.node:
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        yield from (attribute.name for attribute in node.attribute)
+    for value in (*graph.input, *graph.output):
+        yield from (value.name, *(dim.dim_param for dim in value.type.tensor_type.shape.dim))
+    yield from (tensor.name for tensor in graph.initializer)
 
 
 def external_files(source: Source) -> list[str]:

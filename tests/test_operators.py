@@ -11,8 +11,10 @@ from gpu_ep.ops.registry import LOWERINGS
 from gpu_ep.plan import arena
 from gpu_ep.plan.recorder import Recorder
 from gpu_ep.plan.tensor import ABSOLUTE
+from gpu_ep.provider import GpuProvider
+from partitioner import Settings, partition
 from tests.cases import CASES
-from tests.support.backends import assert_all_on_gpu, explain, open_session
+from tests.support.backends import assert_all_on_gpu, open_session
 from tests.support.oracle import assert_close
 
 PRODUCTS = {name: case for name, case in CASES.items() if any(op in name for op in ("MatMul", "Gemm", "Conv"))}
@@ -54,6 +56,7 @@ def test_matches_its_oracle(case, backend, separate_buffers):
     assert_close(session.run(None, feeds), case.expected(), case.tolerance)
     if backend != "cpu":
         assert_all_on_gpu(session)
+        assert case.launches is None or session.last_run.launches <= case.launches
 
 
 @pytest.mark.parametrize("case", PRODUCTS.values(), ids=PRODUCTS)
@@ -66,11 +69,16 @@ def test_our_own_kernel_stands_behind_the_library(case, device):
 
 
 def test_every_operator_has_a_row():
-    tested = {node.op for case in CASES.values() for node in explain(case.build()[0], optimize=False).nodes}
+    placed = (
+        partition(case.build()[0], GpuProvider(), Settings(optimize))
+        for case in CASES.values()
+        for optimize in (False, True)
+    )
+    tested = {node.op_type for each in placed for node in each.graph}
     assert {op_type for _, op_type, _ in (*KERNELS, *LOWERINGS)} - tested == {"Constant"}  # which loading removes
 
 
 def test_the_docs_list_every_operator():
     page = (Path(__file__).parent.parent / "docs/operators.md").read_text().partition("\n## ")[0]
     rows = [line.split("|")[2] for line in page.splitlines() if line.startswith("| ")][1:]
-    assert {name.strip() for row in rows for name in row.split(",")} == {op_type for _, op_type, _ in KERNELS}
+    assert {name.strip() for row in rows for name in row.split(",")} == {op for domain, op, _ in KERNELS if not domain}

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..dtypes import INTEGERS, Array, widen
 from ..registry import op
+from .cast import convert
 
 
 def _of_two(ufunc: np.ufunc) -> Callable[[Array, Array], Array]:
@@ -62,7 +63,7 @@ def power(base: Array, exponent: Array) -> Array:
             return (wide * wide).astype(base.dtype, copy=False)
         return np.power(wide, exponent.astype(wide.dtype)).astype(base.dtype, copy=False)
     if exponent.dtype not in INTEGERS:
-        return np.power(base.astype(np.float64), exponent.astype(np.float64)).astype(base.dtype)
+        return convert(np.asarray(np.power(base.astype(np.float64), exponent.astype(np.float64))), base.dtype)
     magnitude = np.power(base.astype(np.int64), np.abs(exponent.astype(np.int64)))
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, magnitude).astype(base.dtype)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
-from ..dtypes import FLOATS, INT32, INTEGERS, PLAIN, Array, DType
+from ..dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, INT32, INTEGERS, PLAIN, Array, DType
 from ..errors import NotImplemented as Unimplemented
 from ..registry import op
 
@@ -23,6 +23,8 @@ def convert(x: Array, dtype: DType) -> Array:
         raise Unimplemented(f"a cast from {x.dtype} to {dtype} is not implemented")
     if x.dtype in FLOATS and dtype in INTEGERS:
         x = _saturate(x, dtype if dtype.itemsize >= 4 else INT32)
+    elif x.dtype == FLOAT64 and dtype in (FLOAT16, BFLOAT16):
+        x = x.astype(FLOAT32)
     return x.astype(dtype, copy=False)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..dtypes import INTEGERS, Array, highest, lowest, widen
 from ..registry import op
 from ..shapes.axes import Ints, normal_axis, reduced_axes
+from .cast import convert
 
 Axes = tuple[int, ...]
 Formula = Callable[[Array, Axes], Array]
@@ -22,7 +23,7 @@ def reduction(op_type: str, axes_input_since: int = 18) -> Callable[[Formula], F
         @op(op_type, since=axes_input_since, sizes=(1,))
         def by_input(x: Array, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
             along = tuple(reduced_axes(x.ndim, axes, noop_with_empty_axes))
-            y = np.asarray(formula(widen(x), along)).astype(x.dtype, copy=False)
+            y = convert(np.asarray(formula(widen(x), along)), x.dtype)
             return np.expand_dims(y, along) if keepdims else y
 
         @op(op_type, since=1)

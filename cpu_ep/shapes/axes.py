@@ -10,6 +10,7 @@ import numpy as np
 from ..dtypes import INTEGERS, Array, Shape
 
 Ints = Sequence[int] | Array
+_TO_THE_END = (2**31 - 1, 2**63 - 1)  # onnxruntime reads these so in either direction
 
 
 def ints(values: Ints) -> list[int]:
@@ -108,6 +109,7 @@ def slice_ranges(shape: Shape, starts: Ints, ends: Ints, axes: Ints | None, step
         extent = shape[axis]
         if step < 0:
             start = max(start, -extent)  # ONNX clamps it to the first element, Python to the one before
+            end = -extent - 1 if end in _TO_THE_END else end
         ranges[axis] = range(*slice(start, end, step).indices(extent))
     return ranges
 

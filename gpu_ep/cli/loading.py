@@ -11,7 +11,7 @@ from cpu_ep import errors
 from partitioner.read import external_files
 
 from ..feeds import listed
-from ..options import GraphOptimizationLevel, SessionOptions
+from ..options import PLACEMENTS, PRECISIONS, GraphOptimizationLevel, SessionOptions
 
 
 def model_path(name: str) -> str:
@@ -49,6 +49,11 @@ def session_options(arguments: Namespace) -> SessionOptions:
 
 def cuda_options(arguments: Namespace) -> dict[str, Any]:
     return {"precision": arguments.precision, "placement": arguments.placement, "cpu": arguments.cpu}
+
+
+def require_no_gpu_flags(arguments: Namespace, why: str) -> None:
+    if (arguments.precision, arguments.placement, arguments.cpu) != (PRECISIONS[0], PLACEMENTS[0], []):
+        raise errors.InvalidArgument(f"--precision, --placement and --cpu {why}")
 
 
 def check_dim_names(arguments: Namespace, symbols: Iterable[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from ..version import __version__
 from .explain import explain
 from .optimize import optimize
 from .run import run
+from .tables import printable
 
 
 def _dimension(text: str) -> tuple[str, int]:
@@ -64,11 +66,12 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns about what we then report as an error
     try:
         arguments.handler(arguments)
         sys.stdout.flush()
     except errors.Error as error:
-        print(f"gpu-ep: error: {' '.join(str(error).split())}", file=sys.stderr)
+        print(f"gpu-ep: error: {printable(' '.join(str(error).split()))}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

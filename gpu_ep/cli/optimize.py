@@ -6,19 +6,14 @@ import json
 from argparse import Namespace
 from collections import Counter
 
-from cpu_ep import errors
 from partitioner import save
 
-from ..options import PLACEMENTS, PRECISIONS
-from .loading import check_dim_names, model_path
+from .loading import check_dim_names, model_path, require_no_gpu_flags
 from .tables import print_table
 
 
 def optimize(arguments: Namespace) -> None:
-    if (arguments.precision, arguments.placement, arguments.cpu) != (PRECISIONS[0], PLACEMENTS[0], []):
-        raise errors.InvalidArgument(
-            "--precision, --placement and --cpu are not saved; give them when the model is run"
-        )
+    require_no_gpu_flags(arguments, "are not saved; give them when the model is run")
     path = model_path(arguments.model)
     model, signature, before = save.optimize(path, dict(arguments.dim), not arguments.no_optimize)
     check_dim_names(arguments, signature.symbols)

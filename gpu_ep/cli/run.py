@@ -19,7 +19,7 @@ from ..executor.stats import RunStats
 from ..options import CPU, CUDA, Providers
 from ..session import InferenceSession
 from .arrays import load_inputs, random_inputs, save_outputs
-from .loading import check_dim_names, cuda_options, model_path, session_options
+from .loading import check_dim_names, cuda_options, model_path, require_no_gpu_flags, session_options
 from .tables import counted, print_table
 
 _RUNS = 3  # direct launches, the capture, and a replay
@@ -68,6 +68,7 @@ def run(arguments: Namespace) -> None:
 
 def _providers(arguments: Namespace) -> Providers:
     if arguments.device == "cpu":
+        require_no_gpu_flags(arguments, "have no meaning with --device cpu")
         return [CPU]
     if arguments.device == "auto":
         return [(CUDA, cuda_options(arguments)), CPU]

@@ -6,7 +6,7 @@ from cpu_ep import errors
 
 from .program import Operation
 
-BLAMEABLE = (*errors.OPERAND_ERRORS, errors.NotImplemented, MemoryError)
+BLAMEABLE = (*errors.OPERAND_ERRORS, errors.InvalidArgument, errors.NotImplemented, MemoryError)
 
 
 def blame(operation: Operation, error: Exception) -> errors.Error:

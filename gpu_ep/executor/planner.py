@@ -161,7 +161,7 @@ def _send(plan: Plan, recorder: Recorder, segment: Segment, registers: Registers
                 end = offset + tensor.nbytes
         if end > start:
             spans.append((start, end, interior))
-    if recorder.checks:
-        spans[:1] = [(0, *spans[0][1:])] if spans else [(0, end, True)]
+    if recorder.checks:  # the record rides with the first download, or else is fetched alone
+        spans[:1] = [(0, *spans[0][1:])] if spans else [(0, end, False)]
     plan.downloads = [Transfer(faults.RECORD.view((), (), at), at, to - at, interior) for at, to, interior in spans]
     plan.download_bytes = end

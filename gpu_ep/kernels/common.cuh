@@ -8,7 +8,11 @@
 #define DEVICE __device__ __forceinline__
 #endif
 // Keeps a struct parameter in constant memory even when it is indexed at run time.
+#if __CUDA_ARCH__ >= 700
 #define PARAMETER const __grid_constant__
+#else
+#define PARAMETER const
+#endif
 // For a list of parameters that serves both a kernel and the function behind it.
 #define BY_VALUE(Struct) PARAMETER Struct
 #define BY_REFERENCE(Struct) const Struct&

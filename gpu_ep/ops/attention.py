@@ -51,14 +51,15 @@ def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: i
         scores = broadcast(multiplied(q.shape, turned_k.shape), *[x.shape for x in operands])
         shape = multiplied(scores, v.shape)
         batch, (queries, keys) = shape[:-2], scores[-2:]
+        zero = plan.literal(np.zeros((), q.dtype))
         if not keys or 0 in shape:
-            return plan.literal(np.zeros((), q.dtype)).broadcast_to(shape)
+            return zero.broadcast_to(shape)
         q, v = q.broadcast_to((*batch, queries, q.shape[-1])), v.broadcast_to(batch + v.shape[-2:])
         k = turned_k.broadcast_to((*batch, q.shape[-1], keys)).permute([*range(len(batch)), -1, -2])
         y = _laid_out_like(plan, q, lanes * blocks(shape[-1], lanes))
 
         tensors = _in_place(plan, [y, q, k, v, *[x.broadcast_to((*batch, queries, keys)) for x in operands]])
-        tensors[1:4] = [_whole_packs(plan, x, lanes) for x in tensors[1:4]]
+        tensors[1:4] = [_whole_packs(plan, x, lanes, zero) for x in tensors[1:4]]
         sizes = (queries, keys, tensors[1].shape[-1], y.shape[-1])
         strides = [x.strides[-2] for x in tensors] + [x.strides[-1] for x in tensors]
         module = next((module for size, module in tiled.items() if size >= max(sizes[2:])), None)
@@ -104,7 +105,7 @@ def _in_place(plan: Recorder, tensors: list[Tensor]) -> list[Tensor]:
     return tensors if batch is None else [behind_copy(plan.reshape(x, batch + x.shape[-2:])) for x in tensors]
 
 
-def _whole_packs(plan: Recorder, x: Tensor, lanes: int) -> Tensor:
+def _whole_packs(plan: Recorder, x: Tensor, lanes: int, zero: Tensor) -> Tensor:
     """x with contiguous, aligned rows, padded with zeros if their length is odd."""
     width = x.shape[-1]
     if width % lanes == 0 and x.strides[-1] == 1 and x.has_aligned_rows:
@@ -112,8 +113,7 @@ def _whole_packs(plan: Recorder, x: Tensor, lanes: int) -> Tensor:
     padded = plan.empty((*x.shape[:-1], lanes * blocks(max(width, 1), lanes)), x.dtype)
     filled, rest = (padded.take(-1, part) for part in (range(width), range(width, padded.shape[-1])))
     if rest.size:
-        zeros = plan.literal(np.zeros((), x.dtype)).broadcast_to(rest.shape)
-        plan.extend(copying.copy_together([(filled, x), (rest, zeros)]))
+        plan.extend(copying.copy_together([(filled, x), (rest, zero.broadcast_to(rest.shape))]))
     else:
         plan.copy(padded, x)
     return padded

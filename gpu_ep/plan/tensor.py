@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from cpu_ep import errors
 from cpu_ep.dtypes import Array, DType, Shape
 
 BYTE = np.dtype(np.uint8)
+_IMPOSSIBLE_BYTES = 1 << 48
 PACK_BYTES = 16  # the widest load, and the alignment that every buffer has at least
 
 # A buffer's address is its region's plus its offset. Regions from FIRST_SLOT on hold values that cross segments.
@@ -29,6 +31,8 @@ class Buffer:
     copy_of: Tensor | None = None  # it is this view made dense
 
     def __init__(self, nbytes: int, region: int | None = None, offset: int = 0) -> None:
+        if nbytes >= _IMPOSSIBLE_BYTES:
+            raise errors.InvalidArgument(f"a tensor of {nbytes:,} bytes is too large for any device")
         self.nbytes, self.region, self.offset = nbytes, region, offset
 
 

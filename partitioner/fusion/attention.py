@@ -46,7 +46,7 @@ def _scoring(fuser: Fuser, softmax: ir.Node, position: dict[ir.Node, int]) -> li
             continue
         if node.op_type == "MatMul":
             product = product or node
-        elif fuser.formula(node) or node.op_type in ("Reshape", *_CHEAP):
+        elif fuser.formula(node) or node.op_type in ("Reshape", "Div", *_CHEAP):
             passed.add(node)
             pending += [value for _, value in present_inputs(node)]
     nodes = [product] if product else []

@@ -45,18 +45,23 @@ class Case:
     """`op` names one operator, or is a function of a Graph and the inputs that builds several.
 
     The oracle is onnxruntime, in float32 where the case is in 16 bits, or else the formula `expect`.
+    `launches` is the most that it may take. The last `known` axes of each input have fixed sizes.
     """
 
-    def __init__(self, op, *inputs, opset=21, expect=None, tolerance=None, **attributes):
+    def __init__(self, op, *inputs, opset=21, expect=None, tolerance=None, launches=None, known=0, **attributes):
         self.op, self.inputs, self.opset, self.attributes = op, inputs, opset, attributes
-        self.expect, self.tolerance = expect, tolerance
+        self.expect, self.tolerance, self.launches, self.known = expect, tolerance, launches, known
 
     def build(self, convert=lambda array: array):
-        g, feeds, operands = Graph(self.opset), {}, []
+        reals = [convert(x).dtype for x in self.inputs if isinstance(x, np.ndarray) and x.dtype in FLOATS]
+        g, feeds, operands = Graph(self.opset, *reals[:1]), {}, []
         for index, each in enumerate(self.inputs):
             if isinstance(each, np.ndarray):
                 feeds[f"x{index}"] = array = convert(each)
-                each = g.input(f"x{index}", [f"d{index}_{axis}" for axis in range(array.ndim)], array.dtype)
+                dims = [
+                    n if axis >= array.ndim - self.known else f"d{index}_{axis}" for axis, n in enumerate(array.shape)
+                ]
+                each = g.input(f"x{index}", dims, array.dtype)
             operands.append(convert(each.array) if isinstance(each, Fixed) else each)
         if isinstance(self.op, str):
             outputs = getattr(g, self.op)(*operands, **self.attributes)

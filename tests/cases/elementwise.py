@@ -92,6 +92,12 @@ CASES |= {
         "Pow", np.array([3, -3, 2, -1]), np.array([39, 3, -1, -3]), expect=lambda a, b: np.array([3**39, -27, 0, -1])
     ),
     "Pow-integer-base": Case("Pow", integers(1, 9, N, dtype="int32"), integers(0, 5, N, dtype="float32")),
+    "Pow-integer-base-saturates": Case(
+        "Pow", np.array([2, -8], "i4"), f32(40, 0.5), expect=lambda a, b: np.array([2**31 - 1, 0], "i4")
+    ),
+    "Cast-float64-rounds-through-float32": Case(
+        "Cast", np.array([1 + 2**-11 + 2**-30]), to=10, expect=lambda x: np.ones(1, "f2"), tolerance=0
+    ),
     "Sum-of-one": Case("Sum", normal(9)),
     "Mean-of-more-than-a-launch-takes": Case("Mean", *(normal(3, 20, seed=n, dtype="float16") for n in range(11))),
     "Where": Case("Where", integers(0, 2, 6, 1, 40, dtype=bool), normal(6, 5, 40), -np.inf),

@@ -36,6 +36,7 @@ CASES = {
         "Slice", normal(5), [-9], [-END], [0], [-1], expect=lambda x, *_: x[:1]
     ),
     "Slice-huge-step": Case("Slice", normal(4, 5), [1], [END], [0], [END], expect=lambda x, *_: x[1:2]),
+    "Slice-backwards-to-the-largest-end": Case("Slice", normal(5), [-1], [END], [0], [-1]),
     "Slice-empty": Case("Slice", normal(9, 4), [5], [2]),
     "Slice-opset-9": Case("Slice", normal(9, 4), opset=9, starts=[1], ends=[3], axes=[1]),
     "Split": Case("Split", normal(4, 9), [2, 0, 7], axis=1, outputs=3),

@@ -62,6 +62,12 @@ def test_mixed_placement_makes_the_copies_that_explain_lists(on_cpu, device):
     assert session.last_run.cpu_nodes > 0
 
 
+def test_a_check_of_indices_is_no_interior_copy(device):
+    session = open_session(ENCODER, device, placement="greedy")
+    check_runs(session, ENCODER, [sentences(2, 7)])
+    assert session.last_run.interior_copies == len(explain(ENCODER, greedy=True).copies)
+
+
 def test_any_placement_gives_the_same_outputs(device):
     model, feeds = encoder(layers=1), sentences(2, 6)
     names, want = [node.name for node in explain(model, optimize=False).nodes], run_onnxruntime(model, feeds)

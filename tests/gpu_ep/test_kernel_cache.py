@@ -1,3 +1,5 @@
+import struct
+
 import pytest
 
 from gpu_ep import progress
@@ -38,6 +40,15 @@ def test_the_source_that_is_hashed_holds_its_headers():
     source = module("softmax.cu", T="float").source
     assert "#include" not in source
     assert source.count("DEVICE V across_row") == 1
+
+
+@pytest.mark.cuda
+def test_machine_code_is_a_whole_elf_file():
+    from gpu_ep.device.cuda.nvrtc import compile_module
+
+    binary = compile_module(module("range.cu", T="float"), "sm_90").binary
+    programs, sections, *sizes = struct.unpack_from("<32xQQ6x4H", binary)
+    assert max(programs + sizes[0] * sizes[1], sections + sizes[2] * sizes[3]) == len(binary)
 
 
 @pytest.mark.parametrize(("quiet_seconds", "said"), [(-1, "gpu-ep: compiling: 1 of 3\n"), (1000, "")])

@@ -38,6 +38,7 @@ MISTAKES = {
     "feeds-not-a-dict": (None, [X, N], "expected a dict"),
     "unknown-output": (["y"], {"x": X, "n": N}, "unknown output 'y'; expected 'scale:0'"),
     "output-names-not-a-list": ("scale:0", {"x": X, "n": N}, "must be None or a list"),
+    "output-names-not-text": ([5], {"x": X, "n": N}, "must be None or a list"),
 }
 
 
@@ -86,6 +87,33 @@ def test_an_input_with_a_default_may_be_fed_or_not(backend):
         assert session.run(None, {"x": [0, 0], **feeds})[0].tolist() == want
 
 
+def test_a_default_is_not_overridden_in_a_file_that_has_changed(tmp_path):
+    def write(op_type):
+        g = Graph()
+        proto = g.proto(getattr(g, op_type)(g.input("x", []), g.constant(2.0, "k")))
+        proto.graph.input.append(onnx.helper.make_tensor_value_info("k", 1, []))
+        onnx.save(proto, tmp_path / "model.onnx")
+
+    write("Add")
+    session = open_session(tmp_path / "model.onnx", "cpu")
+    write("Mul")
+    with pytest.raises(gpu_ep.Fail, match="its file has changed"):
+        session.run(None, {"x": 10, "k": 2})
+    assert session.run(None, {"x": 10}) == [12]
+
+
+def test_provider_options_must_be_a_list():
+    with pytest.raises(gpu_ep.InvalidArgument, match="must be a list"):
+        gpu_ep.InferenceSession(scaled(), None, [CUDA], {"device": "emulated"})
+
+
+def test_an_impossible_size_is_an_error(device):
+    g = Graph()
+    session = open_session(g.model(g.Expand(g.input("x", [1]), g.input("shape", [2], "int64"))), device)
+    with pytest.raises(gpu_ep.InvalidArgument, match="too large"):
+        session.run(None, {"x": [1], "shape": [2**40, 2**40]})
+
+
 @pytest.fixture
 def no_cuda(monkeypatch):
     def refuse(kind, index):
@@ -126,6 +154,7 @@ def test_options_may_come_in_a_list_of_their_own():
         (CUDA, "must be a list"),
         ([(CUDA, {"devise": "cuda"})], "did you mean 'device'"),
         ([(CUDA, {"device": "tpu"})], "expected one of cuda, emulated"),
+        ([(CUDA, {"cpu": 5})], "expected a list of operators"),
         ([(CUDA, {"device_id": -1})], "expected 0 or more"),
         ([(CUDA, {"precision": "int4"})], "unknown precision"),
         ([(CUDA, {"device": "emulated", "cpu": "Softmax"})], r"'Softmax'.*\(Cast, Mul, Unsqueeze\)"),

@@ -1,10 +1,12 @@
+import itertools
+
 import numpy as np
 import onnx
 import pytest
 
 import gpu_ep
 from tests.cases.case import normal
-from tests.support.backends import open_session
+from tests.support.backends import explain, open_session
 from tests.support.builder import Graph
 
 WEIGHT = normal(40, 30)
@@ -70,6 +72,18 @@ def test_bad_graph(name):
     model = g.model(build(g, g.input("x", [2, 3])))
     with pytest.raises(error, match=message):
         open_session(model, "cpu")
+
+
+def test_no_damage_to_a_file_escapes_as_another_exception():
+    g = Graph()
+    x = g.Softmax(g.Add(g.input("x", ["n", 2]), g.ConstantOfShape([2], value=np.ones(1, "f4"))), axis=1)
+    model, refused = g.model(x), 0
+    for at, byte in itertools.product(range(len(model)), (0, 1, 0x7F, 0xFF)):
+        try:
+            explain(model[:at] + bytes([byte]) + model[at + 1 :])
+        except gpu_ep.Error:
+            refused += 1
+    assert refused > len(model)
 
 
 def test_tensor_with_too_little_data():

@@ -2,6 +2,7 @@ import numpy as np
 import onnx.parser
 import pytest
 
+from partitioner import Settings, partition
 from tests.cases.case import normal
 from tests.support.backends import explain, open_session
 from tests.support.builder import Graph
@@ -56,7 +57,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_what_remains(name):
     text, remaining = MODELS[name]
-    assert [node.op for node in explain(parse(text)).nodes] == remaining
+    assert [node.op for node in partition(parse(text), None, Settings()).report.nodes] == remaining
 
 
 @pytest.mark.parametrize("optimize", [True, False])

@@ -29,7 +29,8 @@ def compile_module(module: Module, target: str) -> Compiled:
     program = nvrtc.createProgram(module.source, module.file, (), ())
     try:
         nvrtc.compileProgram(program, _options(target))
-        binary = nvrtc.getCUBIN(program) if target.startswith("sm_") else nvrtc.getPTX(program)
+        # CuPy takes a cubin's last byte for a string's terminator and drops it, but it belongs to the ELF tables.
+        binary = nvrtc.getCUBIN(program) + b"\0" if target.startswith("sm_") else nvrtc.getPTX(program)
         return Compiled(binary, nvrtc.getProgramLog(program))
     except nvrtc.NVRTCError as error:
         raise errors.Fail(f"NVRTC cannot compile {module.file} for {target}: {nvrtc.getProgramLog(program)}") from error

@@ -3,7 +3,6 @@
 #define EMULATED
 #define DEVICE inline
 #define __shared__ static
-#define __grid_constant__
 #define memcpy __builtin_memcpy
 
 static const Context* context;
