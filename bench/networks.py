@@ -53,6 +53,42 @@ class Encoder(nn.Module):
         return x.float()
 
 
+class DecoderLayer(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads, self.head = heads, width // heads
+        self.packed, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+
+    def forward(self, x: Tensor, past_keys: Tensor, past_values: Tensor) -> Tensor:
+        parts = self.packed(self.first_norm(x)).split(self.heads * self.head, -1)
+        q, k, v = (each.view(-1, 1, self.heads, self.head).transpose(1, 2) for each in parts)
+        k, v = (
+            torch.cat((past.expand(x.shape[0], -1, -1, -1), new), 2) for past, new in ((past_keys, k), (past_values, v))
+        )
+        mixed = functional.scaled_dot_product_attention(q, k, v, scale=self.head**-0.5)
+        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        return x + self.down(functional.gelu(self.up(self.second_norm(x)), approximate="tanh"))
+
+
+class DecodingStep(nn.Module):
+    """One token of GPT-2. Its past is a constant, so that it stays on the device for both runtimes."""
+
+    def __init__(self, layers: int, width: int, heads: int, past: int) -> None:
+        super().__init__()
+        self.words, self.position = nn.Embedding(50257, width), nn.Parameter(torch.randn(width))
+        self.past = nn.ParameterList(torch.randn(1, heads, past, width // heads) for _ in range(2 * layers))
+        self.layers = nn.ModuleList(DecoderLayer(width, heads) for _ in range(layers))
+        self.norm, self.logits = nn.LayerNorm(width), nn.Linear(width, 50257, bias=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = self.words(ids) + self.position
+        for index, layer in enumerate(self.layers):
+            x = layer(x, self.past[2 * index], self.past[2 * index + 1])
+        return self.logits(self.norm(x)).float()
+
+
 class Bottleneck(nn.Module):
     """Batch norm is folded into each convolution's bias, as it is in an exported model."""
 
@@ -115,12 +151,19 @@ def _images(side: int) -> Callable[[int], dict[str, Array]]:
     return lambda batch: {"images": np.random.default_rng(0).standard_normal((batch, 3, side, side), np.float32)}
 
 
+def _one_token(batch: int) -> dict[str, Array]:
+    return {"ids": _tokens(1)(batch)["ids"]}
+
+
+_BOTH = ("float16", "float32")
 NETWORKS = {
-    "minilm": Network(lambda: Encoder(6, 384, 12), _tokens(128), (1, 8, 32)),
-    "bert-base": Network(lambda: Encoder(12, 768, 12), _tokens(128), (1, 8, 32)),
+    "bert-base": Network(lambda: Encoder(12, 768, 12), _tokens(128), (1, 8, 32), _BOTH),
+    "gpt2-step": Network(lambda: DecodingStep(12, 768, 12, past=128), _one_token, (1,), _BOTH),
+    "minilm": Network(lambda: Encoder(6, 384, 12), _tokens(128), (1, 32)),
     "resnet50": Network(lambda: residual_network((3, 4, 6, 3), 64), _images(224), (1, 8, 32)),
 }
 SMALL_NETWORKS = {
-    "small-encoder": Network(lambda: Encoder(2, 64, 2), _tokens(8), (1, 2)),
+    "small-encoder": Network(lambda: Encoder(2, 64, 2), _tokens(8), (1, 2), _BOTH),
+    "small-decoder": Network(lambda: DecodingStep(2, 32, 2, past=5), _one_token, (1,), _BOTH),
     "small-resnet": Network(lambda: residual_network((2, 1), 4), _images(32), (1, 2)),
 }

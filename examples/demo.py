@@ -9,8 +9,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import gpu_ep
-from gpu_ep.cli.run import describe_device, print_counts
-from gpu_ep.cli.tables import placement_summary, print_copies
+from gpu_ep.cli.tables import describe_device, placement_summary, print_copies, print_counts
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = [

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import pickle
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -20,6 +21,7 @@ from .ops.registry import LOWERINGS, Lower, Site, Unsupported
 @dataclass(frozen=True, kw_only=True)
 class GpuClaim(Claim):
     lower: Lower
+    kind: Hashable  # equal only for nodes whose lowerings were given the same
     modules: Sequence[Module]
     storage_orders: Mapping[int, tuple[int, ...]]
 
@@ -37,7 +39,7 @@ class GpuProvider:
         site = Site(
             input_types=[nodes.dtype(value) for value in node.inputs],
             input_ranks=[None if value is None or value.shape is None else len(value.shape) for value in node.inputs],
-            constants=[nodes.constant(value) for value in node.inputs],
+            _constants=[nodes.constant(value) for value in node.inputs],
             output_types=[nodes.dtype(value) for value in node.outputs],
             tf32=self._tf32,
         )
@@ -47,11 +49,18 @@ class GpuProvider:
                 raise Unsupported(f"does not take {site.dtype}")
             if unknown := set(node.attributes) - keywords(lowering.prepare):
                 raise Unsupported(f"lacks the attribute '{min(unknown)}'")
-            lower = lowering.prepare(site, **nodes.attributes(node))
+            lower = lowering.prepare(site, **(attributes := nodes.attributes(node)))
         except Unsupported as refusal:
             return Refusal(f"the GPU kernel {refusal}", f"a GPU kernel for this form of {node.op_type}")
+        given = (attributes, site.input_types, site.input_ranks, site.output_types, site.constants_read)
+        kind = (lowering, pickle.dumps(given))
         return GpuClaim(
-            lowering.host_inputs, site.formula, lower=lower, modules=site.modules, storage_orders=site.storage_orders
+            lowering.host_inputs,
+            site.formula,
+            lower=lower,
+            kind=kind,
+            modules=site.modules,
+            storage_orders=site.storage_orders,
         )
 
 

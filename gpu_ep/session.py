@@ -130,6 +130,11 @@ class InferenceSession:
         except KeyError as error:
             raise errors.InvalidArgument(f"unknown output {error}; expected {listed(self._output_positions)}") from None
 
+    def _device_bytes(self) -> int:
+        """What the session holds now, which is also the most that it has held."""
+        scratch = self._device.scratch_bytes if self._device else 0
+        return scratch + sum(variant.executor.device_bytes for variant in self._variants.values())
+
     @property
     def last_run(self) -> RunStats | None:
         """What the calling thread's latest run did, or None before its first."""

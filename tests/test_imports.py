@@ -25,4 +25,5 @@ def test_imports(package):
     assert paths
     for path in paths:
         nvidia = set() if path.is_relative_to(ROOT / "gpu_ep/device") else NVIDIA
-        assert not set(imported(path)) & (FORBIDDEN[package] | NEVER | nvidia), path
+        never = NEVER - {"onnxruntime"} if path == ROOT / "gpu_ep/cli/peer.py" else NEVER  # `bench` times it
+        assert not set(imported(path)) & (FORBIDDEN[package] | never | nvidia), path

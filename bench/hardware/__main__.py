@@ -23,9 +23,24 @@ _MARK = "cell: "
 
 def _stages(small: bool) -> list[str]:
     """Each is MODULE.FUNCTION, then its arguments."""
-    models = ["small-encoder", "small-resnet"] if small else ["minilm", "bert-base", "resnet50"]
-    timings = [f"models.{function} {model}" for function in ("time_ours", "time_pytorch") for model in models]
-    return ["kernels.check_kernels", "kernels.check_large_offsets", *timings]
+    models = (
+        ["small-encoder", "small-decoder", "small-resnet"]
+        if small
+        else ["bert-base", "gpt2-step", "minilm", "resnet50"]
+    )
+    return [
+        "kernels.check_kernels",
+        "kernels.check_large_offsets",
+        *(f"models.{function} {model}" for model in models for function in ("time_ours", "time_pytorch")),
+        "bandwidth.measure_bandwidth",
+        *(f"models.time_pytorch {model} compiled" for model in models[:2]),  # last, being the slowest to start
+    ]
+
+
+def _add_speed_ratio(texts: dict[str, str]) -> None:
+    times = {column: float(text) for column, text in texts.items() if text.replace(".", "").isdecimal()}
+    if (ours := times.pop("gpu-ep", None)) and times:
+        texts["speed-up"] = f"{min(times.values()) / ours:.2f}"
 
 
 def _serve(stage: str, small: bool) -> None:
@@ -72,9 +87,12 @@ def main() -> int:
     table: dict[str, dict[str, str]] = defaultdict(dict)
     for cell in cells:
         table[cell.row][cell.column] = "FAILED: " * cell.failed + cell.text
-    columns = [*{cell.column: None for cell in cells if cell.column != "result"}, "result"]
+    for texts in table.values():
+        _add_speed_ratio(texts)
+    columns = ["gpu-ep", "torch eager", "torch graphs", "torch.compile", "speed-up", "result"]
     print_table(("", *columns), ((row, *(texts.get(each, "") for each in columns)) for row, texts in table.items()))
     print("Times are medians in ms, from inputs on the host to outputs on the host.")
+    print("The speed-up is over the best of PyTorch's times. A transformer's target is 1.3 at batch 1, and 1 at 32.")
     if os.environ.get("SOFTGPU"):
         print("This ran on a software device: none of these times is a GPU's.")
     return not cells or any(cell.failed for cell in cells)

@@ -74,14 +74,22 @@ def _runner(module: torch.nn.Module, feeds: dict[str, Array], graphed: bool, on_
     return run
 
 
-def time_pytorch(name: str, small: bool) -> Iterator[Cell]:
+def time_pytorch(name: str, mode: str = "", *, small: bool) -> Iterator[Cell]:
+    """Compiled layers run inside a CUDA graph too. Compiling each kind of layer once keeps within the time limit."""
     network, on_gpu = (NETWORKS | SMALL_NETWORKS)[name], torch.cuda.is_available()
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False  # float32 means float32
     torch.backends.cudnn.benchmark = True
+    torch.set_grad_enabled(False)
     yield Cell("PyTorch", "result", f"{torch.__version__} on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
     for precision in network.precisions:
         module = network.build().to("cuda" if on_gpu else "cpu", getattr(torch, precision))
+        for layer in module.layers if mode == "compiled" else ():
+            layer.compile(dynamic=False, backend="inductor" if on_gpu else "eager")
         for batch in network.batches:
-            for column, graphed in (("torch eager", False), ("torch graphs", True)):
+            for column, graphed in (
+                [("torch.compile", True)] if mode else [("torch eager", False), ("torch graphs", True)]
+            ):
                 time = median_ms(_runner(module, network.feeds(batch), graphed, on_gpu), small)
-                yield Cell(_row(name, precision, batch), column, f"{time:.3f}" if on_gpu or not graphed else "no GPU")
+                yield Cell(
+                    _row(name, precision, batch), column, f"{time:.3f}" if on_gpu or mode or not graphed else "no GPU"
+                )

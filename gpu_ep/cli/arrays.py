@@ -44,16 +44,27 @@ def save_outputs(path: str, outputs: Mapping[str, Array]) -> None:
         raise errors.Fail(f"cannot write '{path}': {error.strerror}") from None
 
 
-def random_inputs(ports: Sequence[Port]) -> dict[str, Array]:
+def free_axes(port: Port, ports: Sequence[Port]) -> list[str]:
+    """What each axis is taken for: "fixed", "batch", "length", "side" of an image, or the "past" of a decoder."""
+    has_tokens = any(each.dtype in INTEGERS and len(each.dims or ()) == 2 for each in ports)
+    dims, kinds = port.dims or (), []
+    for axis, dim in enumerate(dims):
+        is_cache = has_tokens and len(dims) > 3 and axis == len(dims) - 2 and isinstance(dims[-1], int)
+        free = "batch" if axis == 0 else "past" if is_cache else "side" if len(dims) > 3 else "length"
+        kinds.append("fixed" if isinstance(dim, int) else free)
+    return kinds
+
+
+def random_inputs(ports: Sequence[Port], batch: int | None = None, length: int | None = None) -> dict[str, Array]:
     """Seeded. An integer that indexes a table is within it; any other is 1, which suits a mask, length or size."""
     random, sizes, feeds = np.random.default_rng(0), dict[str, int](), {}
+    free = {"batch": batch or 1, "length": length or _FREE_LENGTH, "side": _FREE_IMAGE_SIDE, "past": 0}
     for port in ports:
         if port.dims is None:
             raise errors.InvalidArgument(f"the model does not declare the shape of '{port.name}'; use --inputs")
         shape = []
-        for axis, dim in enumerate(port.dims):
-            free = 1 if axis == 0 else _FREE_IMAGE_SIDE if len(port.dims) > 3 else _FREE_LENGTH
-            shape.append(dim if isinstance(dim, int) else sizes.setdefault(dim, free) if dim else free)
+        for dim, kind in zip(port.dims, free_axes(port, ports)):
+            shape.append(dim if isinstance(dim, int) else sizes.setdefault(dim, free[kind]) if dim else free[kind])
         values: Array
         try:
             if port.dtype in FLOATS:

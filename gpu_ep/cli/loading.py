@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+import time
+import warnings
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -11,7 +15,8 @@ from cpu_ep import errors
 from partitioner.read import external_files
 
 from ..feeds import listed
-from ..options import PLACEMENTS, PRECISIONS, GraphOptimizationLevel, SessionOptions
+from ..options import CPU, CUDA, PLACEMENTS, PRECISIONS, GraphOptimizationLevel, Providers, SessionOptions
+from ..session import InferenceSession
 
 
 def model_path(name: str) -> str:
@@ -60,3 +65,34 @@ def check_dim_names(arguments: Namespace, symbols: Iterable[str]) -> None:
     """onnxruntime's API ignores a name that the model lacks; on a command line it is a typing error."""
     if unknown := {name for name, _ in arguments.dim} - set(symbols):
         raise errors.InvalidArgument(f"--dim: no input has a dimension '{min(unknown)}'; expected {listed(symbols)}")
+
+
+def open_session(path: str, arguments: Namespace) -> tuple[InferenceSession, float]:
+    """Also returns the milliseconds that it took."""
+    started = time.perf_counter()
+    with warnings.catch_warnings(record=True) as caught:
+        session = InferenceSession(path, session_options(arguments), _providers(arguments))
+    milliseconds = 1e3 * (time.perf_counter() - started)
+    check_dim_names(arguments, session._signature.symbols)
+    for warning in caught:
+        print(f"gpu-ep: warning: {warning.message}", file=sys.stderr)
+    return session, milliseconds
+
+
+def _providers(arguments: Namespace) -> Providers:
+    if arguments.device == "cpu":
+        require_no_gpu_flags(arguments, "have no meaning with --device cpu")
+        return [CPU]
+    if arguments.device == "auto":
+        return [(CUDA, cuda_options(arguments)), CPU]
+    return [(CUDA, {**cuda_options(arguments), "device": arguments.device})]
+
+
+@contextmanager
+def explain_random_inputs(random: bool) -> Iterator[None]:
+    try:
+        yield
+    except errors.InvalidArgument as error:
+        if random:
+            raise errors.InvalidArgument(f"{error}. These inputs are random: see --dim and --inputs") from error
+        raise

@@ -12,6 +12,7 @@ from cpu_ep import errors
 
 from ..options import PLACEMENTS, PRECISIONS
 from ..version import __version__
+from .bench import bench
 from .explain import explain
 from .optimize import optimize
 from .run import run
@@ -31,6 +32,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _sizes(text: str) -> list[int]:
+    if not all(each.isdecimal() and int(each) for each in text.split(",")):
+        raise argparse.ArgumentTypeError(f"expected positive numbers joined by commas, such as 1,8, not '{text}'")
+    return list(map(int, text.split(",")))
+
+
 def _parser() -> argparse.ArgumentParser:
     shared = argparse.ArgumentParser(add_help=False)
     add = shared.add_argument
@@ -46,12 +53,21 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"gpu-ep {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    command = commands.add_parser("run", parents=[shared], help="run a model; show its outputs, time and copies")
-    command.set_defaults(handler=run)
-    add = command.add_argument
+    running = argparse.ArgumentParser(add_help=False, parents=[shared])
+    add = running.add_argument
     add("--device", choices=("auto", "cuda", "emulated", "cpu"), default="auto", help="auto: CUDA, else the CPU")
     add("--inputs", metavar="FILE.npz", help="arrays named after the inputs (default: random ones)")
-    add("-o", "--output", metavar="FILE.npz", help="save the outputs")
+
+    command = commands.add_parser("run", parents=[running], help="run a model; show its outputs, time and copies")
+    command.set_defaults(handler=run)
+    command.add_argument("-o", "--output", metavar="FILE.npz", help="save the outputs")
+
+    command = commands.add_parser("bench", parents=[running], help="time a model, beside onnxruntime if installed")
+    command.set_defaults(handler=bench)
+    add = command.add_argument
+    add("--batch", type=_sizes, default=[1, 8], metavar="N,N", help="sizes of a free first axis (default: 1,8)")
+    add("--length", type=_sizes, default=[16, 128], metavar="N,N", help="sizes of other free axes (default: 16,128)")
+    add("--runs", type=_count, default=200, metavar="N", help="the most timed runs of each size (default: 200)")
 
     command = commands.add_parser("explain", parents=[shared], help="show where each node runs, and every copy")
     command.set_defaults(handler=explain)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterable, Sequence
 
 from partitioner.report import Report
+
+from ..executor.stats import RunStats
+from ..session import InferenceSession
 
 _DIRECTIONS = {"to_gpu": "to the GPU", "to_cpu": "to the CPU"}
 
@@ -48,3 +52,24 @@ def print_copies(report: Report) -> None:
         print(printable(f"Copy {number}: '{copy.value}' {_DIRECTIONS[copy.direction]}"))
         print(printable(f"  cause:  {copy.reason}"))
         print(printable(f"  remedy: {copy.remedy}"))
+
+
+def describe_device(session: InferenceSession) -> str:
+    return session._device.description if session._device else "the CPU provider"
+
+
+def print_counts(stats: RunStats) -> None:
+    print(
+        f"Copies: {counted(stats.uploads, 'upload')} ({counted(stats.upload_bytes, 'byte')}), "
+        f"{counted(stats.downloads, 'download')} ({counted(stats.download_bytes, 'byte')}); "
+        f"{stats.interior_copies} of them inside the model"
+    )
+    print(
+        f"Work:   {counted(stats.launches, 'launch', 'launches')} in {counted(stats.graph_launches, 'graph')}; "
+        f"{counted(stats.cpu_nodes, 'CPU node')} besides shape arithmetic"
+    )
+
+
+def is_real_gpu(session: InferenceSession) -> bool:
+    """Times are labelled unless the driver names one of NVIDIA's cards."""
+    return re.search("NVIDIA|Tesla|Quadro|GeForce|GRID|Orin", describe_device(session)) is not None

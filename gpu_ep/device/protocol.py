@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from cpu_ep.dtypes import Array, DType
 
 from ..kernels import Module
 
-# An int is an address or an i64, a float is a double, and bytes are a struct.
-Argument = int | float | bytes
+Argument = Any  # an int is an address or an i64, and a float is a double; or what `Device.struct` gave
 Dimensions = tuple[int, ...]
 Replay = Callable[[], None]
 
@@ -60,6 +59,7 @@ class Device(Protocol):
     """One stream of work. Calls enqueue and return, except `wait`. It serves one thread at a time."""
 
     description: str
+    scratch_bytes: int  # that it holds for its libraries
 
     def activate(self) -> AbstractContextManager[object]:
         """Every other call is made inside this, which also turns the device's errors into ours."""
@@ -78,6 +78,9 @@ class Device(Protocol):
 
     def load(self, modules: Iterable[Module]) -> None:
         """Compiles what is not cached, and makes the kernels ready to launch."""
+
+    def struct(self, data: bytes) -> Argument:
+        """Prepares bytes for passing by value."""
 
     def launch(
         self, module: Module, kernel: str, grid: Dimensions, block: Dimensions, arguments: Sequence[Argument]

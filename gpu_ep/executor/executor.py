@@ -35,6 +35,10 @@ class Executor:
             with lock, device.activate():
                 self._segments = SegmentRunner(device, program, self._constants, weights)
 
+    @property
+    def device_bytes(self) -> int:
+        return self._segments.device_bytes if self._segments else 0
+
     def run(self, feeds: Sequence[Array], positions: Sequence[int], stats: RunStats) -> list[Array]:
         """Returns the outputs at `positions`, as arrays that nothing else refers to."""
         registers = self._constants.copy()

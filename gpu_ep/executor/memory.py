@@ -56,6 +56,10 @@ class Workspace:
         self.bases = [0, 0]
         self.incoming = self.outgoing = np.empty(0, np.uint8)
 
+    @property
+    def device_bytes(self) -> int:
+        return sum(memory.nbytes for memory in self._regions.values())
+
     def fit(self, plan: Plan) -> None:
         for region, nbytes in plan.region_bytes.items():
             if region not in self._regions or self._regions[region].nbytes < nbytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,9 +15,12 @@ from partitioner.placement import Role
 from ..device.protocol import Multiply, Product
 from ..plan import arena, faults
 from ..plan.recorder import Recorder, ShapesOnly
-from ..plan.steps import Step
+from ..plan.steps import PlacedStep
+from ..plan.templates import Templates
 from ..plan.tensor import ARENA, BYTE, PACK_BYTES, Buffer, Tensor
 from .blame import BLAMEABLE, blame
+from .blocks import Block
+from .program import Operation
 from .schedule import Segment
 
 Registers = list[Any]
@@ -52,7 +56,7 @@ class Transfer(NamedTuple):
 class Plan:
     incoming: list[Parcel] = field(default_factory=list)
     uploads: list[Transfer] = field(default_factory=list)
-    steps: Sequence[Step] = ()
+    steps: Sequence[PlacedStep] = ()
     checks: Sequence[faults.Check] = ()
     downloads: list[Transfer] = field(default_factory=list)
     outgoing: list[Parcel] = field(default_factory=list)
@@ -75,6 +79,7 @@ def make_plan(
     registers: Registers,
     dtypes: Sequence[Any],
     prepare_product: Callable[[Product], Multiply | None],
+    templates: Templates,
 ) -> Plan:
     """`registers` holds the constants and weights, and is this function's to fill."""
     plan, recorder = Plan(), Recorder(prepare_product)
@@ -87,7 +92,7 @@ def make_plan(
 
     for group, interior in [(segment.feeds, False), *(([pair], True) for pair in segment.uploads)]:
         _receive(plan, recorder, group, interior, registers, dtypes)
-    _lower(segment, recorder, registers)
+    _lower(segment, recorder, registers, templates)
     _send(plan, recorder, segment, registers)
     for register, slot in segment.kept.items():
         kept = recorder.deliver(registers[register], slot, 0)
@@ -120,28 +125,44 @@ def _receive(
             block.nbytes = offset + tensor.nbytes
     if block.nbytes:
         whole = Tensor(block, BYTE, (block.nbytes,))
-        recorder.use([whole])
+        recorder.use([block])
         plan.uploads.append(Transfer(whole, start, block.nbytes, interior))
         plan.upload_bytes = start + block.nbytes
 
 
-def _lower(segment: Segment, recorder: Recorder, registers: Registers) -> None:
-    arguments = {device: host for host, device in segment.arguments}
-    with np.errstate(all="ignore"):
-        for operation in segment.operations:
+def _lower(segment: Segment, recorder: Recorder, registers: Registers, templates: Templates) -> None:
+    read = registers.__getitem__
+
+    def run(operations: Sequence[Operation], target: Recorder) -> None:
+        for operation in operations:
             try:
                 if operation.role is Role.GPU:
-                    for register in operation.inputs:
-                        if register in arguments:
-                            registers[register] = recorder.literal(registers[arguments.pop(register)])
-                    recorder.node, target = operation.label, ShapesOnly() if operation.shape_only else recorder
-                    results = operation.function(target, *[registers[register] for register in operation.inputs])
+                    target.node = operation.label
+                    results = operation.function(
+                        ShapesOnly() if operation.shape_only else target, *map(read, operation.inputs)
+                    )
                 else:
-                    results = operation.function(*[registers[register] for register in operation.inputs])
+                    results = operation.function(*map(read, operation.inputs))
             except BLAMEABLE as error:
                 raise blame(operation, error) from error
             for register, result in zip(operation.outputs, (results,) if type(results) is Tensor else results):
                 registers[register] = result
+
+    def run_on(block: Block, target: Recorder, inputs: Sequence[Any]) -> list[Any]:
+        for register, value in zip(block.inputs, inputs):
+            registers[register] = value
+        run(block.operations, target)
+        return list(map(read, block.outputs))
+
+    with np.errstate(all="ignore"):
+        for block in segment.blocks:
+            if block.kind is None:
+                run(block.operations, recorder)
+                continue
+            inputs = list(map(read, block.inputs))
+            outputs = templates.lower(recorder, block.kind, functools.partial(run_on, block), inputs)
+            for register, value in zip((*block.inputs, *block.outputs), (*inputs, *outputs)):  # no stand-in may stay
+                registers[register] = value
 
 
 def _send(plan: Plan, recorder: Recorder, segment: Segment, registers: Registers) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+import pickle
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,8 @@ class Operation:
     outputs: tuple[int, ...]
     metadata_only: bool  # it reads only its inputs' shapes
     shape_only: bool  # only its results' shapes are read
+    has_kernel: bool  # unlike a view
+    kind: Hashable  # operations of one kind do the same to the same inputs
 
 
 class Crossing(enum.Enum):
@@ -130,15 +133,16 @@ class _Builder:
         outputs = tuple(self._homes[value] for value in node.outputs)
 
         function: Callable[..., Any] = tuple
-        metadata_only = False
+        metadata_only, has_kernel, kind = False, False, None
         if isinstance(claim, GpuClaim):
-            function = claim.lower
+            function, has_kernel, kind = claim.lower, bool(claim.modules), claim.kind
             self.program.modules |= dict.fromkeys((COPY, *claim.modules))
         elif role is Role.UPLOAD:
             self.program.sources[outputs[0]] = (inputs[0], Crossing.INTERIOR)
         elif role is not Role.DOWNLOAD:
             function, metadata_only = nodes.bind_cpu_kernel(node), nodes.cpu_kernel(node).metadata_only
+            kind = (nodes.cpu_kernel(node), len(outputs), pickle.dumps(nodes.attributes(node)))
         label = nodes.describe(node)
         self.program.operations.append(
-            Operation(label, role, function, inputs, outputs, metadata_only, placement.shape_only)
+            Operation(label, role, function, inputs, outputs, metadata_only, placement.shape_only, has_kernel, kind)
         )

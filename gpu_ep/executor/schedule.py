@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 
 from partitioner.placement import Role
 
+from ..plan.recorder import Recorder
 from ..plan.tensor import FIRST_SLOT
+from .blocks import Block, cut_blocks
 from .phases import assign_phases, needed_operations
 from .program import ABSENT, Crossing, Operation, Program
 
@@ -24,6 +26,7 @@ class Segment:
     """A longest stretch of GPU work whose results the host does not need. Registers come as (host, device)."""
 
     operations: list[Operation] = field(default_factory=list)  # GPU nodes, and the shape arithmetic among them
+    blocks: list[Block] = field(default_factory=list)  # the same, cut up
 
     # A plan is keyed by these, and is made from its key alone, so it cannot be stale.
     measured: list[int] = field(default_factory=list)  # host values of which only the shape matters
@@ -32,7 +35,6 @@ class Segment:
 
     feeds: list[tuple[int, int]] = field(default_factory=list)
     uploads: list[tuple[int, int]] = field(default_factory=list)
-    arguments: list[tuple[int, int]] = field(default_factory=list)
 
     fetches: list[int] = field(default_factory=list)  # after the run, these device registers hold arrays
     downloads: list[tuple[int, int]] = field(default_factory=list)
@@ -64,6 +66,8 @@ def build_schedule(program: Program, outputs: Collection[int]) -> list[Stage]:
             continue
         segment = _find_entries(program, operations, slots.assigned)
         _find_exits(program, segment, operations, phase, last_read, outputs, slots)
+        leaving = {*segment.fetches, *(device for _, device in segment.downloads), *segment.kept, *segment.exported}
+        segment.blocks = cut_blocks(segment.operations, program.constants, leaving)
         stages.append(segment)
     return stages
 
@@ -92,9 +96,8 @@ def _host_phase(
 
 
 def _find_entries(program: Program, operations: list[Operation], slots: dict[int, int]) -> Segment:
-    segment = Segment([operation for operation in operations if operation.role is not Role.DOWNLOAD])
+    segment = Segment()
     made = {register for operation in operations for register in operation.outputs}
-    crossings = {Crossing.FEED: segment.feeds, Crossing.INTERIOR: segment.uploads, Crossing.ARGUMENT: segment.arguments}
     measured, read, entered = dict[int, None](), dict[int, None](), set[int]()
     for operation in operations:
         for register in operation.inputs:
@@ -107,11 +110,22 @@ def _find_entries(program: Program, operations: list[Operation], slots: dict[int
             elif register not in entered:
                 entered.add(register)
                 source, crossing = program.sources[register]
-                crossings[crossing].append((source, register))
+                if crossing is Crossing.ARGUMENT:
+                    segment.operations.append(_as_argument(operation, source, register))
+                else:
+                    (segment.feeds if crossing is Crossing.FEED else segment.uploads).append((source, register))
                 if source not in made:
                     (read if crossing is Crossing.ARGUMENT else measured)[source] = None
+        if operation.role is not Role.DOWNLOAD:
+            segment.operations.append(operation)
     segment.measured, segment.read = [register for register in measured if register not in read], list(read)
     return segment
+
+
+def _as_argument(reader: Operation, host: int, device: int) -> Operation:
+    return Operation(
+        reader.label, Role.GPU, Recorder.literal, (host,), (device,), False, False, False, Recorder.literal
+    )
 
 
 def _find_exits(
@@ -124,7 +138,7 @@ def _find_exits(
     slots: _Slots,
 ) -> None:
     segment.downloads = [(each.outputs[0], each.inputs[0]) for each in operations if each.role is Role.DOWNLOAD]
-    made = [register for operation in segment.operations for register in operation.outputs]
+    made = [x for operation in operations if operation.role is not Role.DOWNLOAD for x in operation.outputs]
     for register in (*made, *(device for _, device in (*segment.feeds, *segment.uploads))):
         read_later = last_read.get(register, phase) > phase
         if register not in program.on_device:

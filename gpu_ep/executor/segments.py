@@ -13,7 +13,8 @@ from cpu_ep.dtypes import Shape
 
 from ..device.protocol import Device, Replay
 from ..plan import faults
-from ..plan.steps import address
+from ..plan.steps import address, enqueue_all
+from ..plan.templates import Templates
 from .memory import Workspace, upload_weights
 from .planner import Key, Plan, Registers, make_plan
 from .program import Program, Weight
@@ -47,9 +48,13 @@ class SegmentRunner:
         device.load(program.modules)
         self._weight_memory, uploaded = upload_weights(device, weights)
         self._constants = [uploaded.get(register, value) for register, value in enumerate(constants)]
-        self._plans = _Plans()
+        self._plans, self._templates = _Plans(), Templates()
         self._workspace = Workspace(device, self._plans.drop_graphs)
         self._unsettled = False
+
+    @property
+    def device_bytes(self) -> int:
+        return self._weight_memory.nbytes + self._workspace.device_bytes
 
     def run(self, segment: Segment, registers: Registers, resident: dict[int, Shape], stats: RunStats) -> None:
         """`resident` holds the shapes of the values that earlier segments left on the device."""
@@ -90,7 +95,9 @@ class SegmentRunner:
         if cached is not None:
             plans.move_to_end(key)
             return cached
-        plan = make_plan(segment, key, list(self._constants), self._dtypes, self._device.prepare_product)
+        plan = make_plan(
+            segment, key, list(self._constants), self._dtypes, self._device.prepare_product, self._templates
+        )
         if len(plans) >= MAX_PLANS:
             plans.popitem(last=False)
         plans[key] = cached = _Cached(plan)
@@ -119,9 +126,8 @@ class SegmentRunner:
         for tensor, offset, nbytes, interior in plan.uploads:
             device.upload(address(tensor, bases), workspace.incoming.ctypes.data + offset, nbytes)
             counts.add(RunStats(uploads=1, upload_bytes=nbytes, interior_copies=interior))
-        for step in plan.steps:
-            step.enqueue(device, bases)
-            counts.launches += 1
+        enqueue_all(plan.steps, device, bases)
+        counts.launches += len(plan.steps)
         for tensor, offset, nbytes, interior in plan.downloads:
             device.download(workspace.outgoing.ctypes.data + offset, address(tensor, bases), nbytes)
             counts.add(RunStats(downloads=1, download_bytes=nbytes, interior_copies=interior))

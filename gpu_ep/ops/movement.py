@@ -23,7 +23,7 @@ def identity(site: Site) -> Lower:
 
 @lowering("Dropout", since=7)
 def dropout(site: Site, *, ratio: float = 0.5, seed: int = 0) -> Lower:
-    if site.has_input(2) and ((training := site.constants[2]) is None or training.any()):
+    if site.has_input(2) and ((training := site.constant(2)) is None or training.any()):
         raise Unsupported("has no training mode")
     masks = [np.ones((), dtype) for dtype in site.output_types[1:]]
     return lambda plan, x, *unused: [x, *(plan.literal(mask).broadcast_to(x.shape) for mask in masks)]

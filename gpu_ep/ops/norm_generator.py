@@ -84,7 +84,15 @@ class Norm:
         lanes = self._lanes if width % self._lanes == 0 and all(x.has_aligned_rows for x in rows) else 1
         variant, grid, block = row_geometry(prod(lead), width, lanes)
         results = (y, summed, *[*statistics, None, None][:2])
-        operands = (encode(axes), tables, width, self._epsilon, faults.RECORD, *results, *pointers)
+        operands = (
+            encode(axes),
+            tables,
+            width,
+            self._epsilon,
+            faults.RECORD if any(self._lookups) else None,
+            *results,
+            *pointers,
+        )
         plan.launch(self._module, f"norm_{variant}", operands, (grid,), block)
         return list(filter(None, results))
 

@@ -32,11 +32,12 @@ class Site:
 
     input_types: list[DType | None]  # None: left out
     input_ranks: list[int | None]  # None: left out, or unknown
-    constants: list[Array | None]
+    _constants: list[Array | None]
     output_types: list[DType | None]
     tf32: bool
     modules: list[Module] = field(default_factory=list)
     storage_orders: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    constants_read: list[Array | None] = field(default_factory=list)
     formula: Formula | None = None  # of an elementwise node, which lets it be fused
 
     @property
@@ -52,6 +53,10 @@ class Site:
 
     def has_input(self, index: int) -> bool:
         return index < len(self.input_types) and self.input_types[index] is not None
+
+    def constant(self, index: int) -> Array | None:
+        self.constants_read.append(self._constants[index])
+        return self._constants[index]
 
     def module(self, file: str, code: str = "", **types: DType | str) -> Module:
         self.modules.append(module(file, code, **types))

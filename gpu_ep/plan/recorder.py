@@ -12,18 +12,18 @@ from ..device.protocol import Dimensions, Multiply, Product
 from ..kernels import Module
 from . import copying, faults
 from .layout import BLOCK, blocks
-from .steps import Launch, Operand, Step
+from .steps import Launch, Operand, PlacedStep, Step
 from .tensor import Buffer, Tensor, scalar_bits
 
 
 class Recorder:
     def __init__(self, prepare_product: Callable[[Product], Multiply | None]) -> None:
         self.prepare_product = prepare_product
-        self.steps: list[Step] = []
+        self.steps: list[PlacedStep] = []
         self.checks: list[faults.Check] = []
         self.node = ""  # the one being lowered
         self._buffers: list[Buffer] = []
-        self._dense_copies: dict[tuple[Buffer, int, Shape, Shape], Tensor] = {}
+        self.dense_copies: dict[tuple[Buffer, int, Shape, Shape], Tensor] = {}
 
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
         return Tensor(Buffer(prod(shape) * dtype.itemsize), dtype, shape)
@@ -50,29 +50,27 @@ class Recorder:
         self.launch(module, kernel, operands, (blocks(threads, BLOCK),), (BLOCK,))
 
     def add(self, step: Step) -> None:
-        tensors: list[Tensor] = []
+        buffers: list[Buffer] = []
         for operand in step.operands:
             if type(operand) is Tensor:
-                tensors.append(operand)
+                buffers.append(operand.buffer)
             elif type(operand) is tuple:
-                tensors += filter(None, operand)
-        self.use(tensors)
-        self.steps.append(step)
+                buffers += [tensor.buffer for tensor in operand if tensor]
+        self.use(buffers)
+        self.steps.append((step, None, ()))
 
     def extend(self, steps: Iterable[Step]) -> None:
         for step in steps:
             self.add(step)
 
-    def use(self, tensors: Sequence[Tensor]) -> None:
-        """Keeps their buffers alive during the next step."""
-        for tensor in tensors:
-            buffer = tensor.buffer
+    def use(self, buffers: Sequence[Buffer]) -> None:
+        """Keeps them alive during the next step."""
+        for buffer in buffers:
             if write := buffer.write_later:
                 buffer.write_later = buffer.copy_of = None
                 self.extend(write(buffer))
         now = len(self.steps)
-        for tensor in tensors:
-            buffer = tensor.buffer
+        for buffer in buffers:
             if buffer.region is None:
                 if buffer.first_use < 0:
                     buffer.first_use = now
@@ -92,11 +90,11 @@ class Recorder:
         if x.is_dense:
             return x.view(x.shape)
         key = (x.buffer, x.offset, x.shape, x.strides)
-        if key not in self._dense_copies:
-            self._dense_copies[key] = copy = self.empty(x.shape, x.dtype)
+        if key not in self.dense_copies:
+            self.dense_copies[key] = copy = self.empty(x.shape, x.dtype)
             copy.buffer.copy_of = x
             copy.buffer.write_later = lambda buffer: copying.copy(Tensor(buffer, x.dtype, x.shape), x)
-        return self._dense_copies[key]
+        return self.dense_copies[key]
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         return x.try_reshape(shape) or self.dense(x).view(shape)
@@ -106,7 +104,7 @@ class Recorder:
         buffer = x.buffer
         if buffer.region is None and buffer.nbytes == x.nbytes and x.is_dense:
             buffer.region, buffer.offset = region, offset
-            self.use([x])
+            self.use([buffer])
             return x.view(x.shape)
         placed = Tensor(Buffer(x.nbytes, region, offset), x.dtype, x.shape)
         self.copy(placed, x)

@@ -103,7 +103,7 @@ class _Weights:
 
 def _fuse_one(fuser: Fuser, weights: _Weights, layer: _Layer, activation: str, path: list[ir.Node]) -> None:
     sources, product = [*layer.nodes, *path], layer.nodes[0]
-    if len(sources) == 1:
+    if len(sources) == 1 and product.op_type == "MatMul":  # it is prepacked as it is
         return
     inputs = [operand(product), *weights.joined([layer])]
     made = [fuser.make("FusedMatMul", inputs, layer.nodes[-1].outputs, product, activation=activation)]

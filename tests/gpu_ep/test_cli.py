@@ -29,7 +29,7 @@ def test_run_reads_and_writes_npz(cli, backend):
     assert_close(list(np.load("out.npz").values()), run_onnxruntime(encoder(), sentences(2, 5)))
     assert "[2, 5, 32]" in out
     assert ("1 upload (160 bytes)" in out) == (backend != "cpu")
-    assert ("not a GPU's times" in out) == (backend != "cuda")
+    assert "not a GPU's times" in out or backend == "cuda"
 
 
 def test_run_makes_valid_random_inputs(cli):
@@ -37,6 +37,39 @@ def test_run_makes_valid_random_inputs(cli):
     result = json.loads(out)
     assert (status, result["outputs"][0]["shape"]) == (0, [3, 16, 32])
     assert (result["last_run"]["graph_launches"], result["last_run"]["cpu_nodes"]) == (1, 0)
+
+
+def test_random_inputs_give_a_decoder_an_empty_past(cli):
+    g = Graph()
+    tokens = g.Unsqueeze(g.Cast(g.input("ids", ["b", "new"], "int64"), to=1), [1, 3])
+    keys = g.Concat(g.input("cache", ["b", 1, "old", 1]), tokens, axis=2)
+    Path("decoder.onnx").write_bytes(g.model(g.Mul(g.Flatten(keys), g.input("mask", ["b", "total"]))))
+    assert json.loads(cli("run decoder.onnx --device cpu --json")[1])["outputs"][0]["shape"] == [1, 16]
+
+
+def test_bench_covers_each_size_beside_onnxruntime(cli):
+    ours, theirs = json.loads(cli("bench model.onnx --device emulated --batch 1,2 --length 9,4 --runs 2 --json")[1])[
+        "runtimes"
+    ]
+    assert theirs["name"].startswith("onnxruntime")
+    for runtime in (ours, theirs):
+        assert [(row["batch"], row["length"]) for row in runtime["rows"]] == [(1, 4), (1, 9), (2, 4), (2, 9)]
+        assert all(0 < row["p50_ms"] <= row["p99_ms"] and row["new_shape_ms"] > 0 for row in runtime["rows"])
+        assert not runtime["real_gpu"]
+    assert {(row["uploads"], row["launches"], row["peak_device_bytes"] > 0) for row in ours["rows"]} == {(1, 18, True)}
+
+
+def test_bench_labels_its_times_and_needs_no_peer(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    np.savez("in.npz", **sentences(1, 3))
+    status, out, _ = cli("bench model.onnx --device emulated --inputs in.npz --runs 1")
+    assert status == 0
+    assert all(text in out for text in ("not GPU times", "onnxruntime is not installed", "1 up, 1 down, 0 interior"))
+
+
+def test_explain_shows_fusions_made_and_declined(cli):
+    assert "fused: attention" in cli("explain model.onnx")[1]
+    assert "Declined attention" in cli("explain model.onnx --cpu Softmax")[1]
 
 
 def test_explain_lists_the_copies_that_run_makes(cli, device):

@@ -7,18 +7,19 @@ from __future__ import annotations
 
 import functools
 import logging
-import weakref
+import sys
 from collections.abc import Callable
-from ctypes import CDLL, byref, c_double, c_float, c_int32, c_int64, c_size_t, c_uint32, c_void_p, sizeof
-from typing import Any
+from ctypes import CDLL, addressof, byref, c_double, c_float, c_int32, c_int64, c_size_t, c_uint32, c_void_p, sizeof
+from typing import Any, NamedTuple
 
 from cpu_ep import errors
+from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 
-from ..protocol import Matrix, Memory, Multiply, Product
+from ..protocol import Memory, Multiply, Product
 
 log = logging.getLogger("gpu_ep")
 
-_DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 14}
+_DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, BFLOAT16: 14}
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
 _EPILOGUE_BIAS, _EPILOGUE_ACTIVATIONS = 4, {"": 0, "relu": 2, "gelu_tanh": 32}
@@ -28,8 +29,10 @@ _NO_SPLIT, _SPLIT_IN_COMPUTE_TYPE = 0, 2  # other schemes keep partial sums in f
 _ALGORITHM_ID = 0
 _SPLITS_WRONGLY = 66  # NVIDIA's release notes: wrong results on Hopper for some uneven splits of k
 _REFUSALS = (7, 15)  # INVALID_VALUE, NOT_SUPPORTED
+_POINTER_BYTES = c_size_t(sizeof(c_void_p))
 _LARGEST_SIZE = 2**31 - 1
 _CACHED_PRODUCTS = 1024
+_HeuristicResult = c_int64 * 12  # it begins with the algorithm
 
 
 class _Refused(errors.Fail):
@@ -53,58 +56,94 @@ def _call(name: str, *arguments: Any) -> None:
 class _Object:
     """A handle or descriptor, destroyed with its Python object. ctypes passes it as its pointer."""
 
+    _as_parameter_: c_void_p | None = None
+
     def __init__(self, kind: str, *arguments: Any) -> None:
-        self._kind, self._as_parameter_ = kind, c_void_p()
-        _call(f"{kind}Create", byref(self._as_parameter_), *arguments)
-        weakref.finalize(self, getattr(_library(), f"cublasLt{kind}Destroy"), self._as_parameter_).atexit = False
+        self._kind, self._destroy, made = kind, getattr(_library(), f"cublasLt{kind}Destroy"), c_void_p()
+        _call(f"{kind}Create", byref(made), *arguments)
+        self._as_parameter_, self.address = made, made.value
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._as_parameter_ and not exiting():
+            self._destroy(self)
 
     def set(self, attribute: int, value: Any) -> None:
         _call(f"{self._kind}SetAttribute", self, attribute, byref(value), c_size_t(sizeof(value)))
 
 
-def _layout(product: Product, matrix: Matrix, rows: int, columns: int) -> _Object:
-    stored = (rows, columns) if matrix.transposed else (columns, rows)
-    layout = _Object("MatrixLayout", _DATA_TYPES[product.dtype.name], *map(c_int64, (*stored, matrix.leading)))
-    if product.batch > 1:
-        layout.set(_BATCH_COUNT, c_int32(product.batch))
-        layout.set(_BATCH_STRIDE, c_int64(matrix.batch_stride))
+# Products share their descriptors, so that a new shape makes only the few that hold its size.
+@functools.lru_cache(_CACHED_PRODUCTS)
+def _layout(data_type: int, rows: int, columns: int, leading: int, batch: int, batch_stride: int) -> _Object:
+    layout = _Object("MatrixLayout", data_type, c_int64(rows), c_int64(columns), c_int64(leading))
+    if batch > 1:
+        layout.set(_BATCH_COUNT, c_int32(batch))
+        layout.set(_BATCH_STRIDE, c_int64(batch_stride))
     return layout
+
+
+@functools.cache
+def _preference(workspace: int, alignments: tuple[int, ...], schemes: int) -> _Object:
+    preference = _Object("MatmulPreference")
+    preference.set(_MAX_WORKSPACE, c_size_t(workspace))
+    preference.set(_REDUCTION_SCHEMES, c_uint32(schemes))
+    for offset, alignment in enumerate(alignments):
+        preference.set(_ALIGNMENT_OF_A + offset, c_uint32(alignment))
+    return preference
+
+
+def _operation(compute: int, transpose_a: bool, transpose_b: bool, epilogue: int) -> _Object:
+    operation = _Object("MatmulDesc", compute, _DATA_TYPES[FLOAT64 if compute == _COMPUTE_64F else FLOAT32])
+    operation.set(_TRANSPOSE_A, c_int32(transpose_a))
+    operation.set(_TRANSPOSE_B, c_int32(transpose_b))
+    if epilogue:
+        operation.set(_EPILOGUE, c_uint32(epilogue))
+    return operation
+
+
+class _Context(NamedTuple):
+    handle: _Object
+    workspace: Memory
+    stream: int
+    operation: Callable[[int, bool, bool, int], _Object]  # cached for one stream only: each call sets its bias pointer
 
 
 class _Prepared:
     """One product's descriptors and algorithm, which serve every layer of those sizes."""
 
-    def __init__(self, handle: _Object, workspace: Memory, stream: int, product: Product) -> None:
-        self._handle, self._workspace, self._stream = handle, workspace, stream
-        double = product.dtype.name == "float64"
+    def __init__(self, context: _Context, product: Product) -> None:
+        self._handle, self._workspace, self._stream, operation = context
+        double = product.dtype == FLOAT64
         compute = _COMPUTE_64F if double else _COMPUTE_TF32 if product.tf32 else _COMPUTE_32F
         scalar = c_double if double else c_float
         self._alpha, self._beta = byref(scalar(product.alpha)), byref(scalar(product.beta if product.c else 0))
-        self._operation = _Object("MatmulDesc", compute, _DATA_TYPES["float64" if double else "float32"])
-        self._operation.set(_TRANSPOSE_A, c_int32(product.b.transposed))
-        self._operation.set(_TRANSPOSE_B, c_int32(product.a.transposed))
-        if epilogue := _EPILOGUE_ACTIVATIONS[product.activation] | (_EPILOGUE_BIAS if product.bias_alignment else 0):
-            self._operation.set(_EPILOGUE, c_uint32(epilogue))
+        epilogue = _EPILOGUE_ACTIVATIONS[product.activation] | (_EPILOGUE_BIAS if product.bias_alignment else 0)
+        self._operation = operation(compute, product.b.transposed, product.a.transposed, epilogue)
         if product.bias_alignment:
             # The heuristic reads the bias's alignment off its pointer, so it sees one that is aligned no better.
-            self._operation.set(_BIAS_POINTER, c_void_p(workspace.address + product.bias_alignment))
-        m, n, k = product.m, product.n, product.k
+            self._operation.set(_BIAS_POINTER, c_void_p(self._workspace.address + product.bias_alignment))
+        m, n, k, data_type = product.m, product.n, product.k, _DATA_TYPES[product.dtype]
         matrices = (product.b, product.a, product.c or product.y, product.y)
-        self._layouts = [_layout(product, x, *shape) for x, shape in zip(matrices, ((k, n), (m, k), (m, n), (m, n)))]
+        self._layouts = [
+            _layout(data_type, *(shape if x.transposed else shape[::-1]), x.leading, product.batch, x.batch_stride)
+            for x, shape in zip(matrices, ((k, n), (m, k), (m, n), (m, n)))
+        ]
 
-        preference = _Object("MatmulPreference")
-        preference.set(_MAX_WORKSPACE, c_size_t(workspace.nbytes))
-        for offset, matrix in enumerate(matrices):
-            preference.set(_ALIGNMENT_OF_A + offset, c_uint32(matrix.alignment))
-        self._algorithm = (c_int64 * 12)()  # a heuristic's result, which begins with the algorithm
-        if self._choose(preference, _SPLIT_IN_COMPUTE_TYPE) == _SPLITS_WRONGLY:
-            self._choose(preference, _NO_SPLIT)
+        alignments = tuple(x.alignment for x in matrices)
+        self._algorithm = _HeuristicResult()
+        if self._choose(alignments, _SPLIT_IN_COMPUTE_TYPE) == _SPLITS_WRONGLY:
+            self._choose(alignments, _NO_SPLIT)
+        objects = (self._handle, self._operation, *self._layouts)
+        self._addresses = (*[each.address for each in objects], addressof(self._algorithm))
 
-    def _choose(self, preference: _Object, schemes: int) -> int:
+    def _choose(self, alignments: tuple[int, ...], schemes: int) -> int:
         """Asks the heuristic, which times nothing, and returns the algorithm's number."""
-        preference.set(_REDUCTION_SCHEMES, c_uint32(schemes))
         found, number = c_int32(), c_int32()
-        query = (self._handle, self._operation, *self._layouts, preference)
+        query = (
+            self._handle,
+            self._operation,
+            *self._layouts,
+            _preference(self._workspace.nbytes, alignments, schemes),
+        )
         _call("MatmulAlgoGetHeuristic", *query, 1, self._algorithm, byref(found))
         if not found.value:
             raise _Refused("cuBLASLt has no algorithm")
@@ -113,26 +152,25 @@ class _Prepared:
         return number.value
 
     def __call__(self, y: int, a: int, b: int, c: int, bias: int) -> bool:
-        if bias:
-            self._operation.set(_BIAS_POINTER, c_void_p(bias))
-        b_layout, a_layout, c_layout, y_layout = self._layouts
-        try:
-            _call(
-                "Matmul", self._handle, self._operation,
-                self._alpha, b, b_layout, a, a_layout, self._beta, c or y, c_layout, y, y_layout,
-                self._algorithm, self._workspace.address, self._workspace.nbytes, self._stream,
-            )  # fmt: skip
-        except _Refused:
-            return False
-        return True
+        library, (handle, operation, b_layout, a_layout, c_layout, y_layout, algorithm) = _library(), self._addresses
+        status = bias and library.cublasLtMatmulDescSetAttribute(
+            self._operation, _BIAS_POINTER, byref(c_void_p(bias)), _POINTER_BYTES
+        )
+        status = status or library.cublasLtMatmul(
+            handle, operation, self._alpha, b, b_layout, a, a_layout, self._beta, c or y, c_layout, y, y_layout,
+            algorithm, self._workspace.address, self._workspace.nbytes, self._stream,
+        )  # fmt: skip
+        if status and status not in _REFUSALS:
+            raise errors.Fail(f"cublasLtMatmul failed with status {status}")
+        return not status
 
 
-def _prepare(handle: _Object, workspace: Memory, stream: int, product: Product) -> Multiply | None:
+def _prepare(context: _Context, product: Product) -> Multiply | None:
     sizes = (product.batch, product.m, product.n, product.k, product.y.leading, product.a.leading, product.b.leading)
-    if product.dtype.name not in _DATA_TYPES or max(sizes) > _LARGEST_SIZE:
+    if product.dtype not in _DATA_TYPES or max(sizes) > _LARGEST_SIZE:
         return None
     try:
-        return _Prepared(handle, workspace, stream, product)
+        return _Prepared(context, product)
     except _Refused as refusal:
         log.info("our own kernel computes %s: %s", product, refusal)
         return None
@@ -142,7 +180,8 @@ class CublasLt:
     """A handle and a workspace, for one stream."""
 
     def __init__(self, stream: int, workspace: Memory) -> None:
-        prepare = functools.partial(_prepare, _Object(""), workspace, stream)
+        self.workspace_bytes = workspace.nbytes
+        prepare = functools.partial(_prepare, _Context(_Object(""), workspace, stream, functools.cache(_operation)))
         self.prepare: Callable[[Product], Multiply | None] = functools.lru_cache(_CACHED_PRODUCTS)(prepare)
 
 

@@ -34,7 +34,7 @@ _loading = threading.Lock()
 
 class CudaDevice:
     def __init__(self, index: int) -> None:
-        self._index = index
+        self._index, self.scratch_bytes = index, 0
         self._functions: dict[tuple[Module, str], Any] = {}
         properties = runtime.getDeviceProperties(index)
         self._capability = 10 * properties["major"] + properties["minor"]
@@ -76,18 +76,22 @@ class CudaDevice:
                 loaded.compile()  # for a file, this loads it
                 _modules[self._index, module] = loaded
 
+    def struct(self, data: bytes) -> Argument:
+        return np.frombuffer(data, _struct(len(data)))[0]
+
     def launch(
         self, module: Module, kernel: str, grid: Dimensions, block: Dimensions, arguments: Sequence[Argument]
     ) -> None:
         function = self._functions.get((module, kernel))
         if function is None:
             function = self._functions[module, kernel] = _modules[self._index, module].get_function(kernel).kernel
-        passed = [np.frombuffer(each, _struct(len(each))) if type(each) is bytes else each for each in arguments]
-        function(grid, block, tuple(passed), 0, self._stream)
+        function(grid, block, tuple(arguments), 0, self._stream)
 
     @functools.cached_property
     def _cublaslt(self) -> CublasLt | None:
-        return open_cublaslt(self._stream.ptr, self._capability, self.allocate)
+        library = open_cublaslt(self._stream.ptr, self._capability, self.allocate)
+        self.scratch_bytes = library.workspace_bytes if library else 0
+        return library
 
     def prepare_product(self, product: Product) -> Multiply | None:
         return self._cublaslt.prepare(product) if self._cublaslt else None
@@ -119,5 +123,5 @@ def _allocated(allocator: Callable[[int], Any], nbytes: int) -> Any:
 
 @functools.cache
 def _struct(nbytes: int) -> np.dtype[np.void]:
-    """CuPy passes an array of one structured element by value."""
+    """CuPy passes a structured scalar by value, and three times faster than an array of one."""
     return np.dtype([("words", np.int64, nbytes // 8)])

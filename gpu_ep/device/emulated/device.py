@@ -42,6 +42,7 @@ def _launch(entry: Any, arguments: bytes, sizes: bytes) -> None:
 
 class EmulatedDevice:
     description = "the emulated device (CUDA kernels built for the CPU)"
+    scratch_bytes = 0
 
     def __init__(self) -> None:
         self._recording: list[Callable[[], object]] | None = None
@@ -76,6 +77,9 @@ class EmulatedDevice:
         missing = [module for module in modules if module not in _libraries]
         for module, path in zip(missing, cache.built([compiler.module_build(module) for module in missing])):
             _libraries[module] = ctypes.CDLL(str(path))
+
+    def struct(self, data: bytes) -> Argument:
+        return data
 
     def launch(
         self, module: Module, kernel: str, grid: Dimensions, block: Dimensions, arguments: Sequence[Argument]

@@ -1,0 +1,50 @@
+"""Each kernel's rate of reading inputs and writing outputs, against that of a plain copy on the same card."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cupy
+
+from gpu_ep.device import open_device
+from gpu_ep.plan.steps import enqueue_all
+from tests.support.backends import open_session
+
+from ..workloads import WORKLOADS
+from .results import Cell, median_ms
+
+_ROWS = 1 << 16  # 100 MB or more for each tensor: twice the largest cache
+_REPEATS = 10  # within one graph, so that launching and waiting do not count
+
+
+def _gigabytes_a_second(device: Any, enqueue: Callable[[], object], nbytes: int, small: bool) -> float:
+    repeats = 1 if small else _REPEATS
+    with device.activate():
+        replay = device.capture(lambda: [enqueue() for _ in range(repeats)])
+        return repeats * nbytes / 1e6 / median_ms(lambda: (replay(), device.wait()), small)
+
+
+def measure_bandwidth(small: bool) -> Iterator[Cell]:
+    device: Any = open_device("cuda")
+    size, runtime = 1 << (16 if small else 30), cupy.cuda.runtime
+    to, source = device.allocate(size), device.allocate(size)
+    copy = functools.partial(
+        runtime.memcpyAsync, to.address, source.address, size, runtime.memcpyDeviceToDevice, device._stream.ptr
+    )
+    ceiling = _gigabytes_a_second(device, copy, 2 * size, small)
+    yield Cell("device copy", "result", f"{ceiling:.4g} GB/s")
+
+    for name, workload in WORKLOADS.items():
+        rates = []
+        for dtype in ("float32", "float16"):
+            model, feeds = workload.build(128 if small else _ROWS, dtype)
+            session = open_session(model, "cuda")
+            nbytes = sum(x.nbytes for x in (*feeds.values(), *session.run(None, feeds)))
+            runner = session._variants[frozenset()].executor._segments
+            ((cached,),) = (plans.values() for plans in runner._plans.values())
+            kernels = functools.partial(enqueue_all, cached.plan.steps, session._device, runner._workspace.bases)
+            rate = _gigabytes_a_second(session._device, kernels, nbytes, small)
+            rates.append(f"{dtype} {rate:.4g} GB/s, {rate / ceiling:.0%} of a copy")
+        yield Cell(name, "result", "; ".join(rates))

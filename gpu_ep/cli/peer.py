@@ -1,0 +1,45 @@
+"""onnxruntime, where it is installed, for `gpu-ep bench` to time. No result of ours ever comes from it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from cpu_ep import errors
+
+from ..options import CPU, CUDA
+
+
+class Peer(NamedTuple):
+    name: str
+    device: str
+    real_gpu: bool
+    load_ms: float
+    run: Callable[..., Any]
+
+
+def open_peer(path: str, on_gpu: bool, tf32: bool) -> tuple[Peer | None, str]:
+    """The peer, or else a note on why there is none. It is given our precision: its own default is TF32."""
+    try:
+        import onnxruntime
+    except ImportError:
+        return None, "onnxruntime is not installed, so there is nothing to compare with."
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    wanted = [(CUDA, {"use_tf32": int(tf32)})] if on_gpu and CUDA in onnxruntime.get_available_providers() else []
+    started = time.perf_counter()
+    try:
+        session = onnxruntime.InferenceSession(path, options, providers=[*wanted, CPU])
+    except Exception as error:  # its exceptions share no base class
+        return None, f"onnxruntime cannot load this model: {error}"
+    load_ms = 1e3 * (time.perf_counter() - started)
+
+    def run(*arguments: Any) -> Any:
+        try:
+            return session.run(*arguments)
+        except Exception as error:
+            raise errors.InvalidArgument(f"onnxruntime cannot run this model: {error}") from error
+
+    provider = session.get_providers()[0]
+    return Peer(f"onnxruntime {onnxruntime.__version__}", provider, provider == CUDA, load_ms, run), ""
