@@ -1,4 +1,4 @@
-"""The Gather family."""
+"""The Gather family, and Trilu."""
 
 from __future__ import annotations
 
@@ -31,3 +31,10 @@ def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     coordinates = indices.reshape(batches, prod(indices.shape[batch_dims:-1]), indices.shape[-1])
     batched = data.reshape(batches, *data.shape[batch_dims:])
     return batched[(np.arange(batches)[:, None], *np.moveaxis(coordinates, -1, 0))].reshape(shape)
+
+
+@op("Trilu", since=14)
+def triangle(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
+    *_, rows, columns = x.shape
+    diagonal, first = np.arange(columns) - np.arange(rows)[:, None], 0 if k is None else k.item()
+    return np.where(diagonal >= first if upper else diagonal <= first, x, np.zeros((), x.dtype))

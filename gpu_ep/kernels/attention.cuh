@@ -2,6 +2,7 @@
 //
 // ops/attention.py defines T, and through ops/formula.py the formula, whose input 0 is the raw score;
 // OPERANDS(X) lists its other inputs. Rows of q, k, v and y are contiguous, aligned, and a whole number of packs.
+// Steps from key to key, and from row to row of q, are small enough for 32-bit offsets within a tile.
 #include "layout.cuh"
 
 constexpr int LANES = FULL_PACK<T>;
@@ -24,10 +25,11 @@ struct Problem {
 #define ARGUMENTS walk, p, numbers, y, q, k, v OPERANDS(FORWARD)
 
 #define OPERAND(n, U) \
-    , widen(element(in##n, offsets[V + n] + query * p.row_strides[V + n] + key * p.column_strides[V + n], \
-                    source_of(p.sources, n - 1)))
+    , widen(element(in##n, offsets[V + n] + query * p.row_strides[V + n] + start * p.column_strides[V + n] + \
+                               key * int(p.column_strides[V + n]), source_of(p.sources, n - 1)))
 
-DEVICE float score(float product, i64 query, i64 key, const i64 (&offsets)[V + ARITY], PARAMETERS(BY_REFERENCE)) {
+// `key` counts from `start`, so that each score's address costs one 32-bit multiply-add.
+DEVICE float score(float product, i64 query, i64 start, int key, const i64 (&offsets)[V + ARITY], PARAMETERS(BY_REFERENCE)) {
     bool fault = false;
     return formula(fault, numbers, product OPERANDS(OPERAND));
 }

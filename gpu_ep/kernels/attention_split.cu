@@ -70,7 +70,7 @@ KERNEL(attention_split, BLOCK, Part* parts, PARAMETERS(BY_VALUE)) {
 #pragma unroll
         for (int n = 0; n < IN_FLIGHT; n++) {
             float product = across_lanes(scores[n], [](float a, float b) { return a + b; });
-            scores[n] = keys[n] < p.keys ? score(product, query, keys[n], offsets, ARGUMENTS) : lowest<float>();
+            scores[n] = keys[n] < p.keys ? score(product, query, keys[n], 0, offsets, ARGUMENTS) : lowest<float>();
             peak = fmax(peak, scores[n]);
         }
         float shift = part.raise(peak);

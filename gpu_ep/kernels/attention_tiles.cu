@@ -11,7 +11,13 @@ constexpr int THREADS = 128, QUERIES = 64;
 constexpr bool TENSOR_CORES = has_tensor_cores<T>;
 constexpr int PITCH = HEAD + LANES;  // one pack of padding spreads rows over the banks
 constexpr int ROWS_THAT_FIT = (48 << 10) / (PITCH * sizeof(T)) - QUERIES;
-constexpr int KEYS = ROWS_THAT_FIT >= 64 ? 64 : ROWS_THAT_FIT >= 32 ? 32 : 16;
+constexpr int KEYS = TENSOR_CORES && HEAD <= 64 ? 64 : ROWS_THAT_FIT >= 32 ? 32 : 16;
+// Three blocks leave a thread 168 registers. That is too few for wide heads, for several masks, and for sm_120's code.
+#if __CUDA_ARCH__ < 1000
+constexpr int BLOCKS_TOGETHER = HEAD <= 64 && ARITY <= 2 ? 3 : 2;
+#else
+constexpr int BLOCKS_TOGETHER = 2;
+#endif
 
 using Rows = T (*)[PITCH];
 using Scores = float[KEYS / 8][4];
@@ -19,16 +25,17 @@ using Sums = float[HEAD / 8][4];
 
 // This thread's share of a tile, on its way to shared memory. What lies beyond the matrix is 0.
 template <int ROWS> struct Tile {
-    static constexpr int ACROSS = HEAD / LANES, PACKS = ROWS * ACROSS / THREADS;
+    static constexpr int ACROSS = HEAD / LANES, PACKS = (ROWS * ACROSS + THREADS - 1) / THREADS;
     Sixteen packs[PACKS];
 
-    DEVICE void fetch(const T* x, i64 first, i64 rows, i64 stride, i64 width) {
+    DEVICE void fetch(const T* x, i64 first, i64 rows, int stride, int width) {
+        x += first * stride;
+        int present = smaller<i64>(rows - first, ROWS);
 #pragma unroll
         for (int i = 0; i < PACKS; i++) {
             int at = i * THREADS + threadIdx.x, row = at / ACROSS, column = at % ACROSS * LANES;
             packs[i] = {};
-            if (first + row < rows && column < width)
-                packs[i] = *reinterpret_cast<const Sixteen*>(x + (first + row) * stride + column);
+            if (row < present && column < width) packs[i] = *reinterpret_cast<const Sixteen*>(x + (row * stride + column));
         }
     }
 
@@ -36,7 +43,7 @@ template <int ROWS> struct Tile {
 #pragma unroll
         for (int i = 0; i < PACKS; i++) {
             int at = i * THREADS + threadIdx.x;
-            *reinterpret_cast<Sixteen*>(&to[at / ACROSS][at % ACROSS * LANES]) = packs[i];
+            if (at < ROWS * ACROSS) *reinterpret_cast<Sixteen*>(&to[at / ACROSS][at % ACROSS * LANES]) = packs[i];
         }
     }
 };
@@ -146,7 +153,7 @@ DEVICE void soften(Scores& scores, Sums& sums, float (&peaks)[2], float (&totals
     }
 }
 
-KERNEL(attention_tiles, THREADS, PARAMETERS(BY_VALUE)) {
+CROWDED_KERNEL(attention_tiles, THREADS, BLOCKS_TOGETHER, PARAMETERS(BY_VALUE)) {
     __shared__ Sixteen storage[(QUERIES + KEYS) * PITCH / LANES];
     // Tensor cores keep the queries in registers, which leaves their room to the values.
     Rows q_tile = reinterpret_cast<Rows>(storage), k_tile = q_tile + QUERIES, v_tile = TENSOR_CORES ? q_tile : k_tile;
@@ -185,7 +192,7 @@ KERNEL(attention_tiles, THREADS, PARAMETERS(BY_VALUE)) {
                 // Positions beyond the edge read the edge's operands, so that no load needs a branch.
                 int key = n / 4 * 8 + lane % 4 * 2 + n % 2;
                 float& entry = scores[n / 4][n % 4];
-                entry = score(entry, smaller(top + n % 4 / 2 * 8, p.queries - 1), start + smaller(key, last), offsets,
+                entry = score(entry, smaller(top + n % 4 / 2 * 8, p.queries - 1), start, smaller(key, last), offsets,
                               ARGUMENTS);
                 if (key > last) entry = lowest<float>();
             }

@@ -3,10 +3,13 @@
 // A kernel's parameters are pointers, i64, double, or structs of those: Python's values pass without conversion.
 
 #ifndef EMULATED
-// Without the 1, ptxas spills a few registers to reach an occupancy of its own choosing.
-#define KERNEL(name, threads, ...) extern "C" __global__ void __launch_bounds__(threads, 1) name(__VA_ARGS__)
+// Registers are limited so that `blocks` fit on a multiprocessor together.
+#define CROWDED_KERNEL(name, threads, blocks, ...) \
+    extern "C" __global__ void __launch_bounds__(threads, blocks) name(__VA_ARGS__)
 #define DEVICE __device__ __forceinline__
 #endif
+// With no count of blocks, ptxas spills a few registers to reach an occupancy of its own choosing.
+#define KERNEL(name, threads, ...) CROWDED_KERNEL(name, threads, 1, __VA_ARGS__)
 // Keeps a struct parameter in constant memory even when it is indexed at run time.
 #if __CUDA_ARCH__ >= 700
 #define PARAMETER const __grid_constant__

@@ -26,6 +26,7 @@ from .rows import WARP
 _WIDEST_HEAD = 128  # whose sums still fit in registers
 _LIKELY_HEADS = (64, _WIDEST_HEAD)  # compiled when the size is not known at load
 _TILE_THREADS, _TILE_QUERIES = 128, 64
+_LONGEST_STEP = 1 << 24  # within a tile, offsets have 32 bits
 _FEW_QUERIES = 4  # a tile would be nearly empty
 _BLOCKS_TO_FILL_A_CARD, _LEAST_KEYS_OF_A_BLOCK = 512, 256
 
@@ -60,6 +61,7 @@ def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: i
 
         tensors = _in_place(plan, [y, q, k, v, *[x.broadcast_to((*batch, queries, keys)) for x in operands]])
         tensors[1:4] = [_whole_packs(plan, x, lanes, zero) for x in tensors[1:4]]
+        tensors[4:] = [x if abs(x.strides[-1]) <= _LONGEST_STEP else plan.dense(x) for x in tensors[4:]]
         sizes = (queries, keys, tensors[1].shape[-1], y.shape[-1])
         strides = [x.strides[-2] for x in tensors] + [x.strides[-1] for x in tensors]
         module = next((module for size, module in tiled.items() if size >= max(sizes[2:])), None)
@@ -94,8 +96,7 @@ def _without_division(link: Link) -> Link:
 
 def _laid_out_like(plan: Recorder, q: Tensor, width: int) -> Tensor:
     """In the queries' memory order, joining the heads again is only a view."""
-    last = q.ndim - 1
-    order = [*(axis for axis in q.memory_order() if axis != last), last]
+    order = q.memory_order(last=q.ndim - 1)
     return plan.empty((*[q.shape[axis] for axis in order[:-1]], width), q.dtype).unpermute(order)
 
 
@@ -108,7 +109,7 @@ def _in_place(plan: Recorder, tensors: list[Tensor]) -> list[Tensor]:
 def _whole_packs(plan: Recorder, x: Tensor, lanes: int, zero: Tensor) -> Tensor:
     """x with contiguous, aligned rows, padded with zeros if their length is odd."""
     width = x.shape[-1]
-    if width % lanes == 0 and x.strides[-1] == 1 and x.has_aligned_rows:
+    if width % lanes == 0 and x.strides[-1] == 1 and x.has_aligned_rows and abs(x.strides[-2]) <= _LONGEST_STEP:
         return x
     padded = plan.empty((*x.shape[:-1], lanes * blocks(max(width, 1), lanes)), x.dtype)
     filled, rest = (padded.take(-1, part) for part in (range(width), range(width, padded.shape[-1])))

@@ -1,16 +1,20 @@
-"""The Gather family."""
+"""The Gather family, and Trilu."""
 
 from __future__ import annotations
 
 from math import gcd, prod
 
-from cpu_ep.dtypes import Shape
+import numpy as np
+
+from cpu_ep.dtypes import INT64, Shape
 from cpu_ep.shapes.axes import check_gather_elements, gathered_nd, normal_axis
 
 from ..kernels import Module
 from ..plan.layout import MAX_RANK, collapse, count, encode, pieces, words
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor, dense_strides
+from .formula import Formula
+from .map_generator import Map, positions
 from .registry import Lower, Site, lowering
 
 OUT_OF_RANGE = "index {value} is out of bounds for an axis of size {limit}"
@@ -85,5 +89,20 @@ def gather_elements(site: Site, *, axis: int = 0) -> Lower:
         for axes, tensors in pieces(collapse(y.shape, y.strides, indices.strides, others), (y, indices, data)):
             plan.launch_threads(module, "gather_elements", (*tensors, encode(axes), *rest), count(axes))
         return y
+
+    return lower
+
+
+@lowering("Trilu", since=14)
+def triangle(site: Site, *, upper: int = 1) -> Lower:
+    formula = Formula(f"x2 - x1 {'>=' if upper else '<='} x3 ? x0 : 0")
+    apply = Map.of(site, formula, [site.dtype, INT64, INT64, INT64], site.dtype)
+
+    def lower(plan: Recorder, x: Tensor, k: Tensor | None = None) -> Tensor:
+        *_, rows, columns = x.shape
+        if k and k.size != 1:
+            raise ValueError("k must be a scalar")
+        first = k.view(()) if k else plan.literal(np.array(0))
+        return apply(plan, x, positions(plan, (rows, 1)), positions(plan, (columns,)), first)
 
     return lower

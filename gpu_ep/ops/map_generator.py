@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cpu_ep.dtypes import DType, Shape
+from cpu_ep.dtypes import INT64, DType, Shape
 from cpu_ep.shapes.axes import broadcast
 
 from ..plan.layout import Axis, blocks, collapse, count, encode, pieces
@@ -51,6 +51,13 @@ class Map:
             operands = (*check, encode(axes), self._numbers, sources, tensors[0], *passed)
             plan.launch_threads(self._module, kernel, operands, blocks(count(axes), lanes))
         return y
+
+
+def positions(plan: Recorder, shape: Shape) -> Tensor:
+    """0, 1, 2 and so on, for a Map, which reads them without memory."""
+    counting = plan.empty(shape, INT64)
+    counting.buffer.counts_from = 0
+    return counting
 
 
 def _can_pack(axes: Sequence[Axis], tensors: Sequence[Tensor], lanes: int) -> bool:

@@ -39,7 +39,7 @@ def _register_softmax(op_type: str, logarithm: bool) -> None:
 
         def lower(plan: Recorder, x: Tensor) -> Tensor:
             along = normal_axis(axis, x.ndim)
-            return rows(plan, x, [*(each for each in x.memory_order() if each != along), along], x.shape[along])
+            return rows(plan, x, x.memory_order(last=along), x.shape[along])
 
         return lower
 

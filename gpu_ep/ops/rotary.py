@@ -11,7 +11,7 @@ from partitioner.nodes import FUSED
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
 from .formula import Formula
-from .map_generator import Map
+from .map_generator import Map, positions
 from .movement import concat
 from .registry import Lower, Site, lowering
 
@@ -24,13 +24,6 @@ def _both(second: Tensor, first: Tensor, axis: int) -> Tensor | None:
         return None
     step = (first.offset - second.offset) // first.dtype.itemsize
     return second.view(_inserted(first.shape, axis, 2), _inserted(first.strides, axis, step))
-
-
-def _positions(plan: Recorder, shape: Shape) -> Tensor:
-    """0, 1, 2 and so on, which a Map reads without memory."""
-    positions = plan.empty(shape, INT64)
-    positions.buffer.counts_from = 0
-    return positions
 
 
 def _inserted(items: Shape, axis: int, item: int) -> Shape:
@@ -50,12 +43,12 @@ def rotary_embedding(site: Site, *, axis: int) -> Lower:
         trailing = (1,) * (second.ndim - 1 - along)
         swapped, size = _both(second, first, along), second.shape[along]
         if swapped is None:
-            side = _positions(plan, (joined[along], *trailing))
+            side = positions(plan, (joined[along], *trailing))
             return apply(plan, x, cos, join(plan, second, first), sin, side, plan.literal(np.array(size)))
         at = len(shape) - 1 - len(trailing)
         halved = (*shape[:at], 2, size, *shape[at + 1 :])
         x, cos, sin = (plan.reshape(each.broadcast_to(shape), halved) for each in (x, cos, sin))
-        side = _positions(plan, (2, 1, *trailing))
+        side = positions(plan, (2, 1, *trailing))
         return plan.reshape(apply(plan, x, cos, swapped, sin, side, plan.literal(np.array(1))), shape)
 
     return lower

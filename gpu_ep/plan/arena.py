@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import bisect
 import heapq
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from .tensor import ARENA, Buffer
 
 ALIGNMENT = 256
+# Packing tightly takes quadratic time, which only a large arena repays.
+_WORTH_PACKING, _MOST_PACKED = 32 << 20, 1000
 
 
 def aligned(nbytes: int, alignment: int = ALIGNMENT) -> int:
@@ -45,8 +47,33 @@ class _Gaps:
         gaps.insert(index, (start, end))
 
 
-def lay_out(buffers: Iterable[Buffer], start: int) -> int:
+def lay_out(buffers: Sequence[Buffer], start: int) -> int:
     """Places the buffers, which come in order of first use, from `start` on. Returns the arena's size."""
+    size = _in_order_of_use(buffers, start)
+    if size > _WORTH_PACKING and len(buffers) <= _MOST_PACKED:
+        offsets, packed_size = _largest_first(buffers, start)
+        if packed_size < size:
+            for buffer, offset in offsets.items():
+                buffer.offset = offset
+            return packed_size
+    return size
+
+
+def _largest_first(buffers: Sequence[Buffer], start: int) -> tuple[dict[Buffer, int], int]:
+    """Each goes as low as it can. Small buffers then cannot split the room that large ones take turns in."""
+    offsets, placed, top = {}, list[tuple[int, int, int, int]](), aligned(start)
+    for buffer in sorted(buffers, key=lambda each: -each.nbytes):
+        offset, nbytes, first, last = aligned(start), aligned(buffer.nbytes), buffer.first_use, buffer.last_use
+        for low, high in [(low, high) for low, high, since, until in placed if since <= last and first <= until]:
+            if offset + nbytes <= low:
+                break
+            offset = max(offset, high)
+        bisect.insort(placed, (offset, offset + nbytes, first, last))
+        offsets[buffer], top = offset, max(top, offset + nbytes)
+    return offsets, top
+
+
+def _in_order_of_use(buffers: Sequence[Buffer], start: int) -> int:
     gaps = _Gaps(aligned(start))
     alive: list[tuple[int, int, int]] = []
     for buffer in buffers:

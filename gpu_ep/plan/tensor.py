@@ -124,13 +124,16 @@ class Tensor:
     def broadcast_to(self, shape: Shape) -> Tensor:
         return self.view(shape, self.broadcast_strides(shape))
 
-    def memory_order(self) -> list[int]:
-        """The axes from the largest stride to the smallest. Axes of size 1 and broadcast ones keep their place."""
+    def memory_order(self, last: int | None = None) -> list[int]:
+        """The axes from the largest stride to the smallest. Axes of size 1 and broadcast ones keep their place.
+
+        The axis `last`, if given, is moved to the end.
+        """
         order = list(range(self.ndim))
         moving = [axis for axis in order if self.shape[axis] > 1 and self.strides[axis]]
         for place, axis in zip(moving, sorted(moving, key=lambda axis: -abs(self.strides[axis]))):
             order[place] = axis
-        return order
+        return order if last is None else [*(axis for axis in order if axis != last), last]
 
     def try_reshape(self, shape: Shape) -> Tensor | None:
         """None if the elements would have to move."""

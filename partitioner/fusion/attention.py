@@ -14,7 +14,7 @@ from cpu_ep.dtypes import FLOATS
 
 from ..nodes import describe, dtype, opset, present_inputs, static_size
 from .chain import Chain, Input, Operand, is_number
-from .fuser import Fuser, operand, other_operand, producer, rank, scalar
+from .fuser import Fuser, is_widening_cast, operand, other_operand, producer, rank, scalar
 
 _NAME = "attention"
 _MAX_OPERANDS, _MAX_NODES = 6, 24
@@ -73,9 +73,16 @@ def _mixing(fuser: Fuser, softmax: ir.Node) -> list[ir.Node]:
         weights = nodes[-1].outputs[0]
 
 
+def _values(scoring: ir.Node, mixing: ir.Node) -> ir.Value:
+    """A float32 mask makes an exporter widen float16 values, which the kernel can read as they are."""
+    v = operand(mixing, 1)
+    cast = producer(v, "Cast")
+    return operand(cast) if cast and is_widening_cast(cast) and operand(cast).dtype == operand(scoring).dtype else v
+
+
 def _obstacle(fuser: Fuser, scoring: list[ir.Node], softmax: ir.Node, mixing: list[ir.Node]) -> str:
     nodes = [*scoring, softmax, *mixing]
-    q, k, v = operand(scoring[0]), operand(scoring[0], 1), operand(mixing[-1], 1)
+    q, k, v = operand(scoring[0]), operand(scoring[0], 1), _values(scoring[0], mixing[-1])
     axis = softmax.attributes.get_int("axis", -1 if opset(softmax) >= 13 else 1)
     if reshape := next((node for node in nodes if node.op_type == "Reshape"), None):
         return f"{describe(reshape)} regroups the scores"
@@ -86,7 +93,7 @@ def _obstacle(fuser: Fuser, scoring: list[ir.Node], softmax: ir.Node, mixing: li
     if q.dtype != v.dtype:
         return "the queries and the values have different types"
     for node in nodes[:-1]:
-        if fuser.escapes(node.outputs[0], nodes) or node.outputs[0] is v:
+        if fuser.escapes(node.outputs[0], nodes) or node.outputs[0] is mixing[-1].inputs[1]:
             return f"the result of {describe(node)} is needed elsewhere too"
     return ""
 
@@ -139,7 +146,7 @@ def _fuse(
     else:
         return fuser.decline(_NAME, softmax, f"the scores meet more than {_MAX_OPERANDS} other tensors")
 
-    q, k, v = operand(product), operand(product, 1), operand(root, 1)
+    q, k, v = operand(product), operand(product, 1), _values(product, root)
     assert q.shape is not None and k.shape is not None and v.shape is not None
     head = next((size for size in (q.shape[-1], k.shape[-2]) if isinstance(size, int)), None)
     fused = fuser.make(
@@ -149,7 +156,9 @@ def _fuse(
         head=max(head, v.shape[-1]) if head and isinstance(v.shape[-1], int) else head,
     )  # fmt: skip
     sources = [*(node for node, _ in scalings), *side, *scoring, softmax, *mixing]
-    if fuser.commit(_NAME, sources, [fused], {root.outputs[0]: fused.outputs[0]}):
+    made, fused.outputs[0].dtype = [fused], q.dtype or ir.DataType.UNDEFINED
+    result = fuser.cast(fused.outputs[0], root.outputs[0].dtype or ir.DataType.UNDEFINED, root, made)
+    if fuser.commit(_NAME, sources, made, {root.outputs[0]: result}):
         for node, tensor in scalings:
             node.outputs[0].replace_all_uses_with(tensor)
             fuser.release(node)

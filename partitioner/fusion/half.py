@@ -34,6 +34,12 @@ class _Conversion:
     def __init__(self, fuser: Fuser) -> None:
         self._fuser = fuser
         self._nodes = [node for node in fuser.graph if fuser.is_live(node) and not reads_only_shapes(node)]
+        self._reached: dict[ir.Node, set[str]] = {}  # the operators that meet its results, through moves and formulas
+        for node in reversed(self._nodes):
+            readers = [reader for output in node.outputs for reader in fuser.readers(output)]
+            passed = [self._reached[x] for x in readers if fuser.formula(x) or self._is_move(x)]
+            self._reached[node] = {reader.op_type for reader in readers}.union(*passed)
+        self._inexact: set[ir.Value] = set()  # computed from a float16 value
         self._products = set(filter(self._is_convertible_product, self._nodes))
         self._narrowed: set[ir.Value] = set()  # float32 in the model, float16 now
         self._converted: dict[ir.Value, ir.Value] = {}
@@ -54,10 +60,28 @@ class _Conversion:
             or node.outputs[0].dtype != FLOAT
         ):
             return False
-        if not all(map(_fits, node.inputs[:3])):
-            self._fuser.decline("float16", node, "a weight is too large for float16")
-            return False
-        return True
+        if obstacle := self._obstacle(node):
+            self._fuser.decline("float16", node, obstacle)
+        return not obstacle
+
+    def _obstacle(self, product: ir.Node) -> str:
+        if not all(map(_fits, product.inputs[:3])):
+            return "a weight is too large for float16"
+        reached = self._reached[product]
+        if not reached.isdisjoint(("Cos", "Sin")):
+            return "it computes angles, such as a position's, which float16 cannot hold"
+        if "Softmax" in reached and product.op_type == "MatMul" and constant(product.inputs[1]) is None:
+            return "it computes attention scores, which may overflow"
+        if product.op_type == "Attention" and any(map(self._is_cached, product.inputs[1:3])):
+            return "its keys and values are kept in float32 between runs, and converting them all would cost more"
+        return ""
+
+    def _is_cached(self, value: ir.Value | None) -> bool:
+        while (source := value and value.producer()) and self._is_move(source):
+            if source.op_type == "Concat":
+                return any(x.is_graph_input() for _, x in present_inputs(source))
+            value = source.inputs[0]
+        return False
 
     def run(self) -> None:
         for node in self._nodes:
@@ -71,6 +95,8 @@ class _Conversion:
         floats = {index: x for index, x in present_inputs(node) if x.dtype == FLOAT or x in self._narrowed}
         narrow = [x in self._narrowed for x in floats.values()]
         result = node.outputs[0]
+        if node in self._products or any(x in self._narrowed or x in self._inexact for x in floats.values()):
+            self._inexact.update(node.outputs)
         feeds_a_product = result in self._wanted and result.dtype == FLOAT and not result.is_graph_output()
         if node in self._products:
             self._retype(node, {index: HALF for index in floats if index < 3}, node.outputs)
@@ -85,7 +111,8 @@ class _Conversion:
             self._retype(node, parts, [result] * feeds_a_product)
         else:
             self._retype(node, dict.fromkeys(floats, FLOAT), [])
-            if feeds_a_product and self._fuser.formula(node):  # stored once, in float16, for all its readers
+            # An activation is stored once, in float16, for all its readers. An exact value, such as an index, is not.
+            if feeds_a_product and result in self._inexact and self._fuser.formula(node):
                 uses = result.uses()
                 self._narrowed.add(half := self._as(HALF, result, node))
                 self._wanted.add(half)

@@ -14,6 +14,14 @@ from .norm_patterns import Norm, find_norms, take_sum
 from .norms import with_one_type
 
 _TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+# Results that are at least as large, along the batch and the length, as any input; or as the first one.
+_BROADCASTING = frozenset(
+    {"Add", "Div", "Mul", "Pow", "Sub", "Where", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}
+)
+_FOLLOWING = frozenset({
+    "Cast", "Erf", "FastGelu", "Gelu", "Gemm", "LayerNormalization", "MatMul", "RMSNormalization", "Relu", "Reshape",
+    "Sigmoid", "SimplifiedLayerNormalization", "Softmax", "Split", "Tanh", "Transpose",
+})  # fmt: skip
 _LONGEST_BRANCH = 1000  # nodes between a residual's two ends
 
 
@@ -100,7 +108,7 @@ def _can_skip(x: ir.Value, skip: ir.Value, width: int) -> bool:
     """The skip must have x's shape, though it may lack the batch. Where sizes are unknown, a true residual will do."""
     if x.shape is None or skip.shape is None or (rank(x), rank(skip)) not in ((3, 3), (3, 2), (2, 2)):
         return False
-    own, other = ([dim if isinstance(dim, int) else dim.value for dim in each] for each in (x.shape, skip.shape))
+    own, other = (list(map(_size, each)) for each in (x.shape, skip.shape))
     other = other[1:] if len(other) == 3 and other[0] == 1 else other
     pairs = [(own[-1], width), *zip(own[::-1], other[::-1])]
     if all(a == b and a is not None for a, b in pairs):
@@ -108,14 +116,19 @@ def _can_skip(x: ir.Value, skip: ir.Value, width: int) -> bool:
     return all(a == b or (None in (a, b) and 1 not in (a, b)) for a, b in pairs) and _derives_from(x, skip)
 
 
+def _size(dim: int | ir.SymbolicDim) -> int | str | None:
+    return dim if isinstance(dim, int) else None if dim.value == "?" else dim.value
+
+
 def _derives_from(value: ir.Value, ancestor: ir.Value) -> bool:
+    """By nodes that drop no rows."""
     found = [value]
     seen = set(found)
     for each in found:
         if each is ancestor or len(found) > _LONGEST_BRANCH:
             return each is ancestor
-        if source := each.producer():
-            inputs = {x for _, x in present_inputs(source)} - seen
+        if (source := each.producer()) and source.op_type in _BROADCASTING | _FOLLOWING:
+            inputs = {x for index, x in present_inputs(source) if not index or source.op_type in _BROADCASTING} - seen
             found += inputs
             seen |= inputs
     return False

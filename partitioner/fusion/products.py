@@ -88,7 +88,7 @@ class _Weights:
         self._made: dict[object, ir.Value] = {}
 
     def joined(self, layers: list[_Layer]) -> tuple[ir.Value, ir.Value | None]:
-        first, key = layers[0], tuple((each.stored, each.weight.strides) for each in layers)
+        first, key = layers[0], tuple((each.stored, each.weight.shape, each.weight.strides) for each in layers)
         if key not in self._made:
             weight = np.concatenate([each.weight.T for each in layers]).T if len(layers) > 1 else first.weight
             self._made[key] = self._editor.constant(weight, f"{first.stored.name}_packed")

@@ -78,6 +78,15 @@ def upcast_softmax(g, q, k, v):
     return g.MatMul(g.Identity(g.CastLike(weights, v)), v)
 
 
+def float32_mask(g, q, k, v, mask):
+    weights = g.Softmax(g.Add(g.Cast(g.MatMul(q, turned(g, k)), to=1), g.Cast(mask, to=1)))
+    return g.CastLike(g.MatMul(weights, g.Cast(v, to=1)), v)
+
+
+def two_operands(g, q, k, v, bias, mask):
+    return attend(g, q, k, v, lambda scores: g.Where(mask, g.Add(g.Mul(scores, 0.1), bias), -np.inf), guard=True)
+
+
 def qkv(queries, keys, head, value_head=None, batch=(2, 2), dtype="float32"):
     sizes = ((queries, head), (keys, head), (keys, value_head or head))
     return [normal(*batch, *size, dtype=dtype, seed=seed) for seed, size in enumerate(sizes)]
@@ -98,7 +107,11 @@ for dtype in [np.dtype("float32"), *HALVES]:
         biased, *qkv(2, 700, 64, dtype=dtype), normal(2, 2, 2, 700, dtype=dtype), launches=2
     )
     CASES[f"head-128-{dtype}"] = row(causal, *qkv(20, 70, 128, batch=(1, 2), dtype=dtype))
-for head in (8, 40, 80, 96):
+    for head in (32, 96, 128):
+        bias = normal(2, 20, 70, dtype=dtype)
+        operands = (*qkv(20, 70, head, batch=(1, 2), dtype=dtype), bias, np.arange(70) % 3 > 0)
+        CASES[f"bias-and-mask-head-{head}-{dtype}"] = row(two_operands, *operands)
+for head in (8, 40, 80):
     CASES[f"head-{head}"] = row(scaled, *qkv(17, 65, head, batch=(1, 1)))
 
 CASES |= {
@@ -124,6 +137,9 @@ CASES |= {
     "capped-scores": row(lambda g, *x: attend(g, *x, lambda s: g.Mul(g.Tanh(g.Div(s, 7.0)), 7.0)), *qkv(9, 9, 16)),
     "scale-from-the-shape": row(scale_from_the_shape, *qkv(9, 9, 16)),
     "softmax-in-float32": row(upcast_softmax, *qkv(9, 9, 16, dtype="float16")),
+    "values-widened-for-a-float32-mask": row(
+        float32_mask, *qkv(9, 9, 16, dtype="float16"), integers(-9, 0, 9), launches=2
+    ),
     "packed-projections": row(
         projected, normal(2, 9, 20), *(Fixed(normal(20, 48, seed=n)) for n in range(3)), launches=2
     ),

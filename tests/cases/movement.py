@@ -55,6 +55,8 @@ CASES = {
     "GatherND": Case("GatherND", normal(5, 6, 8), integers(-5, 5, 7, 3, 2)),
     "GatherND-batched": Case("GatherND", normal(3, 5, 6), integers(0, 5, 3, 4, 1), batch_dims=1),
     "GatherElements-fewer-rows": Case("GatherElements", normal(6, 9), integers(-9, 9, 4, 300), axis=1),
+    "Trilu": Case("Trilu", normal(2, 9, 12)),
+    "Trilu-lower-with-a-fed-diagonal": Case("Trilu", integers(0, 2, 7, 5, dtype=bool), np.array(-2), upper=0),
     "ConstantOfShape": Case("ConstantOfShape", np.array([3, 130]), value=np.array([-7], np.int16)),
     "ConstantOfShape-default": Case("ConstantOfShape", np.array([2, 3])),
     "ConstantOfShape-scalar": Case("ConstantOfShape", np.array([], np.int64), value=f32(2)),

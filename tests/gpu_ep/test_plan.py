@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pytest
 
 from gpu_ep.plan import arena
 from gpu_ep.plan.tensor import Buffer, Tensor
@@ -27,10 +28,11 @@ def test_a_reshape_is_a_view_exactly_when_numpy_finds_one():
                 np.testing.assert_array_equal(elements(got, memory), want)
 
 
-def test_buffers_that_live_together_never_overlap_and_room_is_reused():
+@pytest.mark.parametrize("largest", [5000, 50_000_000])
+def test_buffers_that_live_together_never_overlap_and_room_is_reused(largest):
     random, buffers = np.random.default_rng(0), []
     for step in range(300):
-        buffers.append(buffer := Buffer(int(random.integers(5000))))
+        buffers.append(buffer := Buffer(int(random.integers(largest))))
         buffer.first_use, buffer.last_use = step, step + int(random.integers(12))
     size = arena.lay_out(buffers, 300)
     for a, b in itertools.combinations(buffers, 2):

@@ -42,7 +42,7 @@ def test_an_encoder_with_a_wholly_masked_sentence(cpu, device):
     assert not feeds["mask"][2].any()
     outputs, types = product_types(open_session(encoder(), device, precision="float16", cpu=cpu), feeds)
     assert_close(outputs, run_onnxruntime(encoder(), feeds), 1e-2)
-    assert types == {"float16"}
+    assert types == ({"float16", "float32"} if cpu == "Softmax" else {"float16"})  # unfused scores may overflow
 
 
 @pytest.mark.parametrize(
@@ -73,3 +73,30 @@ def test_a_weight_beyond_float16_keeps_its_product_in_float32(device):
     assert_close(outputs, case.expected())
     assert (types, np.isfinite(outputs[0]).all()) == ({"float32"}, True)
     assert "too large" in explain(model, half=True).declined[0].reason
+
+
+def angles(g, positions, frequencies):
+    return g.Cos(g.Concat(turns := g.MatMul(g.Cast(positions, to=1), frequencies), turns, axis=-1))
+
+
+def index_with_two_readers(g, index, weight):
+    real = g.Cast(index, to=1)
+    return [g.Sign(g.MatMul(real, weight)), g.Sub(real, 4096.0)]
+
+
+def large_scores(g, q, k):
+    return g.Softmax(g.Mul(g.MatMul(q, k), 1e-6))
+
+
+NEED_FLOAT32 = {
+    "angles": Case(angles, np.array([[3001], [4097]]), Fixed(normal(1, 8))),
+    "index": Case(index_with_two_readers, np.array([[4097, 4099]]), Fixed(np.ones((2, 4), "f4"))),
+    "scores": Case(large_scores, 500 * normal(4, 8), 500 * normal(8, 4)),
+    "cache": CASES["attention/causal-after-a-past"],
+}
+
+
+@pytest.mark.parametrize("case", NEED_FLOAT32.values(), ids=NEED_FLOAT32)
+def test_what_needs_float32_keeps_it(case, device):
+    model, feeds = case.build()
+    assert_close(open_session(model, device, precision="float16").run(None, feeds), case.expected())

@@ -96,7 +96,7 @@ template <auto KERNEL, class... P> void invoke(void (*)(P...), const char* argum
 template <class... P> constexpr int argument_bytes(void (*)(P...)) { return (sizeof(P) + ...); }
 
 // Exports the kernel's entry, and the two limits that a launch is checked against.
-#define KERNEL(name, threads, ...) \
+#define CROWDED_KERNEL(name, threads, blocks, ...) \
     static void name(__VA_ARGS__); \
     extern "C" void name##_entry(const Context* current, const char* arguments) { \
         context = current; \
