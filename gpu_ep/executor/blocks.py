@@ -5,7 +5,6 @@ Blocks that are alike, as they are from layer to layer, are lowered once for eac
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ class Block(NamedTuple):
     operations: Sequence[Operation]
     inputs: Sequence[int]  # less host constants
     outputs: Sequence[int]
-    kind: object  # shared by the blocks that are alike; None if there is no other
+    kind: object  # shared by the blocks that are alike
 
 
 def cut_blocks(operations: Sequence[Operation], constants: Mapping[int, Any], leaving: Collection[int]) -> list[Block]:
@@ -32,8 +31,8 @@ def cut_blocks(operations: Sequence[Operation], constants: Mapping[int, Any], le
         blocks.append(Block(run, inputs, outputs, None))
         patterns.append(_pattern(run, [*inputs, *made], outputs, constants))
         read_later.update(inputs)
-    kinds = {pattern: object() for pattern, count in Counter(patterns).items() if count > 1}
-    return [block._replace(kind=kinds.get(pattern)) for block, pattern in zip(blocks, patterns)][::-1]
+    kinds = {pattern: object() for pattern in patterns}
+    return [block._replace(kind=kinds[pattern]) for block, pattern in zip(blocks, patterns)][::-1]
 
 
 def _runs(operations: Sequence[Operation]) -> Iterator[Sequence[Operation]]:

@@ -156,9 +156,6 @@ def _lower(segment: Segment, recorder: Recorder, registers: Registers, templates
 
     with np.errstate(all="ignore"):
         for block in segment.blocks:
-            if block.kind is None:
-                run(block.operations, recorder)
-                continue
             inputs = list(map(read, block.inputs))
             outputs = templates.lower(recorder, block.kind, functools.partial(run_on, block), inputs)
             for register, value in zip((*block.inputs, *block.outputs), (*inputs, *outputs)):  # no stand-in may stay

@@ -97,7 +97,8 @@ def slice_by_attributes(site: Site, *, starts: Ints, ends: Ints, axes: Ints | No
 
 
 def _parts(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
-    return [x.take(axis, range(end - size, end)) for size, end in zip(sizes, accumulate(sizes))]
+    before, after, stride = x.shape[:axis], x.shape[axis + 1 :], x.strides[axis]
+    return [x.view((*before, n, *after), x.strides, (end - n) * stride) for n, end in zip(sizes, accumulate(sizes))]
 
 
 @lowering("Split", since=13, host=(1,))

@@ -16,7 +16,7 @@ _MAX_PARTS, _TILE, _MAX_PAYLOAD = 8, 32, 1024
 _SHORTEST_TILED_SIDE = 8
 
 
-def _widest_unit(axes: list[Axis], to: Tensor, source: Tensor) -> int:
+def _widest_unit(axes: Sequence[Axis], to: Tensor, source: Tensor) -> int:
     itemsize = to.dtype.itemsize
     if axes[0][1:] != (1, 1):
         return itemsize
@@ -24,7 +24,7 @@ def _widest_unit(axes: list[Axis], to: Tensor, source: Tensor) -> int:
     return gcd(to.alignment, source.alignment, itemsize * gcd(axes[0][0], *outer_strides))
 
 
-def _in_units(axes: list[Axis], elements: int) -> list[Axis]:
+def _in_units(axes: Sequence[Axis], elements: int) -> Sequence[Axis]:
     if elements == 1:
         return axes
     outer = [(extent, to // elements, source // elements) for extent, to, source in axes[1:]]
@@ -43,7 +43,7 @@ def copy(to: Tensor, source: Tensor) -> Iterator[Launch]:
             yield Launch(COPY, f"copy_{unit}", (target, origin, encode(walk)), (blocks(count(walk), BLOCK),), (BLOCK,))
 
 
-def _transpose(to: Tensor, source: Tensor, axes: list[Axis], rows: Axis) -> Launch:
+def _transpose(to: Tensor, source: Tensor, axes: Sequence[Axis], rows: Axis) -> Launch:
     columns, batch = axes[0], [axis for axis in axes[1:] if axis is not rows] or [(1, 0, 0)]
     operands = (to, source, words(rows[0], columns[0], rows[1], columns[2]), encode(batch))
     tiles = blocks(rows[0], _TILE) * blocks(columns[0], _TILE) * count(batch)

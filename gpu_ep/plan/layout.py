@@ -18,7 +18,8 @@ BLOCK = 256  # threads, as in kernels/common.cuh
 Axis = tuple[int, ...]  # its extent, then each tensor's stride
 
 
-def collapse(shape: Shape, *strides: Shape) -> list[Axis]:
+@functools.lru_cache(1024)
+def collapse(shape: Shape, *strides: Shape) -> Sequence[Axis]:
     """The fewest axes that visit the same elements in the same order, innermost first. There is always one."""
     axes: list[Axis] = []
     for axis in reversed(list(zip(shape, *strides))):
@@ -28,14 +29,14 @@ def collapse(shape: Shape, *strides: Shape) -> list[Axis]:
             axes[-1] = (axes[-1][0] * axis[0], *axes[-1][1:])
         else:
             axes.append(axis)
-    return axes or [(1,) + (0,) * len(strides)]
+    return tuple(axes) or ((1,) + (0,) * len(strides),)
 
 
 def count(axes: Sequence[Axis]) -> int:
     return prod([axis[0] for axis in axes])
 
 
-def pieces(axes: list[Axis], tensors: Sequence[Tensor]) -> Iterator[tuple[list[Axis], Sequence[Tensor]]]:
+def pieces(axes: Sequence[Axis], tensors: Sequence[Tensor]) -> Iterator[tuple[Sequence[Axis], Sequence[Tensor]]]:
     """One walk; or, with more axes than a kernel takes, one for each position along the outer ones."""
     if len(axes) <= MAX_RANK:
         yield axes, tensors

@@ -29,10 +29,13 @@ class _Template(NamedTuple):
 
 class Templates:
     def __init__(self) -> None:
-        self._known: dict[Hashable, _Template | None] = {}
+        self._known: dict[Hashable, _Template] = {}
+        self._unsuited: set[object] = set()  # kinds that have once failed to give a template
 
     def lower(self, plan: Recorder, kind: object, lower: LowerBlock, inputs: Sequence[Any]) -> Sequence[Any]:
         """Blocks of one `kind` do the same to the same inputs. The key holds all that they can see of those."""
+        if kind in self._unsuited:
+            return lower(plan, inputs)
         key: list[Any] = [kind]
         buffers, starts = list[Buffer](), list[int]()
         for x in inputs:
@@ -47,12 +50,13 @@ class Templates:
             else:
                 key.append((x.shape, x.dtype, x.tobytes()) if isinstance(x, np.ndarray) else x)
         template = self._known.get(whole := tuple(key))
-        if template is None and whole not in self._known:
+        if template is None:
+            if (template := _record(plan, lower, inputs)) is None:
+                self._unsuited.add(kind)
+                return lower(plan, inputs)
             if len(self._known) >= _MAX_TEMPLATES:
                 self._known.clear()
-            template = self._known[whole] = _record(plan, lower, inputs)
-        if template is None:
-            return lower(plan, inputs)
+            self._known[whole] = template
 
         sizes, steps, outputs = template
         buffers += map(Buffer, sizes)
