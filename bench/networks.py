@@ -64,9 +64,7 @@ class DecoderLayer(nn.Module):
     def forward(self, x: Tensor, past_keys: Tensor, past_values: Tensor) -> Tensor:
         parts = self.packed(self.first_norm(x)).split(self.heads * self.head, -1)
         q, k, v = (each.view(-1, 1, self.heads, self.head).transpose(1, 2) for each in parts)
-        k, v = (
-            torch.cat((past.expand(x.shape[0], -1, -1, -1), new), 2) for past, new in ((past_keys, k), (past_values, v))
-        )
+        k, v = torch.cat((past_keys, k), 2), torch.cat((past_values, v), 2)
         mixed = functional.scaled_dot_product_attention(q, k, v, scale=self.head**-0.5)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         return x + self.down(functional.gelu(self.up(self.second_norm(x)), approximate="tanh"))
@@ -124,7 +122,7 @@ class Network:
         return self.make().eval().requires_grad_(False)
 
     def export(self, module: nn.Module, folder: Path) -> Path:
-        feeds, path = self.feeds(2), folder / "model.onnx"
+        feeds, path = self.feeds(min(max(self.batches), 2)), folder / "model.onnx"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the TorchScript exporter is deprecated, but takes only seconds
             torch.onnx.export(
@@ -132,7 +130,7 @@ class Network:
                 tuple(map(torch.from_numpy, feeds.values())),
                 str(path),
                 input_names=list(feeds),
-                dynamic_axes={name: {0: "batch"} for name in feeds},
+                dynamic_axes={name: {0: "batch"} for name in feeds if len(self.batches) > 1},
                 opset_version=17,
                 dynamo=False,
             )

@@ -86,7 +86,10 @@ class InferenceSession:
             self._digest = _digest(self._source)
 
     def _build(self, placed: Partition) -> _Variant:
-        return _Variant(FeedChecker(placed.signature.inputs), Executor(placed, self._device, self._device_lock))
+        executor = Executor(placed, self._device, self._device_lock)
+        for value in placed.graph.initializers.values():
+            value.const_value = None  # a graph is cyclic, so its weights would linger until a full collection
+        return _Variant(FeedChecker(placed.signature.inputs), executor)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None

@@ -18,6 +18,7 @@ from .results import Cell
 
 _BUDGET_SECONDS = 560  # for all stages
 _STAGE_SECONDS = 180
+_SMALL_STAGE_SECONDS = 900  # a software device translates each kernel when it first runs
 _MARK = "cell: "
 
 
@@ -82,19 +83,22 @@ def main() -> int:
     for stage in _stages(arguments.small):
         if arguments.only in stage:
             print(f"running {stage}", file=sys.stderr, flush=True)
-            cells += _run(stage, arguments.small, min(deadline - time.monotonic(), _STAGE_SECONDS))
+            seconds = _SMALL_STAGE_SECONDS if arguments.small else min(deadline - time.monotonic(), _STAGE_SECONDS)
+            cells += _run(stage, arguments.small, seconds)
 
     table: dict[str, dict[str, str]] = defaultdict(dict)
     for cell in cells:
         table[cell.row][cell.column] = "FAILED: " * cell.failed + cell.text
-    for texts in table.values():
+    emulated = bool(os.environ.get("SOFTGPU"))
+    for texts in () if emulated else table.values():
         _add_speed_ratio(texts)
     columns = ["gpu-ep", "torch eager", "torch graphs", "torch.compile", "speed-up", "result"]
     print_table(("", *columns), ((row, *(texts.get(each, "") for each in columns)) for row, texts in table.items()))
     print("Times are medians in ms, from inputs on the host to outputs on the host.")
-    print("The speed-up is over the best of PyTorch's times. A transformer's target is 1.3 at batch 1, and 1 at 32.")
-    if os.environ.get("SOFTGPU"):
-        print("This ran on a software device: none of these times is a GPU's.")
+    if emulated:
+        print("This ran on a software device: none of these times or rates is a GPU's.")
+    else:
+        print("The speed-up is over PyTorch's best time. A transformer's target is 1.3 at batch 1, and 1 at 32.")
     return not cells or any(cell.failed for cell in cells)
 
 

@@ -83,6 +83,7 @@ def time_pytorch(name: str, mode: str = "", *, small: bool) -> Iterator[Cell]:
     yield Cell("PyTorch", "result", f"{torch.__version__} on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
     for precision in network.precisions:
         module = network.build().to("cuda" if on_gpu else "cpu", getattr(torch, precision))
+        torch.compiler.reset()  # it gives up on a function that it has compiled eight times
         for layer in module.layers if mode == "compiled" else ():
             layer.compile(dynamic=False, backend="inductor" if on_gpu else "eager")
         for batch in network.batches:

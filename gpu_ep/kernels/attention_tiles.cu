@@ -94,7 +94,7 @@ template <class U> struct MultiplyAdds {
     DEVICE MultiplyAdds(Rows q, int lane) : queries(q + lane / 4), lane(lane) {}
 
     DEVICE void multiply_keys(Scores& scores, Rows k) const {
-#pragma unroll 2
+#pragma unroll 1
         for (int d = 0; d < HEAD; d += 4) {
             Pack<U, 4> top = load<4>(&queries[0][d]), bottom = load<4>(&queries[8][d]);
 #pragma unroll
