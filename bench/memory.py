@@ -11,7 +11,8 @@ import softgpu
 
 from gpu_ep.cli.tables import print_table
 from gpu_ep.device.cuda.nvrtc import compile_module
-from gpu_ep.executor.planner import Key, make_plan
+from gpu_ep.executor.planner import Key
+from gpu_ep.plan.templates import Templates
 from gpu_ep.plan.tensor import ARENA
 from tests.support.backends import open_session
 
@@ -52,7 +53,7 @@ def arena(batch: int, length: int) -> tuple[str, ...]:
     executor = open_session(corpus.model_path("bert-base"), "cuda")._variants[frozenset()].executor
     runner, (segment,) = executor._segments, executor._schedule(frozenset(executor._program.outputs))
     key = Key(((batch, length),) * len(segment.measured), (), ())
-    plan = make_plan(segment, key, list(runner._constants), runner._dtypes, lambda product: None, runner._templates)
+    plan = runner.make_plan(segment, key, Templates())
     size = plan.region_bytes[ARENA] / 1e6
     largest = max(buffer.nbytes for _, buffers, _ in plan.steps for buffer in buffers or () if buffer.region == ARENA)
     scores = batch * 12 * length * length * np.dtype("float32").itemsize

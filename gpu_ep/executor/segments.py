@@ -2,42 +2,32 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from cpu_ep.dtypes import Shape
 
-from ..device.protocol import Device, Replay
+from ..device.protocol import Device
 from ..plan import faults
 from ..plan.steps import address, enqueue_all
 from ..plan.templates import Templates
 from .memory import Workspace, upload_weights
+from .plan_cache import CachedPlan, PlanCache
 from .planner import Key, Plan, Registers, make_plan
 from .program import Program, Weight
 from .schedule import Segment
 from .stats import RunStats
 
-MAX_PLANS = 256  # for each segment; the least recently used goes first
 _MAX_FAILED_CAPTURES = 3  # of one plan
 
 
-@dataclass(slots=True)
-class _Cached:
-    plan: Plan
-    counts: RunStats | None = None  # what enqueueing it does; None until that has been done once
-    replay: Replay | None = None
-    failed_captures: int = 0
-
-
-class _Plans(WeakKeyDictionary[Segment, OrderedDict[Key, _Cached]]):
+class _Caches(WeakKeyDictionary[Segment, PlanCache]):
     def drop_graphs(self) -> None:
-        for plans in self.values():
-            for cached in plans.values():
-                cached.replay = None
+        for cache in self.values():
+            cache.drop_graphs()
 
 
 class SegmentRunner:
@@ -48,7 +38,7 @@ class SegmentRunner:
         device.load(program.modules)
         self._weight_memory, uploaded = upload_weights(device, weights)
         self._constants = [uploaded.get(register, value) for register, value in enumerate(constants)]
-        self._plans, self._templates = _Plans(), Templates()
+        self._plans = _Caches()
         self._workspace = Workspace(device, self._plans.drop_graphs)
         self._unsettled = False
 
@@ -82,32 +72,24 @@ class SegmentRunner:
             registers[register] = array
         resident.update(plan.kept)
 
-    def _find(self, segment: Segment, registers: Registers, resident: dict[int, Shape]) -> _Cached:
+    def _find(self, segment: Segment, registers: Registers, resident: dict[int, Shape]) -> CachedPlan:
         key = Key(
             tuple([registers[register].shape for register in segment.measured]),
             tuple([(x.shape, x.dtype, x.tobytes()) for x in map(registers.__getitem__, segment.read)]),
             tuple([resident[register] for register in segment.resident]),
         )
-        plans = self._plans.get(segment)
-        if plans is None:
-            plans = self._plans[segment] = OrderedDict()
-        cached = plans.get(key)
-        if cached is not None:
-            plans.move_to_end(key)
-            return cached
-        plan = make_plan(
-            segment, key, list(self._constants), self._dtypes, self._device.prepare_product, self._templates
-        )
-        if len(plans) >= MAX_PLANS:
-            plans.popitem(last=False)
-        plans[key] = cached = _Cached(plan)
-        return cached
+        if (cache := self._plans.get(segment)) is None:
+            cache = self._plans[segment] = PlanCache()
+        return cache.find(key, functools.partial(self.make_plan, segment))
 
-    def _start(self, cached: _Cached, stats: RunStats) -> None:
+    def make_plan(self, segment: Segment, key: Key, templates: Templates) -> Plan:
+        return make_plan(segment, key, list(self._constants), self._dtypes, self._device.prepare_product, templates)
+
+    def _start(self, cached: CachedPlan, stats: RunStats) -> None:
         def enqueue() -> None:
             cached.counts = self._enqueue(cached.plan)
 
-        repeats_work = cached.counts is not None and (cached.plan.steps or cached.plan.uploads or cached.plan.downloads)
+        repeats_work = cached.repeats and (cached.plan.steps or cached.plan.uploads or cached.plan.downloads)
         if cached.replay is None and repeats_work and cached.failed_captures < _MAX_FAILED_CAPTURES:
             cached.replay = self._device.capture(enqueue)
             cached.failed_captures += cached.replay is None

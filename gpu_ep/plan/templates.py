@@ -15,8 +15,6 @@ from .recorder import Recorder
 from .steps import Step
 from .tensor import PACK_BYTES, Buffer, Tensor
 
-_MAX_TEMPLATES = 4096
-
 # Values are Tensors, host arrays, or host values of which only the shape is known.
 LowerBlock = Callable[[Recorder, Sequence[Any]], Sequence[Any]]
 
@@ -30,7 +28,12 @@ class _Template(NamedTuple):
 class Templates:
     def __init__(self) -> None:
         self._known: dict[Hashable, _Template] = {}
+        self._older: dict[Hashable, _Template] = {}
         self._unsuited: set[object] = set()  # kinds that have once failed to give a template
+
+    def age(self) -> None:
+        """Starts a new plan. What the last one did not use is forgotten."""
+        self._known, self._older = {}, self._known
 
     def lower(self, plan: Recorder, kind: object, lower: LowerBlock, inputs: Sequence[Any]) -> Sequence[Any]:
         """Blocks of one `kind` do the same to the same inputs. The key holds all that they can see of those."""
@@ -51,11 +54,9 @@ class Templates:
                 key.append((x.shape, x.dtype, x.tobytes()) if isinstance(x, np.ndarray) else x)
         template = self._known.get(whole := tuple(key))
         if template is None:
-            if (template := _record(plan, lower, inputs)) is None:
+            if (template := self._older.get(whole) or _record(plan, lower, inputs)) is None:
                 self._unsuited.add(kind)
                 return lower(plan, inputs)
-            if len(self._known) >= _MAX_TEMPLATES:
-                self._known.clear()
             self._known[whole] = template
 
         sizes, steps, outputs = template

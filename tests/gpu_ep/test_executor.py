@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpu_ep
-from gpu_ep.executor import segments
+from gpu_ep.executor import plan_cache
 from gpu_ep.ops import conv
 from tests.cases import CASES
 from tests.cases.case import normal
@@ -176,7 +176,7 @@ def test_only_the_outputs_asked_for_are_computed(device):
 
 
 def test_the_plan_cache_is_bounded_and_keeps_what_is_used(device, monkeypatch):
-    monkeypatch.setattr(segments, "MAX_PLANS", 3)
+    monkeypatch.setattr(plan_cache, "MAX_PLANS", 2)
     g = Graph()
     session = open_session(g.model(g.Neg(g.input("x", ["n"]))), device)
 
@@ -184,7 +184,7 @@ def test_the_plan_cache_is_bounded_and_keeps_what_is_used(device, monkeypatch):
         assert_close(session.run(None, {"x": normal(length)}), [-normal(length)])
         return session.last_run.graph_launches
 
-    assert [replays(length) for length in (9, 2, 9, 3, 9, 4, 9, 2)] == [0, 0, 1, 0, 1, 0, 1, 0]
+    assert [replays(length) for length in (9, 2, 9, 2, 5, 6, 7, 9, 3, 3, 9, 2)] == [0, 0, 1, 1, 0, 0, 0, 1, 0, 1, 1, 0]
 
 
 def test_an_index_out_of_range_raises_and_the_session_goes_on(backend):
