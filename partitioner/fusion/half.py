@@ -36,7 +36,7 @@ class _Conversion:
         self._nodes = [node for node in fuser.graph if fuser.is_live(node) and not reads_only_shapes(node)]
         self._reached: dict[ir.Node, set[str]] = {}  # the operators that meet its results, through moves and formulas
         for node in reversed(self._nodes):
-            readers = [reader for output in node.outputs for reader in fuser.readers(output)]
+            readers = [reader for output in node.outputs for reader in fuser.readers(output) if fuser.is_live(reader)]
             passed = [self._reached[x] for x in readers if fuser.formula(x) or self._is_move(x)]
             self._reached[node] = {reader.op_type for reader in readers}.union(*passed)
         self._inexact: set[ir.Value] = set()  # computed from a float16 value

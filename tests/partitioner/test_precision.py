@@ -100,3 +100,13 @@ NEED_FLOAT32 = {
 def test_what_needs_float32_keeps_it(case, device):
     model, feeds = case.build()
     assert_close(open_session(model, device, precision="float16").run(None, feeds), case.expected())
+
+
+def test_a_node_that_is_read_only_for_its_shape(device):
+    def graph(g, x, w):
+        y = g.MatMul(x, w)
+        return [y, g.Shape(g.Reshape(y, g.Concat(g.Shape(x, end=1), [-1, 2], axis=0)))]
+
+    case = Case(graph, normal(4, 8), Fixed(normal(8, 8)))
+    model, feeds = case.build()
+    assert_close(open_session(model, device, precision="float16").run(None, feeds), case.expected(), 1e-2)
