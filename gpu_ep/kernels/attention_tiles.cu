@@ -11,7 +11,8 @@ constexpr int THREADS = 128, QUERIES = 64;
 constexpr bool TENSOR_CORES = has_tensor_cores<T>;
 constexpr int PITCH = HEAD + LANES;  // one pack of padding spreads rows over the banks
 constexpr int ROWS_THAT_FIT = (48 << 10) / (PITCH * sizeof(T)) - QUERIES;
-constexpr int KEYS = TENSOR_CORES && HEAD <= 64 ? 64 : ROWS_THAT_FIT >= 32 ? 32 : 16;
+constexpr int MOST_KEYS = TENSOR_CORES && HEAD <= 64 ? 64 : ROWS_THAT_FIT >= 32 ? 32 : 16;
+constexpr int KEYS = ARITY > 3 && MOST_KEYS > 16 ? MOST_KEYS / 2 : MOST_KEYS;  // each operand takes registers for each key
 // Three blocks leave a thread 168 registers. That is too few for wide heads, for several masks, and for sm_120's code.
 #if __CUDA_ARCH__ < 1000
 constexpr int BLOCKS_TOGETHER = HEAD <= 64 && ARITY <= 2 ? 3 : 2;
@@ -94,7 +95,7 @@ template <class U> struct MultiplyAdds {
     DEVICE MultiplyAdds(Rows q, int lane) : queries(q + lane / 4), lane(lane) {}
 
     DEVICE void multiply_keys(Scores& scores, Rows k) const {
-#pragma unroll 1
+#pragma unroll 2
         for (int d = 0; d < HEAD; d += 4) {
             Pack<U, 4> top = load<4>(&queries[0][d]), bottom = load<4>(&queries[8][d]);
 #pragma unroll
