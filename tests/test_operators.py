@@ -18,6 +18,7 @@ from tests.support.backends import assert_all_on_gpu, open_session
 from tests.support.oracle import assert_close
 
 PRODUCTS = {name: case for name, case in CASES.items() if any(op in name for op in ("MatMul", "Gemm", "Conv"))}
+COUNTED = {name: case for name, case in CASES.items() if case.launches is not None}
 
 
 @pytest.fixture
@@ -56,7 +57,15 @@ def test_matches_its_oracle(case, backend, separate_buffers):
     assert_close(session.run(None, feeds), case.expected(), case.tolerance)
     if backend != "cpu":
         assert_all_on_gpu(session)
-        assert case.launches is None or session.last_run.launches <= case.launches
+
+
+@pytest.mark.parametrize("case", COUNTED.values(), ids=COUNTED)
+def test_takes_no_more_launches_than_its_row_allows(case, device):
+    """Apart from the test above, whose separate buffers cost a copy for each output."""
+    model, feeds = case.build()
+    session = open_session(model, device)
+    session.run(None, feeds)
+    assert session.last_run.launches <= case.launches
 
 
 @pytest.mark.parametrize("case", PRODUCTS.values(), ids=PRODUCTS)
