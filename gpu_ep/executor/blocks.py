@@ -22,17 +22,17 @@ class Block(NamedTuple):
 
 def cut_blocks(operations: Sequence[Operation], constants: Mapping[int, Any], leaving: Collection[int]) -> list[Block]:
     """`leaving` holds the registers that are read after the segment."""
-    blocks, patterns, read_later = [], [], set(leaving)
+    blocks, read_later = [], set(leaving)
+    kinds: dict[Hashable, object] = {}  # a pattern is slow to hash, and a plan looks up every block's kind
     for run in reversed(list(_runs(operations))):
         made = [register for operation in run for register in operation.outputs]
         read = {register: None for operation in run for register in operation.inputs}
         inputs = [register for register in read if register not in (ABSENT, *made) and register not in constants]
         outputs = [register for register in made if register in read_later]
-        blocks.append(Block(run, inputs, outputs, None))
-        patterns.append(_pattern(run, [*inputs, *made], outputs, constants))
+        kind = kinds.setdefault(_pattern(run, [*inputs, *made], outputs, constants), object())
+        blocks.append(Block(run, inputs, outputs, kind))
         read_later.update(inputs)
-    kinds = {pattern: object() for pattern in patterns}
-    return [block._replace(kind=kinds[pattern]) for block, pattern in zip(blocks, patterns)][::-1]
+    return blocks[::-1]
 
 
 def _runs(operations: Sequence[Operation]) -> Iterator[Sequence[Operation]]:

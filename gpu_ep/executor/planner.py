@@ -20,7 +20,6 @@ from ..plan.templates import Templates
 from ..plan.tensor import ARENA, BYTE, PACK_BYTES, Buffer, Tensor
 from .blame import BLAMEABLE, blame
 from .blocks import Block
-from .program import Operation
 from .schedule import Segment
 
 Registers = list[Any]
@@ -131,35 +130,30 @@ def _receive(
 
 
 def _lower(segment: Segment, recorder: Recorder, registers: Registers, templates: Templates) -> None:
-    read = registers.__getitem__
-
-    def run(operations: Sequence[Operation], target: Recorder) -> None:
-        for operation in operations:
-            try:
-                if operation.role is Role.GPU:
-                    target.node = operation.label
-                    results = operation.function(
-                        ShapesOnly() if operation.shape_only else target, *map(read, operation.inputs)
-                    )
-                else:
-                    results = operation.function(*map(read, operation.inputs))
-            except BLAMEABLE as error:
-                raise blame(operation, error) from error
-            for register, result in zip(operation.outputs, (results,) if type(results) is Tensor else results):
-                registers[register] = result
-
-    def run_on(block: Block, target: Recorder, inputs: Sequence[Any]) -> list[Any]:
-        for register, value in zip(block.inputs, inputs):
-            registers[register] = value
-        run(block.operations, target)
-        return list(map(read, block.outputs))
-
     with np.errstate(all="ignore"):
         for block in segment.blocks:
-            inputs = list(map(read, block.inputs))
-            outputs = templates.lower(recorder, block.kind, functools.partial(run_on, block), inputs)
+            inputs = [registers[register] for register in block.inputs]
+            outputs = templates.lower(recorder, block.kind, functools.partial(_lower_block, block, registers), inputs)
             for register, value in zip((*block.inputs, *block.outputs), (*inputs, *outputs)):  # no stand-in may stay
                 registers[register] = value
+
+
+def _lower_block(block: Block, registers: Registers, recorder: Recorder, inputs: Sequence[Any]) -> list[Any]:
+    read = registers.__getitem__
+    for register, value in zip(block.inputs, inputs):
+        registers[register] = value
+    for operation in block.operations:
+        try:
+            if operation.role is Role.GPU:
+                recorder.node, target = operation.label, ShapesOnly() if operation.shape_only else recorder
+                results = operation.function(target, *map(read, operation.inputs))
+            else:
+                results = operation.function(*map(read, operation.inputs))
+        except BLAMEABLE as error:
+            raise blame(operation, error) from error
+        for register, result in zip(operation.outputs, (results,) if type(results) is Tensor else results):
+            registers[register] = result
+    return list(map(read, block.outputs))
 
 
 def _send(plan: Plan, recorder: Recorder, segment: Segment, registers: Registers) -> None:

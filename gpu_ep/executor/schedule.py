@@ -25,8 +25,7 @@ class HostPhase:
 class Segment:
     """A longest stretch of GPU work whose results the host does not need. Registers come as (host, device)."""
 
-    operations: list[Operation] = field(default_factory=list)  # GPU nodes, and the shape arithmetic among them
-    blocks: list[Block] = field(default_factory=list)  # the same, cut up
+    blocks: list[Block] = field(default_factory=list)  # GPU nodes, and the shape arithmetic among them
 
     # A plan is keyed by these, and is made from its key alone, so it cannot be stale.
     measured: list[int] = field(default_factory=list)  # host values of which only the shape matters
@@ -64,10 +63,10 @@ def build_schedule(program: Program, outputs: Collection[int]) -> list[Stage]:
         if phase % 2 == 0:
             stages.append(_host_phase(operations, phase, last_read, outputs))
             continue
-        segment = _find_entries(program, operations, slots.assigned)
+        segment, work = _find_entries(program, operations, slots.assigned)
         _find_exits(program, segment, operations, phase, last_read, outputs, slots)
         leaving = {*segment.fetches, *(device for _, device in segment.downloads), *segment.kept, *segment.exported}
-        segment.blocks = cut_blocks(segment.operations, program.constants, leaving)
+        segment.blocks = cut_blocks(work, program.constants, leaving)
         stages.append(segment)
     return stages
 
@@ -95,8 +94,11 @@ def _host_phase(
     return HostPhase(steps[::-1], sum(operation.role is Role.CPU for operation in operations))
 
 
-def _find_entries(program: Program, operations: list[Operation], slots: dict[int, int]) -> Segment:
-    segment = Segment()
+def _find_entries(
+    program: Program, operations: list[Operation], slots: dict[int, int]
+) -> tuple[Segment, list[Operation]]:
+    """Also returns the operations to lower: less the downloads, and with one for each value passed as an argument."""
+    segment, work = Segment(), []
     made = {register for operation in operations for register in operation.outputs}
     measured, read, entered = dict[int, None](), dict[int, None](), set[int]()
     for operation in operations:
@@ -111,15 +113,15 @@ def _find_entries(program: Program, operations: list[Operation], slots: dict[int
                 entered.add(register)
                 source, crossing = program.sources[register]
                 if crossing is Crossing.ARGUMENT:
-                    segment.operations.append(_as_argument(operation, source, register))
+                    work.append(_as_argument(operation, source, register))
                 else:
                     (segment.feeds if crossing is Crossing.FEED else segment.uploads).append((source, register))
                 if source not in made:
                     (read if crossing is Crossing.ARGUMENT else measured)[source] = None
         if operation.role is not Role.DOWNLOAD:
-            segment.operations.append(operation)
+            work.append(operation)
     segment.measured, segment.read = [register for register in measured if register not in read], list(read)
-    return segment
+    return segment, work
 
 
 def _as_argument(reader: Operation, host: int, device: int) -> Operation:
