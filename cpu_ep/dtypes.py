@@ -13,6 +13,7 @@ DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
 BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "int32", "int64", "float32", "float64"))
+INT8, UINT8 = np.dtype("int8"), np.dtype("uint8")
 FLOAT16, BFLOAT16 = np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)
 
 FLOATS: frozenset[DType] = frozenset({FLOAT16, BFLOAT16, FLOAT32, FLOAT64})

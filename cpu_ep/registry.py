@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
+import pkgutil
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -34,6 +38,12 @@ class Registry(Generic[Entry]):
 
     def __iter__(self) -> Iterator[tuple[str, str, int]]:
         return ((*name, since) for name, variants in self._variants.items() for since in variants)
+
+
+def import_families(package: str) -> list[ModuleType]:
+    """Imports every module of a package, so that a new family of operators needs no entry in a list."""
+    names = [each.name for each in pkgutil.iter_modules(sys.modules[package].__path__)]
+    return [importlib.import_module(f"{package}.{name}") for name in names]
 
 
 @functools.cache

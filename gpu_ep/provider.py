@@ -42,6 +42,7 @@ class GpuProvider:
             _constants=[nodes.constant(value) for value in node.inputs],
             output_types=[nodes.dtype(value) for value in node.outputs],
             tf32=self._tf32,
+            _dims=[nodes.known_dims(value) for value in node.inputs],
         )
         try:
             _require_types(node)
@@ -52,7 +53,7 @@ class GpuProvider:
             lower = lowering.prepare(site, **(attributes := nodes.attributes(node)))
         except Unsupported as refusal:
             return Refusal(f"the GPU kernel {refusal}", f"a GPU kernel for this form of {node.op_type}")
-        given = (attributes, site.input_types, site.input_ranks, site.output_types, site.constants_read)
+        given = (attributes, site.input_types, site.input_ranks, site.output_types, site.facts_read)
         kind = (lowering, pickle.dumps(given))
         return GpuClaim(
             lowering.host_inputs,

@@ -13,6 +13,8 @@ from cpu_ep.dtypes import Array, DType
 from cpu_ep.registry import Bound
 
 FUSED = "gpu_ep"  # the domain of the operators that fusion makes; they are never saved
+# onnxruntime's domain for a standard operator whose first input and first output are channels-last. Weights are not.
+NHWC = "com.ms.internal.nhwc"
 SOURCES = "sources"  # in a fused node's `meta`: the names of the nodes that it stands for
 ORIGIN = "origin"  # in a node's `meta`: the name and operator of the node that it was expanded from
 
@@ -47,6 +49,13 @@ def constant(value: ir.Value | None) -> Array | None:
 
 def dtype(value: ir.Value | None) -> DType | None:
     return None if value is None or value.dtype is None else value.dtype.numpy()
+
+
+def known_dims(value: ir.Value | None) -> tuple[int | None, ...] | None:
+    """The sizes that are known before any run. None if not even the rank is."""
+    if value is None or value.shape is None:
+        return None
+    return tuple(dim if isinstance(dim, int) else None for dim in value.shape)
 
 
 def static_size(value: ir.Value) -> int | None:

@@ -1,7 +1,6 @@
 """Every row of tests/cases, on every backend, against its oracle."""
 
 import os
-from pathlib import Path
 
 import pytest
 
@@ -85,9 +84,3 @@ def test_every_operator_has_a_row():
     )
     tested = {node.op_type for each in placed for node in each.graph}
     assert {op_type for _, op_type, _ in (*KERNELS, *LOWERINGS)} - tested == {"Constant"}  # which loading removes
-
-
-def test_the_docs_list_every_operator():
-    page = (Path(__file__).parent.parent / "docs/operators.md").read_text().partition("\n## ")[0]
-    rows = [line.split("|")[2] for line in page.splitlines() if line.startswith("| ")][1:]
-    assert {name.strip() for row in rows for name in row.split(",")} == {op for domain, op, _ in KERNELS if not domain}

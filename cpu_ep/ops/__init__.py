@@ -1,17 +1,5 @@
-"""One module for each family of operators. Importing it registers the kernels."""
+"""NumPy kernels, one module for each family of operators. Importing the package registers them all."""
 
-from . import arithmetic, cast, conv, creation, indexing, linear, movement, normalization, pool, reduce, unary
+from ..registry import import_families
 
-__all__ = [
-    "arithmetic",
-    "cast",
-    "conv",
-    "creation",
-    "indexing",
-    "linear",
-    "movement",
-    "normalization",
-    "pool",
-    "reduce",
-    "unary",
-]
+import_families(__name__)

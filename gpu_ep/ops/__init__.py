@@ -1,17 +1,5 @@
-"""From nodes to launches, one module for each family of operators. Importing it registers the lowerings."""
+"""From nodes to launches, one module for each family of operators. Importing the package registers them all."""
 
-from . import attention, conv, creation, elementwise, indexing, linear, movement, normalization, pool, reduce, rotary
+from cpu_ep.registry import import_families
 
-__all__ = [
-    "attention",
-    "conv",
-    "creation",
-    "elementwise",
-    "indexing",
-    "linear",
-    "movement",
-    "normalization",
-    "pool",
-    "reduce",
-    "rotary",
-]
+import_families(__name__)

@@ -35,9 +35,10 @@ class Site:
     _constants: list[Array | None]
     output_types: list[DType | None]
     tf32: bool
+    _dims: list[tuple[int | None, ...] | None]
     modules: list[Module] = field(default_factory=list)
     storage_orders: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    constants_read: list[Array | None] = field(default_factory=list)
+    facts_read: list[object] = field(default_factory=list)
     formula: Formula | None = None  # of an elementwise node, which lets it be fused
 
     @property
@@ -55,8 +56,13 @@ class Site:
         return index < len(self.input_types) and self.input_types[index] is not None
 
     def constant(self, index: int) -> Array | None:
-        self.constants_read.append(self._constants[index])
+        self.facts_read.append(self._constants[index])
         return self._constants[index]
+
+    def dims(self, index: int) -> tuple[int | None, ...] | None:
+        """What is known of an input's shape at load."""
+        self.facts_read.append(self._dims[index])
+        return self._dims[index]
 
     def module(self, file: str, code: str = "", **types: DType | str) -> Module:
         self.modules.append(module(file, code, **types))

@@ -3,18 +3,10 @@
 Both providers then run them with no kernel of their own, and fusion finds in them what it finds in any other model.
 """
 
-from . import activations, attention, embedding, grouped_attention, multi_head_attention, norms, products, rotary
+from cpu_ep.registry import import_families
+
 from .builder import EXPANSIONS, expand
 
-__all__ = [
-    "EXPANSIONS",
-    "activations",
-    "attention",
-    "embedding",
-    "expand",
-    "grouped_attention",
-    "multi_head_attention",
-    "norms",
-    "products",
-    "rotary",
-]
+import_families(__name__)
+
+__all__ = ["EXPANSIONS", "expand"]

@@ -36,6 +36,8 @@ def fold_constants(model: ir.Model) -> None:
 def _evaluate(node: ir.Node) -> Sequence[Array] | None:
     if any(value.const_value is None for _, value in present_inputs(node)):
         return None
+    if node.op_type == "DequantizeLinear":  # it marks a weight that an integer product can read as it is
+        return None
     if (kernel := find_cpu_kernel(node)) is None or not kernel.deterministic:
         return None
     inputs = [constant(value) for value in node.inputs]

@@ -1,9 +1,9 @@
 """One row for each behaviour of an operator. The tests, the hardware check and the spill check all read them."""
 
-from . import attention, contrib, elementwise, fused, movement, products, rows, windows
+from cpu_ep.registry import import_families
 
 CASES = {
     f"{family.__name__.rpartition('.')[2]}/{name}": case
-    for family in (attention, contrib, elementwise, fused, movement, products, rows, windows)
-    for name, case in family.CASES.items()
+    for family in import_families(__name__)
+    for name, case in getattr(family, "CASES", {}).items()
 }
