@@ -62,12 +62,15 @@ class Kernel:
     grows: bool  # small inputs can give a large result
     metadata_only: bool  # reads its input's shape, never its elements
     deterministic: bool
+    staged: bool = False  # it takes the attributes alone, once for each node, and returns a function of the inputs
 
     def bind(self, attributes: Mapping[str, Any], outputs: int) -> Bound:
         """Fixes the attributes. A kernel with an `outputs` keyword is told how many results the node has."""
         function, options = self.function, dict(attributes)
         if "outputs" in keywords(function):
             options["outputs"] = outputs
+        if self.staged:
+            function, options = function(**options), {}
 
         def run(*inputs: Any) -> Sequence[Array]:
             results = function(*inputs, **options)
@@ -89,12 +92,13 @@ def op(
     grows: bool = False,
     metadata_only: bool = False,
     deterministic: bool = True,
+    staged: bool = False,
     domain: str = "",
 ) -> Callable[[Function], Function]:
     """Registers a kernel. Inputs are positional; attributes are keyword-only, with the specification's defaults."""
 
     def register(function: Function) -> Function:
-        KERNELS.add(domain, op_type, since, Kernel(function, sizes, grows, metadata_only, deterministic))
+        KERNELS.add(domain, op_type, since, Kernel(function, sizes, grows, metadata_only, deterministic, staged))
         return function
 
     return register

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from cpu_ep.dtypes import PLAIN
+from cpu_ep.dtypes import PLAIN, Array
 from cpu_ep.registry import keywords
 from partitioner import nodes
 from partitioner.provider import Claim, Refusal
@@ -24,6 +24,7 @@ class GpuClaim(Claim):
     kind: Hashable  # equal only for nodes whose lowerings were given the same
     modules: Sequence[Module]
     storage_orders: Mapping[int, tuple[int, ...]]
+    state: Array | None
 
 
 class GpuProvider:
@@ -46,7 +47,7 @@ class GpuProvider:
         )
         try:
             _require_types(node)
-            if site.dtype not in lowering.dtypes:
+            if node.inputs and site.dtype not in lowering.dtypes:
                 raise Unsupported(f"does not take {site.dtype}")
             if unknown := set(node.attributes) - keywords(lowering.prepare):
                 raise Unsupported(f"lacks the attribute '{min(unknown)}'")
@@ -62,6 +63,7 @@ class GpuProvider:
             kind=kind,
             modules=site.modules,
             storage_orders=site.storage_orders,
+            state=site.state,
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from cpu_ep import KERNELS, Kernel
+from cpu_ep import KERNELS, Kernel, errors
 from cpu_ep.dtypes import Array, DType
 from cpu_ep.registry import Bound
 
@@ -92,4 +92,7 @@ def cpu_kernel(node: ir.Node) -> Kernel:
 
 
 def bind_cpu_kernel(node: ir.Node) -> Bound:
-    return cpu_kernel(node).bind(attributes(node), len(node.outputs))
+    try:
+        return cpu_kernel(node).bind(attributes(node), len(node.outputs))
+    except errors.OPERAND_ERRORS as error:
+        raise errors.InvalidGraph(f"{describe(node)}: {error}") from error

@@ -137,6 +137,9 @@ class _Builder:
         if isinstance(claim, GpuClaim):
             function, has_kernel, kind = claim.lower, bool(claim.modules), claim.kind
             self.program.modules |= dict.fromkeys((COPY, *claim.modules))
+            if claim.state is not None:  # a weight that no other node shares, and that its kernels may change
+                inputs = (self._new(ir.Value(), on_device=True), *inputs)
+                self.weights[inputs[0]] = Weight(claim.state, None)
         elif role is Role.UPLOAD:
             self.program.sources[outputs[0]] = (inputs[0], Crossing.INTERIOR)
         elif role is not Role.DOWNLOAD:

@@ -40,6 +40,7 @@ class Site:
     storage_orders: dict[int, tuple[int, ...]] = field(default_factory=dict)
     facts_read: list[object] = field(default_factory=list)
     formula: Formula | None = None  # of an elementwise node, which lets it be fused
+    state: Array | None = None  # starts device memory that is the node's own across runs; it precedes the inputs
 
     @property
     def dtype(self) -> DType:
