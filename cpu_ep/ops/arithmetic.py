@@ -68,6 +68,14 @@ def power(base: Array, exponent: Array) -> Array:
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, magnitude).astype(base.dtype)
 
 
+@op("BitShift", since=11)
+def bit_shift(x: Array, by: Array, *, direction: str) -> Array:
+    """As ONNX asks, NumPy shifts all the bits out if the amount is negative or too large."""
+    if direction not in ("LEFT", "RIGHT"):
+        raise ValueError(f"direction is '{direction}'; expected 'LEFT' or 'RIGHT'")
+    return x << by if direction == "LEFT" else x >> by
+
+
 @op("PRelu", since=7)
 def prelu(x: Array, slope: Array) -> Array:
     return np.where(x < 0, x * slope, x)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..dtypes import Array, widen
 from ..registry import op
-from ..shapes.products import check_gemm, multiplied
+from ..shapes.products import gemm_order, gemm_result, multiplied
 
 
 @op("MatMul", since=1)
@@ -30,9 +30,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    a, b = a.T if transA else a, b.T if transB else b
-    check_gemm(a.shape, b.shape, None if c is None else c.shape)
-    y = widen(a) @ widen(b)
+    a, b = a.transpose(gemm_order(a.ndim, transA)), b.T if transB else b
+    gemm_result(a.shape, b.shape, None if c is None else c.shape)
+    y = matmul(widen(a), widen(b))
     if alpha != 1:
         y = alpha * y
     if c is not None and beta != 0:

@@ -80,7 +80,10 @@ def tile(x: Array, repeats: Array) -> Array:
 
 @op("Concat", since=4)
 def concat(*inputs: Array, axis: int) -> Array:
-    return np.concatenate(inputs, axis)
+    if all(x.size for x in inputs):
+        return np.concatenate(inputs, axis)
+    shape = rules.concatenated([x.shape for x in inputs], rules.normal_axis(axis, inputs[0].ndim))
+    return np.empty(shape, inputs[0].dtype) if 0 in shape else np.concatenate([x for x in inputs if x.size], axis)
 
 
 @op("Slice", since=10, sizes=(1, 2, 3, 4))

@@ -29,7 +29,10 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 @op("LogSoftmax", since=13)
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     shifted = _shifted(x, axis)
-    return (shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))).astype(x.dtype, copy=False)
+    peaks = shifted == 0  # kept out of the sum, where their 1 would swamp what is small
+    excess = np.exp(shifted).sum(axis, keepdims=True, where=~peaks)
+    excess += peaks.sum(axis, keepdims=True) - 1
+    return (shifted - np.log1p(excess)).astype(x.dtype, copy=False)
 
 
 @op("Softmax", since=1)

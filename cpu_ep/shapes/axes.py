@@ -126,8 +126,11 @@ def split_sizes(extent: int, split: Ints | None, parts: int) -> list[int]:
 
 
 def concatenated(shapes: Sequence[Shape], axis: int) -> Shape:
-    head, tail = shapes[0][:axis], shapes[0][axis + 1 :]
-    if any(len(shape) != len(shapes[0]) or shape[:axis] != head or shape[axis + 1 :] != tail for shape in shapes):
+    """As in onnxruntime, an input of length 0 along the axis need only have the right rank."""
+    filled = [shape for shape in shapes if shape[axis : axis + 1] != (0,)] or shapes[:1]
+    head, tail = filled[0][:axis], filled[0][axis + 1 :]
+    ranks_differ = any(len(shape) != len(shapes[0]) for shape in shapes)
+    if ranks_differ or any(shape[:axis] != head or shape[axis + 1 :] != tail for shape in filled):
         raise ValueError(f"cannot join shapes {[list(shape) for shape in shapes]} along axis {axis}")
     return (*head, sum(shape[axis] for shape in shapes), *tail)
 

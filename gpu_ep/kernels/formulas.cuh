@@ -39,6 +39,10 @@ template <class T, class E> DEVICE T power(T base, E exponent) {
     }
 }
 
+// C++ leaves a shift undefined if it is negative or not below the width. Here all the bits leave.
+template <class T> DEVICE T shift_left(T x, T by) { return u64(by) < 8 * sizeof(T) ? T(u64(x) << by) : T(0); }
+template <class T> DEVICE T shift_right(T x, T by) { return u64(by) < 8 * sizeof(T) ? T(x >> by) : T(-(x < T(0))); }
+
 template <class T> DEVICE T sign(T x) { return x > T(0) ? T(1) : x < T(0) ? T(-1) : x; }
 template <class T> DEVICE T clip(T x, T low, T high) { return smaller(larger(x, low), high); }
 template <class T> DEVICE T elu(T x, T alpha) { return x < 0 ? alpha * expm1(x) : x; }

@@ -12,8 +12,14 @@ template <int LANES> DEVICE void softmax(T* __restrict__ y, const T* __restrict_
     });
     auto higher = [](Real a, Real b) { return fmax(a, b); };  // a NaN comes back through the sum
     Real peak = across_row(row.fold(lowest<Real>(), higher), higher);
-    Real total = sum_across_row(row.fold(0, [=](Real sum, Real value) { return sum + exp(value - peak); }));
-    Real norm = LOGARITHM ? log(total) : 1 / total;
+    // For the logarithm the peaks are counted apart, since their 1 would swamp what is small.
+    auto apart = [=](Real value) { return LOGARITHM && value - peak == 0; };
+    auto add = [=](Real sum, Real value) { return apart(value) ? sum : sum + exp(value - peak); };
+    Real total = sum_across_row(row.fold(0, add)), norm = 1 / total;
+    if constexpr (LOGARITHM) {
+        Real peaks = sum_across_row(row.fold(0, [=](Real count, Real value) { return count + apart(value); }));
+        norm = log1p(total + (peaks - 1));
+    }
     row.each([&](const Real (&values)[LANES], i64 column) {
         Pack<T, LANES> result;
 #pragma unroll

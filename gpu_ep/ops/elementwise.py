@@ -60,6 +60,7 @@ _FORMULAS: dict[str, tuple[int, frozenset[DType], str]] = {
     "Equal": (7, PLAIN, "x0 == x1"),
     "Erf": (9, FLOATS, "erf(x0)"),
     "Exp": (1, FLOATS, "exp(x0)"),
+    "Expm1": (29, FLOATS, "expm1(x0)"),
     "Floor": (1, FLOATS, "floor(x0)"),
     "Greater": (7, PLAIN, "x0 > x1"),
     "GreaterOrEqual": (12, PLAIN, "x0 >= x1"),
@@ -68,6 +69,7 @@ _FORMULAS: dict[str, tuple[int, frozenset[DType], str]] = {
     "Less": (7, PLAIN, "x0 < x1"),
     "LessOrEqual": (12, PLAIN, "x0 <= x1"),
     "Log": (1, FLOATS, "log(x0)"),
+    "Log1p": (29, FLOATS, "log1p(x0)"),
     "Mul": (7, PLAIN, "x0 * x1"),
     "Neg": (1, PLAIN, "-x0"),
     "Not": (1, PLAIN, "!x0"),
@@ -109,6 +111,13 @@ def modulo(site: Site, *, fmod: int = 0) -> Lower:
     return _dividing(site, "truncated_mod(x0, x1, fault)" if fmod else "floored_mod(x0, x1, fault)")
 
 
+@lowering("BitShift", since=11, dtypes=INTEGERS)
+def bit_shift(site: Site, *, direction: str) -> Lower:
+    if direction not in ("LEFT", "RIGHT"):
+        raise Unsupported("knows only the directions 'LEFT' and 'RIGHT'")
+    return mapped(site, "shift_left(x0, x1)" if direction == "LEFT" else "shift_right(x0, x1)")
+
+
 @lowering("IsInf", since=10, dtypes=FLOATS)
 def is_inf(site: Site, *, detect_negative: int = 1, detect_positive: int = 1) -> Lower:
     tests = ["x0 == lowest<float>()"] * bool(detect_negative) + ["x0 == highest<float>()"] * bool(detect_positive)
@@ -140,11 +149,15 @@ def swish(site: Site, *, alpha: float = 1.0) -> Lower:
     return mapped(site, "x0 / (1 + exp(-x1 * x0))", alpha)
 
 
-@lowering("Gelu", since=20, dtypes=FLOATS)
-def gelu(site: Site, *, approximate: str = "none") -> Lower:
+def gelu_formula(approximate: str) -> str:
     if approximate not in ("none", "tanh"):
         raise Unsupported("knows only the approximations 'none' and 'tanh'")
-    return mapped(site, "gelu_tanh(x0)" if approximate == "tanh" else "gelu_erf(x0)")
+    return "gelu_tanh(x0)" if approximate == "tanh" else "gelu_erf(x0)"
+
+
+@lowering("Gelu", since=20, dtypes=FLOATS)
+def gelu(site: Site, *, approximate: str = "none") -> Lower:
+    return mapped(site, gelu_formula(approximate))
 
 
 @lowering("Clip", since=6, dtypes=FLOATS)
@@ -169,6 +182,18 @@ def convert(site: Site, *, to: int, saturate: int = 1, round_mode: str = "up") -
 def convert_like(site: Site, *, saturate: int = 1, round_mode: str = "up") -> Lower:
     apply = Map.of(site, Formula("x0"), [site.dtype], site.result_type)
     return lambda plan, x, like: apply(plan, x)
+
+
+@lowering("BitCast", since=26)
+def bit_cast(site: Site, *, to: int) -> Lower:
+    dtype = site.result_type
+
+    def lower(plan: Recorder, x: Tensor) -> Tensor:
+        y = plan.empty(x.shape, dtype)  # not a view: a plan takes each buffer to hold one type
+        plan.copy(Tensor(y.buffer, x.dtype, x.shape), x)
+        return y
+
+    return lower
 
 
 def _register_variadic(op_type: str, step: str, average: bool = False) -> None:

@@ -6,7 +6,7 @@ from math import prod
 
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, NUMBERS, Shape
 from cpu_ep.shapes.axes import broadcast
-from cpu_ep.shapes.products import check_gemm, multiplied
+from cpu_ep.shapes.products import gemm_order, gemm_result, multiplied
 from partitioner.nodes import FUSED
 
 from ..plan.recorder import Recorder
@@ -75,11 +75,13 @@ def gemm(site: Site, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, 
     multiply = Multiplier(site)
 
     def lower(plan: Recorder, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-        a, b = (x.permute(range(x.ndim)[::-1]) if turned else x for x, turned in ((a, transA), (b, transB)))
-        check_gemm(a.shape, b.shape, c.shape if c else None)
-        y = plan.empty((1, a.shape[0], b.shape[1]), a.dtype)
-        addend = c.broadcast_to(y.shape) if c and beta else None
-        multiply(plan, y, a.broadcast_to((1, *a.shape)), b.broadcast_to((1, *b.shape)), addend, alpha, beta)
-        return y.view(y.shape[1:])
+        a, b = a.permute(gemm_order(a.ndim, transA)), b.permute(gemm_order(b.ndim, transB))
+        shape = gemm_result(a.shape, b.shape, c.shape if c else None)
+        y = plan.empty((1, prod(shape[:-1]), shape[-1]), a.dtype)
+        addend = plan.reshape(c.broadcast_to(shape), y.shape) if c and beta else None
+        multiply(
+            plan, y, plan.reshape(a, (*y.shape[:2], b.shape[0])), b.broadcast_to((1, *b.shape)), addend, alpha, beta
+        )
+        return y.view(shape)
 
     return lower

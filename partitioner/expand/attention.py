@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import math
+
 import onnx_ir as ir
 
-from .builder import Builder, Results, check_flags, expansion, refuse
-from .heads import append, check_past, first_keys, hide, merge_heads, repeat_heads, score, split_heads, weigh
-from .sizes import check_rank, compute, count, rank, reshape, size
+from .builder import Builder, Results, check_flags, expansion
+from .heads import (
+    append,
+    cap,
+    check_past,
+    first_keys,
+    hide,
+    merge_heads,
+    probabilities,
+    repeat_heads,
+    score,
+    split_heads,
+)
+from .sizes import Size, check_rank, compute, count, rank, reshape, size, vector
 
 _INT64 = ir.DataType.INT64  # the type of nonpad_kv_seqlen
+_DOUBLE = ir.DataType.DOUBLE
 
 
 def _visible_by_position(
@@ -29,6 +43,12 @@ def _visible_by_position(
     if before >= 0:
         visible.append(op.GreaterOrEqual(keys, op.Sub(positions, before)))
     return visible
+
+
+def _lengthen(op: Builder, mask: ir.Value, keys: Size) -> ir.Value:
+    hidden = op.number(0 if mask.dtype == ir.DataType.BOOL else -math.inf, mask)
+    shape = op.Concat(op.Shape(mask, end=-1), vector(op, compute(op, "Sub", keys, size(op, mask, -1))), axis=0)
+    return op.Concat(mask, op.Expand(hidden, shape), axis=-1)
 
 
 @expansion("Attention", domain="", since=23)
@@ -52,15 +72,6 @@ def attention(
     softcap: float = 0.0,
     softmax_precision: int | None = None,
 ) -> Results:
-    assert q.dtype is not None
-    refuse(
-        {
-            "a V of another type than Q": v.dtype != q.dtype,
-            "an integer attn_mask": mask is not None and mask.dtype not in (q.dtype, ir.DataType.BOOL),
-            # Softmax works in float32 at least.
-            f"softmax_precision={softmax_precision}": softmax_precision not in (None, q.dtype, ir.DataType.FLOAT),
-        }
-    )
     check_flags(is_causal=is_causal)
     check_past(past_key, past_value)
     check_rank(q, "Q", 3, 4)
@@ -72,21 +83,34 @@ def attention(
         raise ValueError("'nonpad_kv_seqlen' cannot be given with a past")
     if min(left_window_size, right_window_size) < -1:
         raise ValueError("a window size must be -1 or more")
+    if qk_matmul_output_mode not in range(4):
+        raise ValueError(f"'qk_matmul_output_mode' must be 0 to 3, not {qk_matmul_output_mode}")
 
     merged = rank(q, "Q") == 3
     if merged:
         q, k, v = split_heads(op, q, q_num_heads), split_heads(op, k, kv_num_heads), split_heads(op, v, kv_num_heads)
     k, v = presents = append(op, past_key, k), append(op, past_value, v)
+    if mask is not None and mask.dtype != ir.DataType.BOOL:
+        mask = op.cast(mask, q.dtype)
     if mask is not None and op.opset >= 24:  # a short mask hides the keys beyond it
-        k, v = (first_keys(op, x, size(op, mask, -1)) for x in presents)
+        if op.wants(3):
+            mask = _lengthen(op, mask, size(op, k, 2))
+        else:
+            k, v = (first_keys(op, x, size(op, mask, -1)) for x in presents)
 
     heads, after = size(op, q, 1), 0 if is_causal else right_window_size
-    scores = score(op, q, repeat_heads(op, k, heads), scale, softcap)
+    raw = score(op, q, repeat_heads(op, k, heads), scale)
+    scores = capped = cap(op, raw, softcap)
     visible = _visible_by_position(op, q, k, past_key, nonpad_kv_seqlen, left_window_size, after)
     if mask is not None and mask.dtype == ir.DataType.BOOL:
         visible.append(mask)
     elif mask is not None:
         scores = op.Add(scores, mask)
+    scores = hide(op, scores, visible)
     may_hide_rows = mask is not None or nonpad_kv_seqlen is not None or left_window_size >= 0
-    y = weigh(op, hide(op, scores, visible), repeat_heads(op, v, heads), may_hide_rows=may_hide_rows)
-    return [merge_heads(op, y, heads, size(op, v, 3)) if merged else y, *presents]
+    precise = op.cast(scores, _DOUBLE) if softmax_precision == _DOUBLE else scores  # never less than float32 anyway
+    weights = op.cast(probabilities(op, precise, may_hide_rows), q.dtype)
+    common = q.dtype if q.dtype == v.dtype else _DOUBLE if _DOUBLE in (q.dtype, v.dtype) else ir.DataType.FLOAT
+    y = op.cast(op.MatMul(op.cast(weights, common), repeat_heads(op, op.cast(v, common), heads)), q.dtype)
+    y = merge_heads(op, y, heads, size(op, v, 3)) if merged else y
+    return [y, *presents, (raw, capped, scores, weights)[qk_matmul_output_mode]]

@@ -76,11 +76,14 @@ def score(op: Builder, q: ir.Value, k: ir.Value, scale: float | None, softcap: f
     else:
         exact = op.cast(op.Squeeze(head_size, [0]), ir.DataType.DOUBLE)
         factor = op.cast(op.Reciprocal(op.Sqrt(exact)), q.dtype)
-    scores = op.Mul(scores, factor)
-    if softcap > 0:
-        cap = op.number(softcap, q)
-        scores = op.Mul(op.Tanh(op.Div(scores, cap)), cap)
-    return scores
+    return cap(op, op.Mul(scores, factor), softcap)
+
+
+def cap(op: Builder, scores: ir.Value, softcap: float) -> ir.Value:
+    if softcap <= 0:
+        return scores
+    limit = op.number(softcap, scores)
+    return op.Mul(op.Tanh(op.Div(scores, limit)), limit)
 
 
 def hide(op: Builder, scores: ir.Value, visible: Sequence[ir.Value], fill: float = -math.inf) -> ir.Value:
@@ -88,9 +91,11 @@ def hide(op: Builder, scores: ir.Value, visible: Sequence[ir.Value], fill: float
     return op.Where(functools.reduce(op.And, visible), scores, op.number(fill, scores)) if visible else scores
 
 
-def weigh(op: Builder, scores: ir.Value, v: ir.Value, *, may_hide_rows: bool = False) -> ir.Value:
+def probabilities(op: Builder, scores: ir.Value, may_hide_rows: bool) -> ir.Value:
     """With `may_hide_rows`, a query that sees no key gives zeros."""
     weights = op.Softmax(scores, axis=-1)
-    if may_hide_rows:
-        weights = op.Where(op.IsNaN(weights), op.number(0, weights), weights)
-    return op.MatMul(weights, v)
+    return op.Where(op.IsNaN(weights), op.number(0, weights), weights) if may_hide_rows else weights
+
+
+def weigh(op: Builder, scores: ir.Value, v: ir.Value, *, may_hide_rows: bool = False) -> ir.Value:
+    return op.MatMul(probabilities(op, scores, may_hide_rows), v)

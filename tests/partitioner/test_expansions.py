@@ -51,9 +51,7 @@ NOT_IMPLEMENTED = {
     "a scale other than 1": rotary(scale=2.0),
     "a cache wider than": rotary(num_heads=HEADS, rotary_embedding_dim=8),
     "mask_index_type=2": rows.embedding(mask_index_type=2),
-    "softmax_precision=11": rows.standard(softmax_precision=11),
-    "an integer attn_mask": rows.standard(np.ones((5, 7), np.int32)),
-    "output 3": rows.standard(outputs=4),
+    "output 3": contrib("MultiHeadAttention", hidden(), hidden(), hidden(), num_heads=HEADS, outputs=4),
 }
 
 INVALID = {

@@ -1,0 +1,42 @@
+"""LinearAttention, in one launch for all the tokens."""
+
+from __future__ import annotations
+
+from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
+from cpu_ep.shapes.linear_attention import measure
+
+from ..plan.layout import blocks, words
+from ..plan.recorder import Recorder
+from ..plan.tensor import Tensor
+from .registry import Lower, Site, lowering
+
+_WARP, _THREADS, _COLUMNS, _ROWS_IN_REGISTERS = 32, 128, 8, 128
+
+
+@lowering("LinearAttention", since=27, dtypes=FLOATS - {FLOAT64})
+def linear_attention(
+    site: Site,
+    *,
+    q_num_heads: int,
+    kv_num_heads: int,
+    v_num_heads: int = 0,
+    update_rule: str = "gated_delta",
+    scale: float = 0.0,
+    chunk_size: int = 64,
+) -> Lower:
+    state_type, traced = [*site.input_types, None][3] or site.dtype, len(site.output_types) > 2
+    module = site.module("linear_attention.cu", T=site.dtype, S=state_type)
+
+    def lower(plan: Recorder, *given: Tensor | None) -> list[Tensor]:
+        inputs = [x and plan.dense(x) for x in (*given, None, None, None)[:6]]
+        n = measure([x.shape if x else None for x in inputs], q_num_heads, kv_num_heads, v_num_heads, update_rule)
+        y, present = plan.empty(n.output, site.dtype), plan.empty(n.state, state_type)
+        states = plan.empty((n.batch, n.length, *n.state[1:]), state_type) if traced else None
+        overflow = plan.empty(n.state, FLOAT32) if n.key_width > _ROWS_IN_REGISTERS else None
+        sizes = words(*n, *(x.shape[2] if x else 0 for x in inputs[4:]))
+        grid = blocks(n.batch * n.heads * blocks(n.value_width, _COLUMNS) * _WARP, _THREADS)
+        operands = (y, present, states, overflow, *inputs, sizes, n.factor(scale))
+        plan.launch(module, "linear_attention", operands, (grid,), (_THREADS,))
+        return [y, present, states] if states else [y, present]
+
+    return lower
