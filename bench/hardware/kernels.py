@@ -52,11 +52,11 @@ class _Watch:
 
 def _check(case: Any, watch: _Watch, library: bool) -> None:
     model, feeds = case.build()
-    want = open_session(model, "cpu", optimize=False).run(None, feeds)
+    reference = open_session(model, "cpu", optimize=False)  # run in step, for the sake of random numbers
     session = open_session(model, "cuda")
     watch.attach(session._device, library)
     for repeat in range(3):  # launched directly, captured, replayed
-        assert_close(session.run(None, feeds), want, case.tolerance)
+        assert_close(session.run(None, feeds), reference.run(None, feeds), case.tolerance)
         assert_all_on_gpu(session)
         assert not (repeat and session.last_run.launches) or session.last_run.graph_launches, "the capture failed"
 

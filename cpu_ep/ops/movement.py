@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dtypes import Array
-from ..errors import NotImplemented as Unimplemented
 from ..registry import op
 from ..shapes import axes as rules
 from ..shapes.axes import Ints
@@ -25,11 +24,8 @@ def dropout_typed_mask(x: Array, *, ratio: float = 0.5, outputs: int) -> Sequenc
 
 
 @op("Dropout", since=10)
-def dropout(
-    x: Array, rate: Array | None = None, training: Array | None = None, *, ratio: float = 0.5, seed: int = 0
-) -> Sequence[Array]:
-    if training is not None and training.item() and (rate is None or rate.item()):
-        raise Unimplemented("Dropout in training mode is not implemented")
+def dropout(x: Array, *, ratio: float = 0.5) -> Sequence[Array]:
+    """Training mode came with opset 12, and is in random.py."""
     return x, np.broadcast_to(True, x.shape)
 
 

@@ -13,7 +13,7 @@ from cpu_ep.shapes.axes import Ints
 from ..plan import copying
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
-from .registry import Lower, Site, Unsupported, lowering, with_inputs
+from .registry import Lower, Site, lowering, with_inputs
 
 
 @lowering("Identity", since=1)
@@ -22,9 +22,7 @@ def identity(site: Site) -> Lower:
 
 
 @lowering("Dropout", since=7)
-def dropout(site: Site, *, ratio: float = 0.5, seed: int = 0) -> Lower:
-    if site.has_input(2) and ((training := site.constant(2)) is None or training.any()):
-        raise Unsupported("has no training mode")
+def dropout(site: Site, *, ratio: float = 0.5) -> Lower:
     masks = [np.ones((), dtype) for dtype in site.output_types[1:]]
     return lambda plan, x, *unused: [x, *(plan.literal(mask).broadcast_to(x.shape) for mask in masks)]
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import gpu_ep
 from tests.cases.case import Case, Fixed, integers, normal
 from tests.support.backends import open_session
 from tests.support.oracle import assert_close
@@ -24,9 +23,3 @@ def test_runs_on_the_cpu_whatever_the_provider(case, backend):
     session = open_session(model, backend)
     assert_close(session.run(None, feeds), case.expected())
     assert session.last_run.cpu_nodes == 1
-
-
-def test_training_is_refused_not_miscomputed(backend):
-    model, feeds = Case("Dropout", normal(9), 0.5, np.array(True)).build()
-    with pytest.raises(gpu_ep.NotImplemented, match=r"Dropout.*training"):
-        open_session(model, backend).run(None, feeds)
