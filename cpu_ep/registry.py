@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from .dtypes import Array
+from .values import Items, as_value
 
 Entry = TypeVar("Entry")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -74,9 +75,11 @@ class Kernel:
 
         def run(*inputs: Any) -> Sequence[Array]:
             results = function(*inputs, **options)
-            if isinstance(results, (tuple, list)):
-                return [np.asarray(result) for result in results]
-            return (np.asarray(results),)  # NumPy turns 0-D results into scalars
+            if type(results) is np.ndarray:
+                return (results,)
+            if isinstance(results, (tuple, list)) and not isinstance(results, Items):
+                return [as_value(result) for result in results]
+            return (as_value(results),)
 
         return run
 

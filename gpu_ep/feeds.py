@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from cpu_ep import errors
 from cpu_ep.dtypes import FLOATS, Array, DType
+from cpu_ep.values import Items
 from partitioner.signature import Port
+from partitioner.types import is_map, key_type, type_name
 
 
 def format_dims(dims: Iterable[int | str | None] | None) -> str:
@@ -20,28 +24,57 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(f"'{name}'" for name in names) or "none"
 
 
+def describe_feed(feed: Any) -> str:
+    return (
+        str(list(feed.shape)) if isinstance(feed, np.ndarray) else "None" if feed is None else f"of {len(feed)} items"
+    )
+
+
 class FeedChecker:
     def __init__(self, ports: Sequence[Port]) -> None:
         self.names = [port.name for port in ports]
         self._expected = [
-            (port, port.dtype, [(axis, dim) for axis, dim in enumerate(port.dims or ()) if isinstance(dim, int)])
-            for port in ports
+            (port, port.dtype, _fixed_sizes(port) if isinstance(port.type, ir.TensorType) else None) for port in ports
         ]
 
-    def check(self, feeds: Mapping[str, Any]) -> list[Array]:
-        """The arrays, in the model's order. Dimension names are not compared: exporters reuse them carelessly."""
-        arrays = []
+    def check(self, feeds: Mapping[str, Any]) -> list[Any]:
+        """The values, in the model's order. Dimension names are not compared: exporters reuse them carelessly."""
+        values = []
         for port, dtype, fixed in self._expected:
-            array = feeds.get(port.name)
-            if type(array) is not np.ndarray or array.dtype != dtype:
-                array = _convert(port, dtype, array)
-            shape = array.shape
-            if port.dims is not None and (len(shape) != len(port.dims) or any(shape[at] != n for at, n in fixed)):
-                raise errors.InvalidArgument(
-                    f"input '{port.name}' has shape {list(shape)}; expected {format_dims(port.dims)}"
-                )
-            arrays.append(array)
-        return arrays
+            feed = feeds.get(port.name)
+            values.append(_container(port, feed) if fixed is None else _tensor(port, dtype, fixed, feed))
+        return values
+
+
+def _fixed_sizes(port: Port) -> list[tuple[int, int]]:
+    return [(axis, dim) for axis, dim in enumerate(port.dims or ()) if isinstance(dim, int)]
+
+
+def _tensor(port: Port, dtype: DType, fixed: Sequence[tuple[int, int]], feed: Any) -> Array:
+    array = feed if type(feed) is np.ndarray and feed.dtype == dtype else _convert(port, dtype, feed)
+    shape = array.shape
+    if port.dims is not None and (len(shape) != len(port.dims) or any(shape[at] != n for at, n in fixed)):
+        raise errors.InvalidArgument(f"input '{port.name}' has shape {list(shape)}; expected {format_dims(port.dims)}")
+    return array
+
+
+def _container(port: Port, feed: Any) -> Any:
+    """A sequence is fed as a list, a map as a dict, and an empty optional as None or not at all."""
+    kind = port.type
+    if not isinstance(kind, (ir.SequenceType, ir.OptionalType)):
+        return _tensor(port, port.dtype, _fixed_sizes(port), feed)
+    inner = replace(port, type=kind.elem_type)
+    if isinstance(kind, ir.OptionalType):
+        return None if feed is None else _container(inner, feed)
+    if feed is None:
+        raise errors.MissingInput(f"input '{port.name}' is missing; expected {type_name(kind)}")
+    if is_map(kind) and isinstance(feed, Mapping):
+        keys = _convert(port, key_type(kind).numpy(), list(feed)) if feed else np.empty(0)
+        return dict(zip(keys.tolist(), _convert(port, port.dtype, list(feed.values())) if feed else ()))
+    if not is_map(kind) and isinstance(feed, (list, tuple)):
+        return Items(_container(inner, item) for item in feed)
+    expected = f"a {'dict' if is_map(kind) else 'list'}, for {type_name(kind)}"
+    raise errors.InvalidArgument(f"input '{port.name}' is a {type(feed).__name__}; expected {expected}")
 
 
 def _convert(port: Port, dtype: DType, feed: Any) -> Array:

@@ -12,6 +12,7 @@ from cpu_ep.dtypes import PLAIN, Array
 from cpu_ep.registry import keywords
 from partitioner import nodes
 from partitioner.provider import Claim, Refusal
+from partitioner.types import is_tensor
 
 from . import ops as ops
 from .kernels import Module
@@ -73,5 +74,7 @@ def _require_types(node: ir.Node) -> None:
             continue
         if value.dtype is None:
             raise Unsupported(f"needs the type of '{value.name}', which is not known before the run")
+        if not is_tensor(value):
+            raise Unsupported("takes only tensors")
         if nodes.dtype(value) not in PLAIN:
             raise Unsupported(f"does not take {value.dtype.name.lower()}")

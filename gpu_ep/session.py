@@ -11,16 +11,16 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cpu_ep import errors
-from cpu_ep.dtypes import Array
 from partitioner import Partition, partition
 from partitioner.read import Source, read_bytes
 from partitioner.signature import Port
+from partitioner.types import type_name
 
 from .device import open_device
 from .device.protocol import Device
 from .executor.executor import Executor
 from .executor.stats import RunStats
-from .feeds import FeedChecker, listed
+from .feeds import FeedChecker, describe_feed, listed
 from .options import CPU, CUDA, Providers, SessionOptions, parse_providers, partition_settings
 from .provider import GpuProvider
 
@@ -35,7 +35,11 @@ class NodeArg:
 
 
 def _node_args(ports: Sequence[Port]) -> list[NodeArg]:
-    return [NodeArg(port.name, f"tensor({port.element_type.name.lower()})", list(port.dims or ())) for port in ports]
+    names = [type_name(port.type) for port in ports]
+    return [
+        NodeArg(port.name, name, list(port.dims or ()) if name.startswith(("tensor", "optional(tensor")) else [])
+        for port, name in zip(ports, names)
+    ]
 
 
 def _digest(source: Source) -> bytes:
@@ -93,7 +97,7 @@ class InferenceSession:
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
-    ) -> list[Array]:
+    ) -> list[Any]:
         """Computes the named outputs, or all of them. The arrays returned are the caller's own."""
         if not isinstance(input_feed, Mapping):
             raise errors.InvalidArgument(f"the feeds are a {type(input_feed).__name__}; expected a dict of arrays")
@@ -102,7 +106,7 @@ class InferenceSession:
         try:
             return executor.run(feeds, positions, stats)
         except errors.InvalidArgument as error:
-            shapes = ", ".join(f"{name} {list(feed.shape)}" for name, feed in zip(checker.names[:8], feeds))
+            shapes = ", ".join(f"{name} {describe_feed(feed)}" for name, feed in zip(checker.names[:8], feeds))
             raise errors.InvalidArgument(f"{error} (inputs: {shapes or 'none'})") from error.__cause__
         finally:
             self._thread.last_run = stats

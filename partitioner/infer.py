@@ -16,6 +16,7 @@ from cpu_ep import errors
 
 from .nodes import constant, describe, opset, present_inputs
 from .shape_values import Extent, ShapeValues
+from .types import from_proto, is_tensor, to_proto, type_name
 
 _LARGEST_READ_CONSTANT = 64  # inference reads the values of shapes and axes only
 
@@ -41,7 +42,7 @@ class Inference:
         for value, (kind, shape) in zip(node.outputs, self._answers[question]):
             if value.is_graph_output() and kind and value.dtype not in (None, kind.dtype):
                 raise errors.InvalidGraph(f"output '{value.name}' is declared {value.dtype}, but is {kind.dtype}")
-            value.type = ir.TensorType(kind.dtype) if isinstance(kind, ir.TensorType) else value.type
+            value.type = ir.TensorType(kind.dtype) if isinstance(kind, ir.TensorType) else kind or value.type
             value.shape = None if shape is None else shape.copy()
         self._shape_values.visit(node)
         if (node.domain, node.op_type) == ("", "Reshape") and constant(node.inputs[1]) is None:
@@ -73,13 +74,16 @@ def _question(node: ir.Node) -> Hashable:
     inputs = tuple(
         value
         and (
-            value.dtype,
+            value.dtype if is_tensor(value) or value.type is None else type_name(value.type),
             None if value.shape is None else tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape),
             None if (tensor := _readable(value)) is None else tensor.tobytes(),
         )
         for value in node.inputs
     )
-    attributes = tuple((name, each.value) for name, each in node.attributes.items())
+    attributes = tuple(
+        (name, repr(each.value) if each.type == ir.AttributeType.TYPE_PROTO else each.value)
+        for name, each in node.attributes.items()
+    )
     return node.domain, node.op_type, opset(node), inputs, attributes, tuple(bool(each.name) for each in node.outputs)
 
 
@@ -90,7 +94,7 @@ def _ask_onnx(node: ir.Node) -> list[Inferred]:
         return [(None, None)] * len(node.outputs)
     if not schema.has_type_and_shape_inference_function:  # GreaterOrEqual got one only at opset 16
         schema = onnx.defs.get_schema(node.op_type, node.domain)
-    types = {name: ir.serde.serialize_value(value).type for name, value in inputs.items()}
+    types = {name: to_proto(value) for name, value in inputs.items()}
     tensors = {name: _readable(value) for name, value in inputs.items()}
     data = {name: ir.serde.serialize_tensor(tensor) for name, tensor in tensors.items() if tensor is not None}
     try:
@@ -99,8 +103,4 @@ def _ask_onnx(node: ir.Node) -> list[Inferred]:
         cause = str(error).strip().splitlines()[0].rpartition("InferenceError] ")[2]
         given = ", ".join(f"{value.dtype} {value.shape or ''}".strip().lower() for value in inputs.values())
         raise errors.InvalidGraph(f"{describe(node)} does not fit its inputs ({given}): {cause}") from None
-    protos = [found.get(value.name or "", onnx.TypeProto()) for value in node.outputs]
-    return [
-        (ir.serde.deserialize_type_proto_for_type(proto), ir.serde.deserialize_type_proto_for_shape(proto))
-        for proto in protos
-    ]
+    return [from_proto(found.get(value.name or "", onnx.TypeProto())) for value in node.outputs]

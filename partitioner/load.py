@@ -17,6 +17,7 @@ from .infer import Inference
 from .nodes import describe, find_cpu_kernel, opset
 from .read import Source, TensorReader, read_proto
 from .signature import Port, Signature
+from .types import convert_types, disguise_maps, is_tensor, type_name
 
 DEFAULT = "default"  # in an input's `meta`: the initializer that it had
 
@@ -36,6 +37,8 @@ def load(
     overridable = _separate_defaults(model, overridden, for_saving)
     symbols: dict[str, None] = {}
     for value in graph.inputs:
+        if not is_tensor(value) and value.type and "seq" in type_name(value.type):
+            value.shape = None  # as in onnxruntime, the tensors in a sequence may have any shapes
         if (declared := Port.of(value).dims) is not None:
             value.shape = ir.Shape([dims.get(dim, dim) if isinstance(dim, str) else dim for dim in declared])
             symbols |= dict.fromkeys(dim for dim in declared if isinstance(dim, str))
@@ -63,7 +66,7 @@ def _deserialize(source: Source) -> ir.Model:
     if proto.graph.sparse_initializer:
         raise errors.NotImplemented("sparse initializers are not implemented")
     try:
-        model = ir.serde.deserialize_model(proto)
+        model = ir.serde.deserialize_model(convert_types(proto, disguise_maps))
         if "ai.onnx" in model.opset_imports:
             model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
         if model.functions:

@@ -12,6 +12,8 @@ from cpu_ep import KERNELS, Kernel, errors
 from cpu_ep.dtypes import Array, DType
 from cpu_ep.registry import Bound
 
+from .types import is_tensor
+
 FUSED = "gpu_ep"  # the domain of the operators that fusion makes; they are never saved
 # onnxruntime's domain for a standard operator whose first input and first output are channels-last. Weights are not.
 NHWC = "com.ms.internal.nhwc"
@@ -48,7 +50,8 @@ def constant(value: ir.Value | None) -> Array | None:
 
 
 def dtype(value: ir.Value | None) -> DType | None:
-    return None if value is None or value.dtype is None else value.dtype.numpy()
+    """None for anything but a tensor of a known type."""
+    return None if value is None or value.dtype is None or not is_tensor(value) else value.dtype.numpy()
 
 
 def known_dims(value: ir.Value | None) -> tuple[int | None, ...] | None:
@@ -60,7 +63,7 @@ def known_dims(value: ir.Value | None) -> tuple[int | None, ...] | None:
 
 def static_size(value: ir.Value) -> int | None:
     """The number of elements, if it is known before any run."""
-    if value.shape is None or not value.shape.is_static():
+    if value.shape is None or not value.shape.is_static() or not is_tensor(value):
         return None
     return prod(value.shape.numpy())
 

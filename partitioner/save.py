@@ -22,6 +22,7 @@ from .read import external_files
 from .rewrite.dead_nodes import remove_dead_nodes
 from .rewrite.pipeline import clean_up
 from .signature import Signature
+from .types import convert_types, restore_maps
 
 LARGEST_SINGLE_FILE = 1800 << 20  # of weights; protobuf stops at 2 GB
 
@@ -68,7 +69,8 @@ def save(model: ir.Model, destination: str, source: str) -> None:
             if len(written) > 1:
                 ir.save(model, Path(folder, path.name), format="protobuf", external_data=data.name)
             else:
-                onnx.save(ir.serde.serialize_model(model), Path(folder, path.name), format="protobuf")
+                proto = convert_types(ir.serde.serialize_model(model), restore_maps)
+                onnx.save(proto, Path(folder, path.name), format="protobuf")
             for each in written:
                 os.replace(Path(folder, each.name), each)
     except OSError as error:

@@ -16,7 +16,7 @@ from .nodes import constant
 @dataclass(frozen=True)
 class Port:
     name: str
-    element_type: ir.DataType
+    type: ir.TypeProtocol
     dims: tuple[int | str | None, ...] | None  # None: even the rank is unknown
     index_limit: int | None = None  # of an input that indexes constant tables: the shortest one's length
 
@@ -24,10 +24,16 @@ class Port:
     def of(cls, value: ir.Value) -> Port:
         if value.type is None:
             raise errors.InvalidGraph(f"the model does not give '{value.name}' a type")
-        if not isinstance(value.type, ir.TensorType):
-            raise errors.NotImplemented(f"'{value.name}' has type {value.type}; only tensors are implemented")
+        if isinstance(value.type, ir.SparseTensorType):
+            raise errors.NotImplemented(f"'{value.name}' is a sparse tensor, which is not implemented")
         dims = None if value.shape is None else tuple(map(_dimension, value.shape))
-        return cls(value.name or "", value.type.dtype, dims, min(_table_lengths(value), default=None))
+        return cls(value.name or "", value.type, dims, min(_table_lengths(value), default=None))
+
+    @property
+    def element_type(self) -> ir.DataType:
+        """Of a sequence, a map or an optional, this and `dims` describe the tensors in it."""
+        assert self.type.dtype is not None
+        return self.type.dtype
 
     @property
     def dtype(self) -> DType:

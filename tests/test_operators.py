@@ -17,6 +17,7 @@ from tests.support.backends import assert_all_on_gpu, open_session
 from tests.support.oracle import assert_close
 
 PRODUCTS = {name: case for name, case in CASES.items() if any(op in name for op in ("MatMul", "Gemm", "Conv"))}
+TESTED_APART = {"cpu_ep.ops.sequences", "cpu_ep.ops.control"}  # a row has only tensors, and no subgraph
 COUNTED = {name: case for name, case in CASES.items() if case.launches is not None}
 
 
@@ -83,4 +84,5 @@ def test_every_operator_has_a_row():
         for optimize in (False, True)
     )
     tested = {node.op_type for each in placed for node in each.graph}
+    tested |= {key[1] for key in KERNELS if KERNELS.find(*key).function.__module__ in TESTED_APART}
     assert {op_type for _, op_type, _ in (*KERNELS, *LOWERINGS)} - tested == {"Constant"}  # which loading removes

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cpu_ep import errors
 from cpu_ep.dtypes import BFLOAT16, FLOAT32, FLOATS, INTEGERS, Array
 from partitioner.signature import Port
+from partitioner.types import type_name
 
 _FREE_LENGTH, _FREE_IMAGE_SIDE = 16, 64
 
@@ -26,6 +28,19 @@ def load_inputs(path: str) -> dict[str, Array]:
         raise errors.NoSuchFile(f"cannot read '{path}': {error.strerror}; expected an .npz file of inputs") from None
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise errors.InvalidArgument(f"cannot load '{path}': {error}; expected an .npz file of inputs") from None
+
+
+def as_arrays(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    """A sequence gives NAME.0, NAME.1 and so on, and maps give NAME.keys and NAME.values."""
+    if isinstance(value, dict):
+        yield from as_arrays(name, [value])
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        yield f"{name}.keys", np.array([list(each) for each in value])
+        yield f"{name}.values", np.array([list(each.values()) for each in value])
+    elif isinstance(value, list):
+        yield from ((f"{name}.{position}", item) for position, item in enumerate(value))
+    elif value is not None:
+        yield name, value
 
 
 def save_outputs(path: str, outputs: Mapping[str, Array]) -> None:
@@ -60,6 +75,8 @@ def random_inputs(ports: Sequence[Port], batch: int | None = None, length: int |
     random, sizes, feeds = np.random.default_rng(0), dict[str, int](), {}
     free = {"batch": batch or 1, "length": length or _FREE_LENGTH, "side": _FREE_IMAGE_SIDE, "past": 0}
     for port in ports:
+        if not (kind_name := type_name(port.type)).startswith(("tensor", "optional(tensor")):
+            raise errors.InvalidArgument(f"input '{port.name}' is a {kind_name}, which only the Python API can feed")
         if port.dims is None:
             raise errors.InvalidArgument(f"the model does not declare the shape of '{port.name}'; use --inputs")
         shape = []

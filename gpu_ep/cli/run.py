@@ -12,7 +12,7 @@ import numpy as np
 
 from cpu_ep.dtypes import PLAIN, Array
 
-from .arrays import load_inputs, random_inputs, save_outputs
+from .arrays import as_arrays, load_inputs, random_inputs, save_outputs
 from .loading import explain_random_inputs, model_path, open_session
 from .tables import describe_device, is_real_gpu, print_counts, print_table
 
@@ -32,7 +32,9 @@ def run(arguments: Namespace) -> None:
             started = time.perf_counter()
             results = session.run(None, feeds)
             seconds.append(time.perf_counter() - started)
-    outputs = {port.name: result for port, result in zip(session.get_outputs(), results)}
+    outputs = dict(
+        pair for port, result in zip(session.get_outputs(), results) for pair in as_arrays(port.name, result)
+    )
     if arguments.output:
         save_outputs(arguments.output, outputs)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from cpu_ep.dtypes import Array, Shape
+from cpu_ep.dtypes import Shape
+from cpu_ep.values import Items
 from partitioner import Partition
 
 from ..device.protocol import Device
@@ -39,7 +41,7 @@ class Executor:
     def device_bytes(self) -> int:
         return self._segments.device_bytes if self._segments else 0
 
-    def run(self, feeds: Sequence[Array], positions: Sequence[int], stats: RunStats) -> list[Array]:
+    def run(self, feeds: Sequence[Any], positions: Sequence[int], stats: RunStats) -> list[Any]:
         """Returns the outputs at `positions`, as arrays that nothing else refers to."""
         registers = self._constants.copy()
         for register, feed in zip(self._program.inputs, feeds):
@@ -52,12 +54,8 @@ class Executor:
             with self._lock, self._device.activate():
                 self._walk(stages, registers, stats)
 
-        outputs, taken = [], set(map(id, feeds))
-        for array in map(registers.__getitem__, wanted):
-            shared = id(array) in taken or array.base is not None or not array.flags.writeable
-            outputs.append(array.copy() if shared or not array.flags.c_contiguous else array)
-            taken.add(id(array))
-        return outputs
+        taken = {id(x) for feed in feeds for x in (feed if type(feed) is Items else (feed,))}
+        return [_owned(registers[register], taken) for register in wanted]
 
     def _walk(self, stages: Sequence[Stage], registers: Registers, stats: RunStats) -> None:
         resident: dict[int, Shape] = {}
@@ -70,6 +68,17 @@ class Executor:
             else:
                 _run_on_host(stage, registers)
                 stats.cpu_nodes += stage.cpu_nodes
+
+
+def _owned(value: Any, taken: set[int]) -> Any:
+    """The value as the caller's own. `taken` holds the identities of the arrays that the caller has already."""
+    if isinstance(value, np.ndarray):
+        shared = id(value) in taken or value.base is not None or not value.flags.writeable
+        taken.add(id(value))
+        return value.copy() if shared or not value.flags.c_contiguous else value
+    if isinstance(value, list):
+        return [_owned(item, taken) for item in value]
+    return None if value is None else dict(value)
 
 
 def _run_on_host(phase: HostPhase, registers: Registers) -> None:

@@ -11,6 +11,7 @@ from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
 from ..nodes import bind_cpu_kernel, constant, find_cpu_kernel, present_inputs, static_size
+from ..types import is_tensor
 
 # A result larger than this and than its inputs is cheaper to compute on the device than to store.
 LARGEST_NEW_CONSTANT = 1 << 18  # elements
@@ -35,6 +36,8 @@ def fold_constants(model: ir.Model) -> None:
 
 def _evaluate(node: ir.Node) -> Sequence[Array] | None:
     if any(value.const_value is None for _, value in present_inputs(node)):
+        return None
+    if not all(map(is_tensor, node.outputs)):
         return None
     if node.op_type == "DequantizeLinear":  # it marks a weight that an integer product can read as it is
         return None

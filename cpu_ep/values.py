@@ -1,0 +1,16 @@
+"""Values that are not tensors. A sequence is `Items`, a map is a dict, and an optional is its content or None."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+class Items(list[Any]):
+    """A sequence of arrays or of maps, never changed once made. A plain list would be a kernel's several results."""
+
+
+def as_value(result: Any) -> Any:
+    """NumPy turns 0-D results into scalars."""
+    return result if result is None or isinstance(result, (Items, dict)) else np.asarray(result)
