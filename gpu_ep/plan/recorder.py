@@ -97,6 +97,8 @@ class Recorder:
         return self.dense_copies[key]
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        if (source := x.uncopied()) and source.shape == shape:  # one Reshape undoes another
+            return source
         return x.try_reshape(shape) or self.dense(x).view(shape)
 
     def deliver(self, x: Tensor, region: int, offset: int) -> Tensor:

@@ -96,6 +96,11 @@ class Tensor:
         start = self.buffer.counts_from
         return None if start is None else start + self.offset // self.dtype.itemsize
 
+    def uncopied(self) -> Tensor | None:
+        """If this is the whole of a dense copy that has not been made yet, the view that it would be made from."""
+        source = self.buffer.copy_of
+        return source if source and (source.dtype, source.size) == (self.dtype, self.size) and self.is_dense else None
+
     def view(self, shape: Shape, strides: Shape | None = None, skip: int = 0) -> Tensor:
         """Other elements of the same buffer, starting `skip` elements further on."""
         return Tensor(self.buffer, self.dtype, shape, strides, self.offset + skip * self.dtype.itemsize)

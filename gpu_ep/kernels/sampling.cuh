@@ -1,0 +1,51 @@
+// For kernels in which a thread makes one pack of the result from elements of x, of type T. ops/sampler.py launches
+// them: its walk gives the pack's offset in x along the axes that do not change, then what else the kernel asks for.
+#include "layout.cuh"
+
+using Real = Either<same<T, float> || (sizeof(T) < 4), float, double>;
+
+// Defines name_scalar and name_packed from name<LANES>(y, x, found, problem, others); y points at the pack.
+#define SAMPLER_KERNEL(name, variant, LANES, FOUND, Problem) \
+    KERNEL(name##_##variant, BLOCK, T* __restrict__ y, const T* __restrict__ x, PARAMETER Layout<FOUND> walk, \
+           PARAMETER Problem problem, PARAMETER Others others) { \
+        i64 index = thread_index() * LANES, found[FOUND]; \
+        if (index >= walk.count) return; \
+        walk.locate(index, found); \
+        name<LANES>(y + index, x + found[0], found, problem, others); \
+    }
+#define SAMPLER(name, FOUND, Problem) \
+    SAMPLER_KERNEL(name, scalar, 1, FOUND, Problem) SAMPLER_KERNEL(name, packed, FULL_PACK<T>, FOUND, Problem)
+
+// A kernel's further tensors.
+struct Others { void* tensor[3]; };
+
+template <int LANES> struct Blend {
+    Real lane[LANES] = {};
+
+    DEVICE void add(const T* __restrict__ x, Real weight) {
+        Pack<T, LANES> pack = load<LANES>(x);
+#pragma unroll
+        for (int i = 0; i < LANES; i++) lane[i] += weight * Real(widen(pack.lane[i]));
+    }
+
+    // Integers round to the nearest, and saturate.
+    DEVICE void write(T* y, Real factor = 1) const {
+        Pack<T, LANES> pack;
+#pragma unroll
+        for (int i = 0; i < LANES; i++) pack.lane[i] = narrow<T>(lane[i] * factor);
+        store(y, pack);
+    }
+
+    template <class To> static DEVICE To narrow(Real x) {
+        if constexpr (is_float<To> || same<To, bool>) return convert<To>(x);
+        else return saturate<To>(rint(x));
+    }
+};
+
+// Keys' cubic convolution filter, for distances that are not negative.
+DEVICE Real cubic_weight(Real distance, Real a) {
+    if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+    return distance < 2 ? (((distance - 5) * distance + 8) * distance - 4) * a : 0;
+}
+
+template <class V> DEVICE V clamped(V x, V low, V high) { return x > low ? (x < high ? x : high) : low; }  // NaN: low

@@ -1,0 +1,80 @@
+"""Results that keep their input's memory order, and launches of the kernels built on kernels/sampling.cuh."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from cpu_ep.dtypes import Shape
+from cpu_ep.shapes.resizing import arithmetic_type
+
+from ..plan.layout import MAX_RANK, collapse, encode
+from ..plan.recorder import Recorder
+from ..plan.tensor import PACK_BYTES, Tensor
+from .registry import Site
+from .windows import channels_last
+
+_MAX_OTHERS = 3
+
+
+def is_channels_last(x: Tensor) -> bool:
+    return x.ndim > 2 and x.strides[1] == 1 and x.shape[1] > 1
+
+
+def image_order(x: Tensor) -> list[int]:
+    """x's memory order. Channels stay last even where the image is one pixel high, and may grow."""
+    return channels_last(x.ndim) if is_channels_last(x) else x.memory_order()
+
+
+def empty_in_order(plan: Recorder, shape: Shape, like: Tensor, order: Sequence[int]) -> Tensor:
+    return plan.empty(tuple(shape[axis] for axis in order), like.dtype).unpermute(order)
+
+
+def coordinate(axis: int | None, rank: int) -> Shape:
+    """The strides with which a walk finds the coordinate along an axis. With None it finds 0."""
+    return tuple(int(each == axis) for each in range(rank))
+
+
+def check_rank(axes: Sequence[object]) -> None:
+    if len(axes) > MAX_RANK:
+        raise ValueError(f"the GPU kernel takes at most {MAX_RANK} axes that it cannot merge")
+
+
+class Sampler:
+    def __init__(self, site: Site, file: str, code: str = "", **types: np.dtype[np.generic]) -> None:
+        self._module = site.module(file, code, T=site.dtype, **types)
+        self._real = arithmetic_type(site.dtype)
+
+    def reals(self, *values: float) -> bytes:
+        """Fields of type Real. There must be an even number, to fill whole words."""
+        return np.array(values, self._real).tobytes()
+
+    def __call__(
+        self,
+        plan: Recorder,
+        kernel: str,
+        x: Tensor,
+        shape: Shape,
+        sampled: Collection[int],
+        finds: Sequence[Shape],
+        problem: bytes,
+        others: Sequence[Tensor | None] = (),
+    ) -> Tensor:
+        """The kernel itself moves along the `sampled` axes of x. The walk follows x's others, and each of `finds`."""
+        order = image_order(x)
+        y = empty_in_order(plan, shape, x, order)
+        if not y.size:
+            return y
+        followed = tuple(0 if axis in sampled else stride for axis, stride in enumerate(x.strides))
+        axes = collapse(*(tuple(each[axis] for axis in order) for each in (shape, followed, *finds)))
+        check_rank(axes)
+
+        lanes, (extent, stride, *rest) = PACK_BYTES // x.dtype.itemsize, axes[0]
+        steps = [*(axis[1] for axis in axes[1:]), *(x.strides[axis] for axis in sampled if x.shape[axis] > 1)]
+        packed = stride == 1 and not any(rest) and x.alignment == PACK_BYTES
+        packed = packed and all(each % lanes == 0 for each in (extent, *steps))
+        variant, threads = ("packed", y.size // lanes) if packed else ("scalar", y.size)
+        operands = (y, x, encode(axes), problem, (*others, *[None] * (_MAX_OTHERS - len(others))))
+        plan.launch_threads(self._module, f"{kernel}_{variant}", operands, threads)
+        return y
