@@ -15,6 +15,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 
 from .nodes import constant, describe, opset, present_inputs
+from .resized_shape import correct_resized_shape
 from .shape_values import Extent, ShapeValues
 from .types import from_proto, is_tensor, to_proto, type_name
 
@@ -44,6 +45,7 @@ class Inference:
                 raise errors.InvalidGraph(f"output '{value.name}' is declared {value.dtype}, but is {kind.dtype}")
             value.type = ir.TensorType(kind.dtype) if isinstance(kind, ir.TensorType) else kind or value.type
             value.shape = None if shape is None else shape.copy()
+        correct_resized_shape(node)
         self._shape_values.visit(node)
         if (node.domain, node.op_type) == ("", "Reshape") and constant(node.inputs[1]) is None:
             self._infer_computed_reshape(node)
