@@ -54,6 +54,16 @@ def keywords(function: Callable[..., Any]) -> frozenset[str]:
     return frozenset(parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY)
 
 
+def takes_attributes_of(reader: Callable[..., Any]) -> Callable[[Function], Function]:
+    """For a function that hands its `**attributes` on to `reader`, whose keywords are then its own."""
+
+    def declare(function: Function) -> Function:
+        function.__dict__["__signature__"] = inspect.signature(reader)
+        return function
+
+    return declare
+
+
 @dataclass(frozen=True)
 class Kernel:
     """A NumPy function, and what placement needs to know about its operator."""

@@ -1,0 +1,114 @@
+"""RNN, GRU and LSTM (kernels/recurrent.cu). Both directions run together."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
+from cpu_ep.registry import takes_attributes_of
+from cpu_ep.shapes.recurrent import ACTIVATIONS, BAD_LENGTH, CELLS, Recurrence
+
+from ..plan.layout import blocks, words
+from ..plan.recorder import Recorder
+from ..plan.steps import Operand, Step
+from ..plan.tensor import Tensor
+from .products import Multiplier
+from .registry import Lower, Site, Unsupported, lowering
+from .rows import WARP
+
+_MAX_THREADS, _MAX_HIDDEN, _MAX_WIDTH = 512, 512, 1536
+# In one launch, each sequence's block reads all of its R at each step. Beyond these, two launches take less time.
+_MAX_BLOCK_BYTES, _MAX_STEP_BYTES = 1 << 20, 32 << 20
+_TURNED, _SWAPPED = (0, 2, 1), (1, 0, 2)
+
+
+def _encode(rule: Recurrence) -> bytes:
+    directions = (
+        b"".join(struct.pack("qdd", list(ACTIVATIONS).index(name), *rest) for name, *rest in each).ljust(72, b"\0")
+        for each in rule.activations
+    )
+    flags = words(rule.gates, rule.backwards[-1], rule.input_forget, rule.resets_first)
+    return flags + struct.pack("d", rule.clip) + b"".join(directions).ljust(144, b"\0")
+
+
+class _Layer:
+    def __init__(self, site: Site, rule: Recurrence) -> None:
+        self._rule, self._encoded = rule, _encode(rule)
+        self._module, self._multiply = site.module("recurrent.cu", T=site.dtype), Multiplier(site)
+        site.store_as(2, _TURNED)
+
+    def __call__(self, plan: Recorder, x: Tensor, w: Tensor, r: Tensor, *optional: Tensor | None) -> Sequence[Tensor]:
+        rule = self._rule
+        bias, lengths, first_h, first_c, peepholes = (*optional, *[None] * 5)[:5]
+        steps, batch, hidden = rule.sizes(x, w, r, bias, lengths, first_h, first_c, peepholes)
+        directions, width = w.shape[:2]
+        if rule.batch_first:
+            x, first_h, first_c = x.permute(_SWAPPED), *(each and each.permute(_SWAPPED) for each in (first_h, first_c))
+
+        # Rows keep x's order in memory, and directions lie side by side, so the Transposes around a layer are free.
+        by_sample = x.strides[1] > x.strides[0]
+        rows = plan.reshape(x.permute(_SWAPPED) if by_sample else x, (1, steps * batch, x.shape[2]))
+        inputs = plan.empty((1, steps * batch, directions * width), x.dtype)
+        self._multiply(plan, inputs, rows, plan.reshape(w, (1, directions * width, x.shape[2])).permute(_TURNED))
+        step_rows, sample_rows = (1, steps) if by_sample else (batch, 1)
+        strides = (step_rows * directions * hidden, hidden, sample_rows * directions * hidden, 1)
+        y = plan.empty((steps * batch, directions, hidden), x.dtype).view((steps, directions, batch, hidden), strides)
+
+        h, r = plan.empty((directions, batch, hidden), x.dtype), plan.dense(r.permute(_TURNED))
+        c = plan.empty(h.shape, x.dtype) if rule.gates == 4 else None
+        given = [each and plan.dense(each) for each in (bias, lengths, first_h, first_c, peepholes)]
+        sizes = words(steps, batch, hidden, directions, step_rows, sample_rows)
+        check = plan.check(BAD_LENGTH) if lengths else (None, 0)
+        layer: Sequence[Operand] = ((y, h, c, inputs, r, *given), sizes, self._encoded, *check)
+        fits = hidden <= _MAX_HIDDEN and width <= _MAX_WIDTH and r.nbytes <= directions * _MAX_BLOCK_BYTES
+        if h.size and fits and batch * r.nbytes <= _MAX_STEP_BYTES:
+            threads = min(blocks(width, WARP) * WARP, _MAX_THREADS)
+            plan.launch(self._module, "whole_sequences", layer, (directions * batch,), (threads,))
+        elif h.size:
+            self._step_by_step(plan, layer, h, r, steps)
+        states = [h, c] if c else [h]
+        if rule.batch_first:
+            return [y.permute((2, 0, 1, 3)), *(state.permute(_SWAPPED) for state in states)]
+        return [y, *states]
+
+    def _step_by_step(self, plan: Recorder, layer: Sequence[Operand], h: Tensor, r: Tensor, steps: int) -> None:
+        hidden, width = r.shape[1:]
+        products = plan.empty((*h.shape[:2], width), h.dtype)
+        c = plan.empty(h.shape, FLOAT64 if h.dtype == FLOAT64 else FLOAT32) if self._rule.gates == 4 else None
+        reset_h = plan.empty(h.shape, h.dtype) if self._rule.resets_first else None
+        known: dict[range, list[Step]] = {}
+
+        def take_step(step: int, only_into: Tensor | None = None) -> None:
+            plan.launch_threads(self._module, "take_step", (*layer, products, c, only_into, step), h.size)
+
+        def multiply(state: Tensor, columns: range) -> None:
+            """It is the same at every step, so it is worked out once."""
+            if columns in known:
+                return plan.extend(known[columns])
+            start = len(plan.steps)
+            self._multiply(plan, products.take(2, columns), state, r.take(2, columns))
+            known[columns] = [step for step, *_ in plan.steps[start:]]
+
+        take_step(-1)
+        for step in range(steps):
+            multiply(h, range(2 * hidden if reset_h else width))
+            if reset_h:
+                take_step(step, reset_h)
+                multiply(reset_h, range(2 * hidden, width))
+            take_step(step)
+
+
+def _register(op_type: str) -> None:
+    @lowering(op_type, since=7, dtypes=FLOATS)
+    @takes_attributes_of(Recurrence)
+    def recurrent(site: Site, **attributes: Any) -> Lower:
+        try:
+            return _Layer(site, Recurrence(op_type, **attributes))
+        except ValueError as error:
+            raise Unsupported(f"finds that {error}") from None
+
+
+for _op_type in CELLS:
+    _register(_op_type)
