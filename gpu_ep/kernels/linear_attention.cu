@@ -11,7 +11,22 @@ DEVICE float sum_of_sharers(float x) {
     return x;
 }
 
-// The first SHARERS * KEPT rows of a state stay in registers, and any others in `overflow`, which has its layout.
+// A thread's part of a column: every SHARERS-th row. The first KEPT of them are in registers, and any others in memory.
+struct Column {
+    float kept[KEPT];
+    float* overflow;
+    i64 stride;
+    int first, rows;
+
+    template <class Visit> DEVICE void each(Visit visit) {
+#pragma unroll
+        for (int i = 0; i < KEPT; i++)
+            if (first + i * SHARERS < rows) visit(kept[i], first + i * SHARERS);
+#pragma unroll 1
+        for (int row = first + KEPT * SHARERS; row < rows; row += SHARERS) visit(overflow[row * stride], row);
+    }
+};
+
 KERNEL(linear_attention, THREADS, T* __restrict__ y, S* __restrict__ present, S* __restrict__ states,
        float* __restrict__ overflow, const T* __restrict__ q, const T* __restrict__ k, const T* __restrict__ v,
        const S* __restrict__ past, const T* __restrict__ decay, const T* __restrict__ beta, PARAMETER Sizes n,
@@ -24,40 +39,34 @@ KERNEL(linear_attention, THREADS, T* __restrict__ y, S* __restrict__ present, S*
     i64 key_head = head / (n.heads / n.key_heads), readers = n.query_heads / n.key_heads;
     int first = threadIdx.x % WARP / COLUMNS, rows = live ? n.key_width : 0;
 
-    float kept[KEPT];
     auto place = [&](i64 at, int row) { return at * size + row * n.value_width + column; };
-    auto each = [&](auto visit) {
-#pragma unroll
-        for (int i = 0; i < KEPT; i++)
-            if (first + i * SHARERS < rows) visit(kept[i], first + i * SHARERS);
-        for (int row = first + KEPT * SHARERS; row < rows; row += SHARERS) visit(overflow[place(matrix, row)], row);
-    };
-    each([&](float& s, int row) { s = past ? widen(past[place(matrix, row)]) : 0; });
+    Column state{{}, overflow ? overflow + place(matrix, 0) : nullptr, n.value_width, first, rows};
+    state.each([&](float& s, int row) { s = past ? widen(past[place(matrix, row)]) : 0; });
 
     for (i64 token = sample * n.length; token < (sample + 1) * n.length; token++) {
         i64 slot = token * n.heads + head;
         const T* key = k + (token * n.key_heads + key_head) * n.key_width;
         if (n.decay_width > n.heads) {
-            each([&](float& s, int row) { s *= exp(widen(decay[slot * n.key_width + row])); });
+            state.each([&](float& s, int row) { s *= exp(widen(decay[slot * n.key_width + row])); });
         } else if (decay) {
             float gate = exp(widen(decay[slot]));
-            each([&](float& s, int) { s *= gate; });
+            state.each([&](float& s, int) { s *= gate; });
         }
         float update = live ? widen(v[slot * n.value_width + column]) : 0;
         if (beta) {
             float recalled = 0;
-            each([&](float& s, int row) { recalled += s * widen(key[row]); });
+            state.each([&](float& s, int row) { recalled += s * widen(key[row]); });
             update = widen(beta[n.beta_width == 1 ? token : slot]) * (update - sum_of_sharers(recalled));
         }
-        each([&](float& s, int row) { s += widen(key[row]) * update; });
-        if (states) each([&](float& s, int row) { states[place(slot, row)] = convert<S>(s); });
+        state.each([&](float& s, int row) { s += widen(key[row]) * update; });
+        if (states) state.each([&](float& s, int row) { states[place(slot, row)] = convert<S>(s); });
         for (i64 reader = 0; reader < readers; reader++) {
             const T* query = q + (token * n.query_heads + key_head * readers + reader) * n.key_width;
             float sum = 0;
-            each([&](float& s, int row) { sum += s * widen(query[row]); });
+            state.each([&](float& s, int row) { sum += s * widen(query[row]); });
             sum = sum_of_sharers(sum) * float(scale);
             if (live && first == 0) y[(slot * readers + reader) * n.value_width + column] = convert<T>(sum);
         }
     }
-    each([&](float& s, int row) { present[place(matrix, row)] = convert<S>(s); });
+    state.each([&](float& s, int row) { present[place(matrix, row)] = convert<S>(s); });
 }
