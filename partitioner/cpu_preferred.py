@@ -2,7 +2,8 @@
 
 It starts at Shape and Size and walks forward, as ONNX Runtime's GetCpuPreferredNodes does, also through nodes
 that have no GPU kernel. A backward sweep adds what that walk misses: whatever decides a size and can be worked
-out on the host, from a small feed for example, stays there and needs no read-back.
+out on the host, from a small feed for example, stays there and needs no read-back. Neither takes a node
+that may make a bulk tensor (growth.py).
 """
 
 from __future__ import annotations
@@ -14,11 +15,10 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import INTEGERS, PLAIN
 
+from .growth import find_growing, is_small
 from .nodes import cpu_kernel, dtype, present_inputs, static_size
 from .placement import Placement, Role
 from .provider import Claim, Refusal
-
-SMALL = 100  # elements; ONNX Runtime's limit for a constant in shape arithmetic
 
 Answers = Mapping[ir.Node, Claim | Refusal]
 
@@ -26,11 +26,13 @@ Answers = Mapping[ir.Node, Claim | Refusal]
 def place(graph: ir.Graph, answers: Answers, *, traverse: bool) -> dict[ir.Node, Placement]:
     """Without `traverse`, every node that the provider claims goes to the GPU."""
     wanted = _size_arithmetic(graph, answers) if traverse else set()
+    growing = find_growing(graph)
     placements: dict[ir.Node, Placement] = {}
     # The values that depend on shapes and constants alone, and whether each is small.
-    shape_values = {value: _is_small(value) for value in graph.initializers.values()}
+    shape_values = {value: is_small(value) for value in graph.initializers.values()}
     for node in graph:
-        placements[node] = placement = _place(node, answers[node], shape_values, node in wanted, traverse)
+        placement = _place(node, answers[node], shape_values, node in growing, node in wanted, traverse)
+        placements[node] = placement
         if placement.role is Role.SHAPE:
             shape_values.update(dict.fromkeys(node.outputs, placement.small))
     _mark_size_only(graph, answers, placements)
@@ -38,7 +40,12 @@ def place(graph: ir.Graph, answers: Answers, *, traverse: bool) -> dict[ir.Node,
 
 
 def _place(
-    node: ir.Node, answer: Claim | Refusal, shape_values: Mapping[ir.Value, bool], wanted: bool, traverse: bool
+    node: ir.Node,
+    answer: Claim | Refusal,
+    shape_values: Mapping[ir.Value, bool],
+    grows: bool,
+    wanted: bool,
+    traverse: bool,
 ) -> Placement:
     kernel = cpu_kernel(node)
     if kernel.metadata_only:
@@ -48,7 +55,7 @@ def _place(
     numeric = all(dtype(value) in PLAIN for value in node.outputs)  # a plan's key holds their bytes
     from_shapes = kernel.deterministic and numeric and all(value in shape_values for value in inputs)
     from_small = from_shapes and all(shape_values[value] for value in inputs)
-    small = from_small and (not kernel.grows or all(map(_is_small, node.outputs)))
+    small = from_small and not grows
     role = Role.SHAPE if small or (from_shapes and wanted) else Role.CPU
 
     if isinstance(answer, Refusal):
@@ -64,16 +71,11 @@ def _place(
     return Placement(Role.GPU, reason, answer)
 
 
-def _is_small(value: ir.Value) -> bool:
-    size = static_size(value)
-    return size is not None and size <= SMALL
-
-
 def _is_small_feed(value: ir.Value) -> bool:
     """A vector of integers of unknown length counts: it is a shape, or one length for each sample."""
     if static_size(value) is None:
         return value.shape is not None and len(value.shape) == 1 and dtype(value) in INTEGERS
-    return _is_small(value)
+    return is_small(value)
 
 
 def _size_inputs(node: ir.Node, answer: Claim | Refusal) -> Collection[int]:
@@ -81,13 +83,14 @@ def _size_inputs(node: ir.Node, answer: Claim | Refusal) -> Collection[int]:
 
 
 def _size_arithmetic(graph: ir.Graph, answers: Answers) -> set[ir.Node]:
-    """The nodes that lead to a size and need nothing from the GPU."""
-    on_host = {*filter(_is_small, graph.initializers.values()), *filter(_is_small_feed, graph.inputs)}
+    """The nodes that lead to a size, need nothing from the GPU, and make no bulk tensor."""
+    feeds = list(filter(_is_small_feed, graph.inputs))
+    on_host, growing = {*filter(is_small, graph.initializers.values()), *feeds}, find_growing(graph, feeds)
     computable = set()
     for node in graph:
         if cpu_kernel(node).metadata_only:
             on_host.update(node.outputs)
-        elif all(value in on_host for _, value in present_inputs(node)):
+        elif node not in growing and all(value in on_host for _, value in present_inputs(node)):
             computable.add(node)
             on_host.update(node.outputs)
         elif isinstance(answers[node], Refusal):

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 
 from .copies import insert_copies, reads_on_device
+from .counting import split_counting
 from .cpu_preferred import place
 from .fusion.dimensions import fuse_dimensions
 from .fusion.fuser import Fuser
@@ -56,6 +57,8 @@ def partition(source: Source, provider: Provider | None, settings: Settings) -> 
 
     answers = {node: _ask(provider, node, settings.cpu) for node in graph}
     placements = place(graph, answers, traverse=not settings.greedy)
+    if provider:
+        split_counting(graph, placements, provider)
     fuser = Fuser(graph, placements, provider) if provider else None
     if fuser:
         fuse(fuser, optimize=settings.optimize, half=settings.half)

@@ -56,7 +56,7 @@ def test_matches_its_oracle(case, backend, separate_buffers):
     session = open_session(model, backend)
     assert_close(session.run(None, feeds), case.expected(), case.tolerance)
     if backend != "cpu":
-        assert_all_on_gpu(session)
+        assert_all_on_gpu(session, case.read_backs)
 
 
 @pytest.mark.parametrize("case", COUNTED.values(), ids=COUNTED)

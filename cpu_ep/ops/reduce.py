@@ -102,13 +102,3 @@ def _register_search(op_type: str, search: Callable[..., Array]) -> None:
 
 _register_search("ArgMax", np.argmax)
 _register_search("ArgMin", np.argmin)
-
-
-@op("CumSum", since=11, sizes=(1,))
-def cumulative_sum(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
-    along = normal_axis(axis.item(), x.ndim)
-    rows = np.moveaxis(widen(x), along, -1)[..., :: -1 if reverse else 1]
-    sums = rows.cumsum(-1)
-    if exclusive:
-        sums = np.concatenate([np.zeros_like(sums[..., :1]), sums[..., :-1]], -1)
-    return np.moveaxis(sums[..., :: -1 if reverse else 1], -1, along).astype(x.dtype, copy=False)

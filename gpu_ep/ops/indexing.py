@@ -26,7 +26,7 @@ def pass_indices(indices: Tensor) -> tuple[Tensor | int, int]:
     return (indices, indices.dtype.itemsize) if start is None else (start, 0)
 
 
-def _gather_slices(
+def gather_slices(
     plan: Recorder, module: Module, data: Tensor, indices: Tensor, axes: range, shape: Shape, batched: bool
 ) -> Tensor:
     """Picks slices along `axes`. If `batched`, each position before those axes has indices of its own."""
@@ -59,7 +59,7 @@ def gather(site: Site, *, axis: int = 0) -> Lower:
         index, extent = indices.buffer.scalar, data.shape[along]
         if index is not None and indices.size == 1 and -extent <= index < extent:  # such as a sentence's first token
             return plan.reshape(data.take(along, range(index % extent, index % extent + 1)), shape)
-        return _gather_slices(plan, module, data, indices, range(along, along + 1), shape, batched=False)
+        return gather_slices(plan, module, data, indices, range(along, along + 1), shape, batched=False)
 
     return lower
 
@@ -71,7 +71,7 @@ def gather_nd(site: Site, *, batch_dims: int = 0) -> Lower:
     def lower(plan: Recorder, data: Tensor, indices: Tensor) -> Tensor:
         shape = gathered_nd(data.shape, indices.shape, batch_dims)
         axes = range(batch_dims, batch_dims + indices.shape[-1])
-        return _gather_slices(plan, module, data, indices, axes, shape, batched=True)
+        return gather_slices(plan, module, data, indices, axes, shape, batched=True)
 
     return lower
 

@@ -1,16 +1,13 @@
-"""Reductions, each a reducer of kernels/reducers.cuh, and CumSum."""
+"""Reductions, each a reducer of kernels/reducers.cuh."""
 
 from __future__ import annotations
 
-from cpu_ep.dtypes import Array
 from cpu_ep.shapes.axes import Ints, normal_axis, reduced_axes
 
-from ..plan.layout import BLOCK, blocks
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
 from .reduce_generator import Reduce
 from .registry import Lower, Site, lowering, with_inputs
-from .rows import WARP
 
 
 def _register(reducer: str, axes_input_since: int = 18) -> None:
@@ -49,19 +46,3 @@ def _register_search(op_type: str, largest: bool) -> None:
 
 _register_search("ArgMax", largest=True)
 _register_search("ArgMin", largest=False)
-
-
-@lowering("CumSum", since=11, host=(1,))
-def cumulative_sum(site: Site, *, exclusive: int = 0, reverse: int = 0) -> Lower:
-    module = site.module("cumulative_sum.cu", T=site.dtype)
-
-    def lower(plan: Recorder, x: Tensor, axis: Array) -> Tensor:
-        along = normal_axis(axis.item(), x.ndim)
-        order = x.memory_order(last=along)
-        x = plan.dense(x.permute(order))
-        y, rows = plan.empty(x.shape, x.dtype), x.size // max(x.shape[-1], 1)
-        operands = (y, x, rows, x.shape[-1], exclusive, reverse)
-        plan.launch(module, "cumulative_sum", operands, (blocks(rows, BLOCK // WARP),), (WARP, BLOCK // WARP))
-        return y.unpermute(order)
-
-    return lower

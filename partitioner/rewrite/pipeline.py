@@ -9,6 +9,7 @@ from onnx_ir.passes.common import IdentityEliminationPass
 
 from .dead_nodes import remove_dead_nodes
 from .duplicates import remove_duplicates
+from .einsum import spell_einsums
 from .fold_constants import fold_constants
 from .no_ops import simplify_no_ops
 
@@ -25,6 +26,7 @@ REWRITES: list[tuple[str, Callable[[ir.Model], object]]] = [
 
 def clean_up(model: ir.Model) -> dict[str, int]:
     """Returns how many nodes were removed, by cause."""
+    spell_einsums(model)  # it adds nodes, some of which are then folded
     removed: dict[str, int] = {}
     for cause, rewrite in REWRITES:
         before = len(model.graph)

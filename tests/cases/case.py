@@ -46,11 +46,15 @@ class Case:
 
     The oracle is onnxruntime, in float32 where the case is in 16 bits, or else the formula `expect`.
     `launches` is the most that it may take. The last `known` axes of each input have fixed sizes.
+    `read_backs` is the number of sizes that depend on data.
     """
 
-    def __init__(self, op, *inputs, opset=21, expect=None, tolerance=None, launches=None, known=0, **attributes):
+    def __init__(
+        self, op, *inputs, opset=21, expect=None, tolerance=None, launches=None, known=0, read_backs=0, **attributes
+    ):
         self.op, self.inputs, self.opset, self.attributes = op, inputs, opset, attributes
         self.expect, self.tolerance, self.launches, self.known = expect, tolerance, launches, known
+        self.read_backs = read_backs
 
     def build(self, convert=lambda array: array):
         reals = [convert(x).dtype for x in self.inputs if isinstance(x, np.ndarray) and x.dtype in FLOATS]

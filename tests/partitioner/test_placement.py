@@ -46,7 +46,7 @@ def sliced(g, x):
     return g.Reshape(x, g.Slice(s, [0], g.Gather(s, [1]))), g.Slice(s, [0], [1])
 
 
-# The graph, the operators that have no GPU kernel in ONNX Runtime 1.32, its copies, and ours.
+# The graph, the operators with no GPU kernel in ONNX Runtime 1.32, the fewest copies that its kernels allow, and ours.
 ROWS = {
     "shape-gather-concat": (gather_concat, [], 0, 0),
     "reduce-prod-without-a-kernel": (reduce_prod, ["ReduceProd"], 0, 0),
@@ -57,9 +57,9 @@ ROWS = {
     "scale-from-a-shape-float16": (square_root(10), [], 1, 0),
     "feed-divided-by-its-size": (divide_feed, [], 1, 0),
     "kernel-missing-between": (atan_between, ["Atan"], 2, 2),
-    "target-from-a-feed": (fed_target, [], 1, 0),
-    "optional-input-left-out": (clipped, [], 2, 0),
-    "slice-of-a-shape": (sliced, [], 2, 0),
+    "target-from-a-feed": (fed_target, [], 0, 0),
+    "optional-input-left-out": (clipped, [], 0, 0),
+    "slice-of-a-shape": (sliced, [], 0, 0),
 }
 
 
@@ -73,10 +73,10 @@ def build(graph, real="float32"):
 
 @pytest.mark.parametrize("optimize", [True, False])
 @pytest.mark.parametrize("name", ROWS)
-def test_no_more_copies_than_onnxruntime(name, optimize, device):
-    graph, kernel_less, theirs, ours = ROWS[name]
+def test_no_more_copies_than_the_fewest_that_onnxruntime_could_make(name, optimize, device):
+    graph, kernel_less, fewest, ours = ROWS[name]
     model, feeds = build(graph, "float16" if name.endswith("float16") else "float32")
-    assert len(explain(model, kernel_less, optimize=optimize).copies) == ours <= theirs
+    assert len(explain(model, kernel_less, optimize=optimize).copies) == ours <= fewest
 
     session = open_session(model, device, optimize, cpu=kernel_less)
     assert_close(session.run(None, feeds), run_onnxruntime(model, feeds))
@@ -107,6 +107,49 @@ def test_bulk_tensors_are_made_on_the_gpu():
     report = explain(g.model(g.Where(mask, g.ConstantOfShape(shape), "x")))
     assert {op for op, device in devices(report).items() if device == "cpu"} == {"Shape", "Gather"}
     assert report.copies == []
+
+
+def outer_sum(g, n):
+    return g.Add(g.Mul(np.arange(100).reshape(100, 1), n), np.arange(100))
+
+
+def doubled(g, n):
+    half = g.Mul(np.arange(100), n)
+    return g.Concat(half, half, axis=0)
+
+
+def outer_sum_of_unknown_size(g, n):
+    row = g.Slice(np.arange(100), [0], n)
+    return g.Add(g.Unsqueeze(row, [1]), row)
+
+
+# Each makes a bulk tensor from small constants and a vector of one size, which may be large.
+BULK = {
+    "Expand": lambda g, n: g.Expand(1, n),
+    "ConstantOfShape": lambda g, n: g.ConstantOfShape(n, value=np.array([1])),
+    "Range": lambda g, n: g.Range(0, g.Squeeze(n), 1),
+    "Tile": lambda g, n: g.Tile([1, 2], n),
+    "OneHot": lambda g, n: g.OneHot([1, 2], n, [0, 1]),
+    "EyeLike": lambda g, n: g.EyeLike(g.Expand(1, g.Concat(n, n, axis=0))),
+    "Pad": lambda g, n: g.Pad([1, 2], g.Concat(n, n, axis=0)),
+    "mask": lambda g, n: g.Cast(g.Less(g.Range(0, g.Squeeze(n), 1), 2), to=7),
+    "broadcast": outer_sum,
+    "broadcast-of-unknown-size": outer_sum_of_unknown_size,
+    "Concat": doubled,
+    "Gather": lambda g, n: g.Gather(g.Mul(np.ones((2, 50), "int64"), n), np.zeros(100, "int64")),
+}
+
+
+@pytest.mark.parametrize("decides_a_size", [False, True])
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("name", BULK)
+def test_small_inputs_do_not_put_a_bulk_tensor_on_the_cpu(name, fed, decides_a_size):
+    g = Graph()
+    x = g.input("x", ["a"])
+    bulk = BULK[name](g, g.input("n", [1], "int64") if fed else g.Shape(x))
+    report = explain(g.model(g.Tile(x, g.Reshape(g.ReduceMax(bulk), [1])) if decides_a_size else bulk))
+    assert {f"{node.name}:0": node.device for node in report.nodes}[bulk] == "gpu"
+    assert [copy.direction for copy in report.copies] == ["to_cpu"] * decides_a_size
 
 
 def test_a_tensor_of_unknown_size_that_only_decides_a_shape_stays_on_the_host(device):

@@ -30,6 +30,6 @@ def explain(model, cpu=(), **settings):
     return partition(model, GpuProvider(), Settings(cpu=frozenset(cpu), **settings)).report
 
 
-def assert_all_on_gpu(session):
+def assert_all_on_gpu(session, read_backs=0):
     """A silent fall back to the CPU would pass without testing any kernel."""
-    assert (session.last_run.cpu_nodes, session.last_run.interior_copies) == (0, 0)
+    assert (session.last_run.cpu_nodes, session.last_run.interior_copies) == (0, read_backs)

@@ -24,6 +24,17 @@ template <class T> T atomicCAS(T* address, T expected, T value) {
     return old;
 }
 
+inline unsigned atomicMax(unsigned* address, unsigned value) {
+    unsigned old = *address;
+    if (value > old) *address = value;
+    return old;
+}
+
+inline float __fmul_rn(float a, float b) {
+    volatile float product = a * b;  // never fused with an addition
+    return product;
+}
+
 namespace emulated {
 #define OF_ONE(name) \
     inline float name(float x) { return __builtin_##name##f(x); } \

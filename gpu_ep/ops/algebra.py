@@ -1,0 +1,47 @@
+"""Det and GroupedMatMul."""
+
+from __future__ import annotations
+
+from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
+from cpu_ep.shapes.algebra import BAD_GROUP, check_square, grouped_product
+
+from ..plan.layout import blocks, words
+from ..plan.recorder import Recorder
+from ..plan.tensor import Tensor
+from .registry import Lower, Site, lowering
+from .rows import row_geometry
+from .sorting import Sorter
+
+_TILE, _SIDE = 64, 16  # as in kernels/grouped_matmul.cu
+
+
+@lowering("Det", since=11, dtypes=FLOATS)
+def determinant(site: Site) -> Lower:
+    module = site.module("determinant.cu", T=site.dtype)
+
+    def lower(plan: Recorder, x: Tensor) -> Tensor:
+        side = check_square(x.shape)
+        y, work = plan.empty(x.shape[:-2], x.dtype), plan.empty(x.shape, FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
+        _, grid, block = row_geometry(y.size, side * side)
+        plan.launch(module, "determinant", (y, work, plan.dense(x), y.size, side), (grid,), block)
+        return y
+
+    return lower
+
+
+@lowering("GroupedMatMul", since=29, dtypes=FLOATS)
+def grouped_matmul(site: Site, *, transB: int = 0) -> Lower:
+    module, sort = site.module("grouped_matmul.cu", T=site.dtype), Sorter(site)
+
+    def lower(plan: Recorder, x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None = None) -> Tensor:
+        shape = grouped_product(x.shape, weights.shape, groups.shape, bias.shape if bias else None, transB)
+        y = plan.empty(shape, x.dtype)
+        if y.size:
+            weights = weights.permute((0, 2, 1)) if transB else weights
+            problem = words(groups.size, shape[1], *weights.shape, *weights.strides, groups.dtype.itemsize)
+            operands = (y, plan.dense(x), weights, bias and plan.dense(bias), *sort.sorted(plan, groups), problem)
+            grid = (groups.size * blocks(shape[2], _TILE),)
+            plan.launch(module, "grouped_matmul", (*operands, *plan.check(BAD_GROUP)), grid, (_SIDE, _SIDE))
+        return y
+
+    return lower

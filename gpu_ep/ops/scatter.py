@@ -1,0 +1,152 @@
+"""The Scatter family, and ReverseSequence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import gcd, isqrt, prod
+
+import numpy as np
+
+from cpu_ep.dtypes import INT64
+from cpu_ep.shapes.axes import normal_axis
+from cpu_ep.shapes.scatter import (
+    BAD_LENGTH,
+    BAD_START,
+    REDUCTIONS,
+    cache_axis,
+    check_reduction,
+    check_reversal,
+    check_scatter_elements,
+    check_scatter_nd,
+)
+
+from ..plan.layout import MAX_RANK, Axis, collapse, count, encode, words
+from ..plan.recorder import Recorder
+from ..plan.tensor import Tensor, dense_strides
+from .indexing import OUT_OF_RANGE, pass_indices
+from .registry import Lower, Site, lowering
+from .sorting import Sorter
+
+_WINNER = np.dtype(np.uint32)
+_SHORTEST_CHUNK = 64
+
+
+class _Scatter:
+    """Sees the data as slots, each a slice, and the updates as picks of one slot each."""
+
+    def __init__(self, site: Site, reduction: str) -> None:
+        self._reduction, self._module = reduction, site.module("scatter.cu")
+        if reduction != "none":
+            self._sort, self._reducing = Sorter(site), site.module("scatter_reduce.cu", T=site.dtype)
+
+    def __call__(
+        self,
+        plan: Recorder,
+        data: Tensor,
+        indices: Tensor,
+        updates: Tensor,
+        walk: Sequence[Axis],
+        axes: Sequence[tuple[int, int]],
+    ) -> Tensor:
+        """`walk` and `axes`, each with its extent and its stride in slots, are as in kernels/scatter.cu."""
+        check_reduction(self._reduction, data.dtype)
+        if not updates.size:
+            return data
+        if max(len(walk), len(axes)) > MAX_RANK:
+            raise ValueError(f"at most {MAX_RANK} axes can be indexed at once")
+        y, picks = plan.empty(data.shape, data.dtype), count(walk)
+        plan.copy(y, data)
+        updates = plan.dense(updates).view((picks, updates.size // picks))
+        targets = plan.empty((picks,), INT64)
+        contested = self._reduction == "none" and picks > 1
+        winners = plan.empty((y.size // updates.shape[1],), _WINNER) if contested else None
+        passed, index_bytes = pass_indices(indices)
+        indexed = words(index_bytes, indices.strides[-1], len(axes))
+        indexed += b"".join(words(*axis) for axis in axes).ljust(16 * MAX_RANK, b"\0")
+        operands = (targets, winners, passed, encode(walk), indexed, *plan.check(OUT_OF_RANGE))
+        plan.launch_threads(self._module, "find_targets", operands, picks)
+        if self._reduction == "none":
+            self._replace(plan, y, updates, targets, winners)
+        else:
+            self._reduce(plan, y, updates, targets)
+        return y
+
+    def _replace(self, plan: Recorder, y: Tensor, updates: Tensor, targets: Tensor, winners: Tensor | None) -> None:
+        if targets.size > np.iinfo(_WINNER).max:
+            raise ValueError(f"{targets.size:,} updates are more than one launch can order")
+        if winners:
+            plan.launch_threads(self._module, "claim_targets", (winners, targets, targets.size), targets.size)
+        slice_bytes = updates.nbytes // targets.size
+        unit = gcd(updates.alignment, slice_bytes)
+        operands = (y, updates, targets, winners, updates.nbytes // unit, slice_bytes // unit)
+        plan.launch_threads(self._module, f"scatter_{unit}", operands, updates.nbytes // unit)
+
+    def _reduce(self, plan: Recorder, y: Tensor, updates: Tensor, targets: Tensor) -> None:
+        picks, width = updates.shape
+        chunk = max(isqrt(picks), _SHORTEST_CHUNK)
+        problem = words(picks, width, chunk, REDUCTIONS.index(self._reduction))
+        operands = (updates, *self._sort.sorted(plan, targets), problem)
+        partials = plan.empty((picks // chunk, width), INT64) if picks >= 2 * chunk else None  # the widest sum
+        if partials:
+            plan.launch_threads(self._reducing, "combine_chunks", (partials, *operands), partials.size)
+        plan.launch_threads(self._reducing, "scatter_reduce", (y, partials, *operands), updates.size)
+
+
+@lowering("ScatterND", since=11)
+def scatter_nd(site: Site, *, reduction: str = "none") -> Lower:
+    scatter = _Scatter(site, reduction)
+
+    def lower(plan: Recorder, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        indexed = check_scatter_nd(data.shape, indices.shape, updates.shape)
+        walk = collapse(indices.shape[:-1], indices.strides[:-1], (0,) * (indices.ndim - 1))
+        return scatter(plan, data, indices, updates, walk, list(zip(indexed, dense_strides(indexed))))
+
+    return lower
+
+
+@lowering("Scatter", since=9)
+@lowering("ScatterElements", since=11)
+def scatter_elements(site: Site, *, axis: int = 0, reduction: str = "none") -> Lower:
+    scatter = _Scatter(site, reduction)
+
+    def lower(plan: Recorder, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        along, strides = normal_axis(axis, data.ndim), dense_strides(data.shape)
+        check_scatter_elements(data.shape, indices.shape, updates.shape, along)
+        walk = collapse(indices.shape, indices.strides, (*strides[:along], 0, *strides[along + 1 :]))
+        return scatter(plan, data, indices, updates, walk, [(data.shape[along], strides[along])])
+
+    return lower
+
+
+@lowering("TensorScatter", since=24)
+def tensor_scatter(site: Site, *, axis: int = -2, mode: str = "linear") -> Lower:
+    module = site.module("steps.cu")
+
+    def lower(plan: Recorder, past: Tensor, update: Tensor, starts: Tensor | None = None) -> Tensor:
+        along = cache_axis(past.shape, update.shape, starts.shape if starts else None, axis, mode)
+        y, past, update = plan.empty(past.shape, past.dtype), plan.dense(past), plan.dense(update)
+        slice_bytes = prod(y.shape[along + 1 :]) * y.dtype.itemsize
+        unit = gcd(past.alignment, update.alignment, slice_bytes)
+        sizes = (prod(y.shape[1:along]), y.shape[along], slice_bytes // unit, update.shape[along], mode == "circular")
+        operands = (y, past, update, starts and plan.dense(starts), words(y.nbytes // unit, *sizes))
+        plan.launch_threads(module, f"update_cache_{unit}", (*operands, *plan.check(BAD_START)), y.nbytes // unit)
+        return y
+
+    return lower
+
+
+@lowering("ReverseSequence", since=10)
+def reverse_sequence(site: Site, *, batch_axis: int = 1, time_axis: int = 0) -> Lower:
+    module = site.module("steps.cu")
+
+    def lower(plan: Recorder, x: Tensor, lengths: Tensor) -> Tensor:
+        check_reversal(x.shape, lengths.shape, batch_axis, time_axis)
+        y, x = plan.empty(x.shape, x.dtype), plan.dense(x)
+        slice_bytes = prod(y.shape[2:]) * y.dtype.itemsize
+        unit = gcd(x.alignment, slice_bytes)
+        sizes = words(y.nbytes // unit, y.shape[1], slice_bytes // unit, y.shape[time_axis], time_axis == 0)
+        operands = (y, x, plan.dense(lengths), sizes, *plan.check(BAD_LENGTH))
+        plan.launch_threads(module, f"reverse_{unit}", operands, y.nbytes // unit)
+        return y
+
+    return lower

@@ -1,0 +1,81 @@
+"""Spells an Einsum that is one matrix product as a MatMul, which fusion knows, between Transposes, which are views."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from cpu_ep.dtypes import FLOATS
+from cpu_ep.shapes.einsum import Label, parse
+
+from ..editing import Editor
+from ..infer import Inference
+from ..nodes import ORIGIN, constant, dtype, known_dims, opset, origin
+
+Term = tuple[ir.Value, Sequence[Label]]
+
+
+def spell_einsums(model: ir.Model) -> None:
+    if nodes := [node for node in model.graph if (node.domain, node.op_type) == ("", "Einsum")]:
+        editor, inference = Editor(model.graph), Inference()
+        for node in nodes:
+            if product := _as_product(node):
+                _Speller(node, editor, inference).spell(*product)
+
+
+def _as_product(node: ir.Node) -> tuple[Term, Term, Sequence[Label]] | None:
+    """The left term, the right one and the output, if one label is summed and only one is the right term's alone."""
+    operands = [x for x in node.inputs if x is not None and x.shape is not None and dtype(x) in FLOATS]
+    if len(operands) != 2 or len(node.inputs) != 2:
+        return None
+    try:
+        inputs, output = parse(node.attributes.get_string("equation", ""), tuple(len(x.shape or ()) for x in operands))
+    except ValueError:
+        return None  # a run reports it
+    summed = {*inputs[0], *inputs[1]} - set(output)
+    if len(summed) != 1 or any(len(set(labels)) < len(labels) or not summed <= set(labels) for labels in inputs):
+        return None
+    left, right = zip(operands, inputs)
+    if any(dict(zip(labels, known_dims(x) or ()))[min(summed)] == 1 for x, labels in (left, right)):
+        return None  # it may broadcast, which MatMul does not allow there
+    source = right[0].producer()
+    if constant(left[0]) is not None or (source and source.op_type == "Softmax"):
+        left, right = right, left
+    return (left, right, output) if set(left[1]) - set(right[1]) and len(set(right[1]) - set(left[1])) == 1 else None
+
+
+class _Speller:
+    def __init__(self, node: ir.Node, editor: Editor, inference: Inference) -> None:
+        self._node, self._editor, self._inference = node, editor, inference
+        self._made = 0
+
+    def spell(self, left: Term, right: Term, output: Sequence[Label]) -> None:
+        (depth,), (column,) = set(left[1]) - set(output), set(right[1]) - set(left[1])
+        row = [label for label in output if label not in right[1]][-1]
+        batch = [label for label in output if label not in (row, column)]
+        a = self._turn(*left, [*batch, row, depth])
+        b = self._turn(*right, [*(label for label in batch if label in right[1]), depth, column])
+        missing = [axis for axis, label in enumerate(batch) if label not in right[1]]
+        if missing != list(range(len(missing))):  # MatMul adds leading axes by itself
+            if opset(self._node) < 13:
+                b = self._add("Unsqueeze", b, axes=missing)
+            else:
+                b = self._add("Unsqueeze", b, self._editor.constant(np.array(missing, np.int64)))
+        y = self._turn(self._add("MatMul", a, b), [*batch, row, column], output)
+        self._editor.replace(self._node.outputs[0], y)
+        self._editor.graph.remove(self._node, safe=True)
+
+    def _turn(self, x: ir.Value, labels: Sequence[Label], wanted: Sequence[Label]) -> ir.Value:
+        order = [labels.index(label) for label in wanted]
+        return x if order == sorted(order) else self._add("Transpose", x, perm=order)
+
+    def _add(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+        name, self._made = f"{self._node.name}/{op_type}_{self._made}", self._made + 1
+        node = self._editor.node(op_type, inputs, attributes, name=name, version=self._node.version)
+        node.meta[ORIGIN] = origin(self._node)
+        self._node.prepend(node)
+        self._inference.visit(node)
+        return node.outputs[0]
