@@ -71,7 +71,7 @@ def open_session(path: str, arguments: Namespace) -> tuple[InferenceSession, flo
     """Also returns the milliseconds that it took."""
     started = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
-        session = InferenceSession(path, session_options(arguments), _providers(arguments))
+        session = InferenceSession(path, session_options(arguments), providers(arguments))
     milliseconds = 1e3 * (time.perf_counter() - started)
     check_dim_names(arguments, session._signature.symbols)
     for warning in caught:
@@ -79,7 +79,7 @@ def open_session(path: str, arguments: Namespace) -> tuple[InferenceSession, flo
     return session, milliseconds
 
 
-def _providers(arguments: Namespace) -> Providers:
+def providers(arguments: Namespace) -> Providers:
     if arguments.device == "cpu":
         require_no_gpu_flags(arguments, "have no meaning with --device cpu")
         return [CPU]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from cpu_ep import errors
 from ..options import PLACEMENTS, PRECISIONS
 from ..version import __version__
 from .bench import bench
+from .check import REFERENCES, check
 from .explain import explain
 from .optimize import optimize
 from .run import run
@@ -36,6 +38,15 @@ def _sizes(text: str) -> list[int]:
     if not all(each.isdecimal() and int(each) for each in text.split(",")):
         raise argparse.ArgumentTypeError(f"expected positive numbers joined by commas, such as 1,8, not '{text}'")
     return list(map(int, text.split(",")))
+
+
+def _tolerance(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected 0 or more, such as 1e-4, not '{text}'")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -68,6 +79,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--batch", type=_sizes, default=[1, 8], metavar="N,N", help="sizes of a free first axis (default: 1,8)")
     add("--length", type=_sizes, default=[16, 128], metavar="N,N", help="sizes of other free axes (default: 16,128)")
     add("--runs", type=_count, default=200, metavar="N", help="the most timed runs of each size (default: 200)")
+
+    command = commands.add_parser("check", parents=[running], help="name the first node that diverges or makes a NaN")
+    command.set_defaults(handler=check)
+    add = command.add_argument
+    add("--against", choices=REFERENCES, default="cpu", help="the reference (default: the CPU provider)")
+    add("--tolerance", type=_tolerance, metavar="T", help="as a share of a value's largest element (default: by type)")
 
     command = commands.add_parser("explain", parents=[shared], help="show where each node runs, and every copy")
     command.set_defaults(handler=explain)

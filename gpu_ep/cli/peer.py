@@ -1,4 +1,7 @@
-"""onnxruntime, where it is installed, for `gpu-ep bench` to time. No result of ours ever comes from it."""
+"""onnxruntime, where it is installed, for `gpu-ep bench` to time and `check` to compare with.
+
+No result of ours ever comes from it.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +20,10 @@ class Peer(NamedTuple):
     real_gpu: bool
     load_ms: float
     run: Callable[..., Any]
+    outputs: list[str]
 
 
-def open_peer(path: str, on_gpu: bool, tf32: bool) -> tuple[Peer | None, str]:
+def open_peer(path: str, on_gpu: bool, tf32: bool, optimize: bool = True) -> tuple[Peer | None, str]:
     """The peer, or else a note on why there is none. It is given our precision: its own default is TF32."""
     try:
         import onnxruntime
@@ -27,6 +31,8 @@ def open_peer(path: str, on_gpu: bool, tf32: bool) -> tuple[Peer | None, str]:
         return None, "onnxruntime is not installed, so there is nothing to compare with."
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     wanted = [(CUDA, {"use_tf32": int(tf32)})] if on_gpu and CUDA in onnxruntime.get_available_providers() else []
     started = time.perf_counter()
     try:
@@ -41,5 +47,5 @@ def open_peer(path: str, on_gpu: bool, tf32: bool) -> tuple[Peer | None, str]:
         except Exception as error:
             raise errors.InvalidArgument(f"onnxruntime cannot run this model: {error}") from error
 
-    provider = session.get_providers()[0]
-    return Peer(f"onnxruntime {onnxruntime.__version__}", provider, provider == CUDA, load_ms, run), ""
+    provider, outputs = session.get_providers()[0], [output.name for output in session.get_outputs()]
+    return Peer(f"onnxruntime {onnxruntime.__version__}", provider, provider == CUDA, load_ms, run, outputs), ""

@@ -1,0 +1,144 @@
+"""The user's model as a graph of names, and copies of it that expose the values inside."""
+
+from __future__ import annotations
+
+import shutil
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from cpu_ep import errors
+from cpu_ep.dtypes import DType
+from partitioner import nodes
+from partitioner.load import load
+from partitioner.read import external_files, read_proto
+
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+READ_ONLY_SHAPES = ("Shape", "Size")
+_COMPUTED = "/computed"  # ends the name of a value that is fed as well
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    proto: onnx.NodeProto
+    inputs: list[str]  # with what its bodies read
+    outputs: list[str]
+    random: bool
+
+
+def _with_bodies(node: onnx.NodeProto, model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    yield node
+    called = (each for each in model.functions if (each.domain, each.name) == (node.domain, node.op_type))
+    for body in (*(attribute.g for attribute in node.attribute), *called):
+        for inner in body.node:
+            yield from _with_bodies(inner, model)
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        yield from (name for inner in attribute.g.node for name in _reads(inner))
+        yield from (output.name for output in attribute.g.output)
+
+
+def _is_random(node: onnx.NodeProto) -> bool:
+    return node.op_type in _RANDOM or (node.op_type == "Dropout" and any(node.input[2:]))
+
+
+class Probes:
+    """Each copy is written to `folder`, over the one before it."""
+
+    def __init__(self, path: str, folder: Path) -> None:
+        self._model, self._path = read_proto(path), folder / "probe.onnx"
+        graph = self._model.graph
+        self.nodes: list[Node] = []
+        for index, proto in enumerate(graph.node):
+            proto.name = proto.name or f"{proto.op_type}_{index}"
+            random = any(map(_is_random, _with_bodies(proto, self._model)))
+            self.nodes.append(Node(proto.name, proto, list(_reads(proto)), list(filter(None, proto.output)), random))
+        self.producers = {value: node for node in self.nodes for value in node.outputs}
+        self.outputs = [value.name for value in graph.output]
+        self.nodes = self.behind(self.outputs)
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for value in node.inputs if node.proto.op_type not in READ_ONLY_SHAPES else ():
+                self.readers[value].append(node)
+        typed = (value for node in load(path, {}, for_saving=True)[0].graph for value in node.outputs)
+        self.dtypes: dict[str, DType] = {x.name or "": dtype for x in typed if (dtype := nodes.dtype(x)) is not None}
+        for location in external_files(path):
+            if not (copy := (folder / location).resolve()).is_relative_to(folder.resolve()):
+                raise errors.NotImplemented(f"checking a model with weights in '{location}' is not implemented")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(Path(path).parent / location, copy)
+
+    def behind(self, values: Iterable[str], given: Collection[str] = ()) -> list[Node]:
+        """The nodes that compute these values from the `given` ones, in the model's order."""
+        found, pending = set[Node](), list(values)
+        while pending:
+            if (node := self.producers.get(pending.pop())) and node not in found:
+                found.add(node)
+                pending += (value for value in node.inputs if value not in given)
+        return [node for node in self.nodes if node in found]
+
+    def downstream(self, values: Iterable[str]) -> set[str]:
+        """These values, and those that depend on their elements."""
+        found, pending = set[str](), list(values)
+        while pending:
+            if (value := pending.pop()) not in found:
+                found.add(value)
+                pending += (output for node in self.readers[value] for output in node.outputs)
+        return found
+
+    def exposing(self, values: Iterable[str]) -> str:
+        """The whole model, with more outputs."""
+        graph, extra = self._model.graph, [name for name in values if name not in self.outputs]
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
+        self._path.write_bytes(self._model.SerializeToString())
+        del graph.output[len(self.outputs) :]
+        return str(self._path)
+
+    def measuring(self, values: Iterable[str], feeds: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        """A model whose outputs are the sizes of these values, and its feeds."""
+        sizes = [helper.make_node("Size", [value], [value + _COMPUTED]) for value in values]
+        return self._write([*(node.proto for node in self.nodes), *sizes], [size.output[0] for size in sizes], feeds)
+
+    def computing(self, values: Collection[str], given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        """A model whose outputs are these values, and its feeds. Its nodes read what is given, wherever they can."""
+        protos = []
+        for node in self.behind(values, given):
+            protos.append(proto := onnx.NodeProto())
+            proto.CopyFrom(node.proto)
+            proto.output[:] = [name + _COMPUTED * (name in given) for name in node.proto.output]
+        return self._write(protos, [name + _COMPUTED * (name in given) for name in values], given)
+
+    def _write(
+        self, protos: list[onnx.NodeProto], outputs: list[str], given: Mapping[str, Any]
+    ) -> tuple[str, dict[str, Any]]:
+        whole, read = self._model, {name for proto in protos for name in _reads(proto)}
+        feeds, declared = {name: given[name] for name in given if name in read}, {x.name: x for x in whole.graph.input}
+        graph = helper.make_graph(
+            protos,
+            "probe",
+            [declared.get(name) or _declare(name, array) for name, array in feeds.items()],
+            [onnx.ValueInfoProto(name=name) for name in outputs],
+            [tensor for tensor in whole.graph.initializer if tensor.name in read and tensor.name not in feeds],
+            sparse_initializer=[tensor for tensor in whole.graph.sparse_initializer if tensor.values.name in read],
+        )
+        version = max(whole.ir_version, 4)  # before, an initializer had to be an input
+        model = helper.make_model(
+            graph, opset_imports=whole.opset_import, functions=whole.functions, ir_version=version
+        )
+        self._path.write_bytes(model.SerializeToString())
+        return str(self._path), feeds
+
+
+def _declare(name: str, array: Any) -> onnx.ValueInfoProto:
+    """Only the rank: with the sizes, a branch that is not taken could fail to load."""
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), [None] * np.ndim(array))
