@@ -15,6 +15,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 
 from .nodes import constant, describe, opset, present_inputs
+from .packed_types import RULES, infer_packed
 from .resized_shape import correct_resized_shape
 from .shape_values import Extent, ShapeValues
 from .types import from_proto, is_tensor, to_proto, type_name
@@ -39,7 +40,7 @@ class Inference:
     def visit(self, node: ir.Node) -> None:
         question = _question(node)
         if question not in self._answers:
-            self._answers[question] = _ask_onnx(node)
+            self._answers[question] = infer_packed(node) if (node.domain, node.op_type) in RULES else _ask_onnx(node)
         for value, (kind, shape) in zip(node.outputs, self._answers[question]):
             if value.is_graph_output() and kind and value.dtype not in (None, kind.dtype):
                 raise errors.InvalidGraph(f"output '{value.name}' is declared {value.dtype}, but is {kind.dtype}")

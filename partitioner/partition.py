@@ -18,6 +18,7 @@ from .fusion.fuser import Fuser
 from .fusion.pipeline import fuse
 from .load import load
 from .nodes import SOURCES, origin
+from .packed_weights import pack_weights
 from .placement import Placement, Role
 from .provider import Claim, Provider, Refusal
 from .read import Source
@@ -53,6 +54,7 @@ def partition(source: Source, provider: Provider | None, settings: Settings) -> 
             f"cannot keep '{min(unknown)}' on the CPU: expected the name of a node of the model, or one of its "
             f"operators ({', '.join(sorted({origin(node)[1] for node in graph}))})"
         )
+    pack_weights(graph, settings.optimize)
     removed = clean_up(model) if settings.optimize else {}
 
     answers = {node: _ask(provider, node, settings.cpu) for node in graph}

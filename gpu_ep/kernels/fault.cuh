@@ -10,12 +10,16 @@ DEVICE void report(Fault* fault, i64 check, i64 value = 0, i64 limit = 0) {
     }
 }
 
-// An index in [0, extent), or -1 after reporting that it is out of range. With no `index_bytes`, the indices are a
-// Range, and its start comes in place of the pointer.
+// With no `index_bytes`, the indices are a Range, and its start comes in place of the pointer.
+DEVICE i64 raw_index(const void* indices, i64 index_bytes, i64 at) {
+    return index_bytes == 8   ? static_cast<const i64*>(indices)[at]
+           : index_bytes == 4 ? static_cast<const i32*>(indices)[at]
+                              : from_bits<i64>(indices) + at;
+}
+
+// An index in [0, extent), or -1 after reporting that it is out of range.
 DEVICE i64 read_index(const void* indices, i64 index_bytes, i64 at, i64 extent, Fault* fault, i64 check) {
-    i64 index = index_bytes == 8   ? static_cast<const i64*>(indices)[at]
-                : index_bytes == 4 ? static_cast<const i32*>(indices)[at]
-                                   : from_bits<i64>(indices) + at;
+    i64 index = raw_index(indices, index_bytes, at);
     if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
     report(fault, check, index, extent);
     return -1;

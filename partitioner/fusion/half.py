@@ -19,6 +19,7 @@ from .norms import NORM_NAMES
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 _PRODUCTS = {("", "MatMul"), ("", "Gemm"), ("", "Conv"), (FUSED, "FusedMatMul"), (FUSED, "Attention")}
+_PACKED = ("com.microsoft", "MatMulNBits")  # only its activations are converted: scales are often tiny
 _MOVES = {
     "AveragePool", "Concat", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Slice", "Split",
     "Squeeze", "Tile", "Transpose", "Unsqueeze",
@@ -55,7 +56,7 @@ class _Conversion:
 
     def _is_convertible_product(self, node: ir.Node) -> bool:
         if (
-            (node.domain, node.op_type) not in _PRODUCTS
+            (node.domain, node.op_type) not in (*_PRODUCTS, _PACKED)
             or not self._fuser.on_gpu(node)
             or node.outputs[0].dtype != FLOAT
         ):
@@ -65,7 +66,7 @@ class _Conversion:
         return not obstacle
 
     def _obstacle(self, product: ir.Node) -> str:
-        if not all(map(_fits, product.inputs[:3])):
+        if not _weights_fit(product):
             return "a weight is too large for float16"
         reached = self._reached[product]
         if not reached.isdisjoint(("Cos", "Sin")):
@@ -99,7 +100,9 @@ class _Conversion:
             self._inexact.update(node.outputs)
         feeds_a_product = result in self._wanted and result.dtype == FLOAT and not result.is_graph_output()
         if node in self._products:
-            self._retype(node, {index: HALF for index in floats if index < 3}, node.outputs)
+            halves = {index: HALF for index in floats if index < 3}
+            is_packed = (node.domain, node.op_type) == _PACKED
+            self._retype(node, dict.fromkeys(floats, FLOAT) | {0: HALF} if is_packed else halves, node.outputs)
         elif (
             self._is_move(node)
             and any(narrow)
@@ -143,6 +146,12 @@ class _Conversion:
         return value if value.dtype == to else self._converted[value]
 
 
-def _fits(value: ir.Value | None) -> bool:
+def _weights_fit(product: ir.Node) -> bool:
+    if (product.domain, product.op_type) == _PACKED:
+        return _fits(product.inputs[2], times=1 << product.attributes.get_int("bits", 4))
+    return all(map(_fits, product.inputs[:3]))
+
+
+def _fits(value: ir.Value | None, times: int = 1) -> bool:
     array = constant(value)
-    return array is None or max(array.max(initial=0), -array.min(initial=0)) <= np.finfo(np.float16).max
+    return array is None or max(array.max(initial=0), -array.min(initial=0)) <= np.finfo(np.float16).max / times
