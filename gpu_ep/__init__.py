@@ -11,6 +11,7 @@ from cpu_ep.errors import (
     NotImplemented,
 )
 
+from .custom import register_op
 from .executor.stats import RunStats
 from .options import GraphOptimizationLevel, SessionOptions
 from .session import InferenceSession, NodeArg
@@ -31,4 +32,5 @@ __all__ = [
     "RunStats",
     "SessionOptions",
     "__version__",
+    "register_op",
 ]

@@ -54,6 +54,12 @@ class SessionOptions:
             raise errors.InvalidArgument(f"dimension '{name}' is set to {value!r}; expected 0 or more")
         self._dims[name] = int(value)
 
+    def register_custom_ops_library(self, path: str) -> None:
+        raise errors.NotImplemented(
+            f"cannot load '{path}': such libraries are built for onnxruntime's C interface. Give each operator to "
+            "gpu_ep.register_op, as a NumPy function or a CUDA kernel; see docs/custom-operators.md"
+        )
+
 
 @dataclass(frozen=True)
 class CudaOptions:

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from cpu_ep import errors
 from cpu_ep.dtypes import PLAIN, Array
 from cpu_ep.registry import keywords
 from partitioner import nodes
+from partitioner.custom import CustomNode, custom_node
 from partitioner.provider import Claim, Refusal
 from partitioner.types import is_tensor
 
 from . import ops as ops
+from .custom.lowering import lower_custom
 from .kernels import Module
 from .ops.registry import LOWERINGS, Lower, Site, Unsupported
 
@@ -34,11 +37,8 @@ class GpuProvider:
     def __init__(self, tf32: bool = False) -> None:
         self._tf32 = tf32
 
-    def claim(self, node: ir.Node) -> Claim | Refusal:
-        lowering = LOWERINGS.find(node.domain, node.op_type, nodes.opset(node))
-        if lowering is None:
-            return Refusal(f"there is no GPU kernel for {node.op_type}", f"a GPU kernel for {node.op_type}")
-        site = Site(
+    def _site(self, node: ir.Node) -> Site:
+        return Site(
             input_types=[nodes.dtype(value) for value in node.inputs],
             input_ranks=[None if value is None or value.shape is None else len(value.shape) for value in node.inputs],
             _constants=[nodes.constant(value) for value in node.inputs],
@@ -46,6 +46,14 @@ class GpuProvider:
             tf32=self._tf32,
             _dims=[nodes.known_dims(value) for value in node.inputs],
         )
+
+    def claim(self, node: ir.Node) -> Claim | Refusal:
+        if custom := custom_node(node):
+            return _claim_custom(node, custom, self._site(node))
+        lowering = LOWERINGS.find(node.domain, node.op_type, nodes.opset(node))
+        if lowering is None:
+            return Refusal(f"there is no GPU kernel for {node.op_type}", f"a GPU kernel for {node.op_type}")
+        site = self._site(node)
         try:
             _require_types(node)
             if node.inputs and site.dtype not in lowering.dtypes:
@@ -66,6 +74,23 @@ class GpuProvider:
             storage_orders=site.storage_orders,
             state=site.state,
         )
+
+
+def _claim_custom(node: ir.Node, custom: CustomNode, site: Site) -> Claim | Refusal:
+    if custom.op.cuda is None:
+        return Refusal("a custom operator with no CUDA kernel", f"give register_op a CUDA kernel for {node.op_type}")
+    try:
+        _require_types(node)
+        lower = lower_custom(site, custom)
+    except Unsupported as refusal:
+        if custom.op.numpy is None:
+            raise errors.NotImplemented(
+                f"{custom.label} has no numpy function, and its CUDA kernel {refusal}"
+            ) from None
+        return Refusal(f"its CUDA kernel {refusal}", f"give register_op a CUDA kernel for this form of {node.op_type}")
+    except ValueError as error:
+        raise errors.InvalidGraph(f"{custom.label}: {error}") from None
+    return GpuClaim(lower=lower, kind=custom, modules=site.modules, storage_orders={}, state=None)
 
 
 def _require_types(node: ir.Node) -> None:

@@ -42,7 +42,7 @@ def require_kernel(node: ir.Node) -> None:
     if kernel is None:
         raise errors.NotImplemented(
             f"node '{node.name}' needs {operator} (opset {version}), which gpu-ep has no kernel for; "
-            "expected one of the operators in docs/operators.md"
+            "expected one of the operators in docs/operators.md, or one given to gpu_ep.register_op"
         )
     if unimplemented := sorted(set(node.attributes) - keywords(kernel.function)):
         raise errors.NotImplemented(f"{describe(node)}: the attribute '{unimplemented[0]}' is not implemented")

@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import INTEGERS, PLAIN
 
+from .custom import needs_gpu
 from .growth import find_growing, is_small
 from .nodes import cpu_kernel, dtype, present_inputs, static_size
 from .placement import Placement, Role
@@ -90,7 +91,7 @@ def _size_arithmetic(graph: ir.Graph, answers: Answers) -> set[ir.Node]:
     for node in graph:
         if cpu_kernel(node).metadata_only:
             on_host.update(node.outputs)
-        elif node not in growing and all(value in on_host for _, value in present_inputs(node)):
+        elif node not in growing and not needs_gpu(node) and all(x in on_host for _, x in present_inputs(node)):
             computable.add(node)
             on_host.update(node.outputs)
         elif isinstance(answers[node], Refusal):

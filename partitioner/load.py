@@ -11,6 +11,7 @@ from onnx_ir.passes import common as passes
 from cpu_ep import errors
 
 from .check import check_graph, require_kernel
+from .custom import bind_custom
 from .editing import Editor
 from .expand import EXPANSIONS, expand
 from .infer import Inference
@@ -53,6 +54,8 @@ def load(
 def _infer_and_expand(graph: ir.Graph, for_saving: bool) -> None:
     editor, inference = Editor(graph), Inference()
     for node in list(graph):
+        if bind_custom(node):
+            continue
         function = EXPANSIONS.find(node.domain, node.op_type, opset(node))
         if function and not find_cpu_kernel(node):
             expand(node, function, editor, inference, keep=for_saving)

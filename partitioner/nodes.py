@@ -18,6 +18,7 @@ FUSED = "gpu_ep"  # the domain of the operators that fusion makes; they are neve
 # onnxruntime's domain for a standard operator whose first input and first output are channels-last. Weights are not.
 NHWC = "com.ms.internal.nhwc"
 SOURCES = "sources"  # in a fused node's `meta`: the names of the nodes that it stands for
+OWN_KERNEL = "kernel"  # in a custom node's `meta`
 ORIGIN = "origin"  # in a node's `meta`: the name and operator of the node that it was expanded from
 
 
@@ -77,7 +78,7 @@ def attributes(node: ir.Node) -> dict[str, Any]:
 
 def find_cpu_kernel(node: ir.Node) -> Kernel | None:
     """Only a fused node lacks one, and an operator that is left unexpanded for saving."""
-    return KERNELS.find(node.domain, node.op_type, opset(node))
+    return node.meta.get(OWN_KERNEL) or KERNELS.find(node.domain, node.op_type, opset(node))
 
 
 def is_deterministic(node: ir.Node) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import runpy
 import sys
 import time
 import warnings
@@ -41,6 +43,13 @@ def download(repository: str, file: str) -> str:
     except Exception as error:  # the hub's client and its HTTP library share no base class
         cause = str(error).strip().partition("\n")[0]
         raise errors.NoSuchFile(f"cannot download '{file}' from {repository} on Hugging Face: {cause}") from error
+
+
+def run_registrations(path: str) -> None:
+    """Runs a user's file of custom operators, though not as `__main__`."""
+    if not os.path.isfile(path):
+        raise errors.NoSuchFile(f"--custom-ops: there is no file '{path}'")
+    runpy.run_path(path)
 
 
 def session_options(arguments: Namespace) -> SessionOptions:

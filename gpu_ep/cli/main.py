@@ -16,6 +16,7 @@ from ..version import __version__
 from .bench import bench
 from .check import REFERENCES, check
 from .explain import explain
+from .loading import run_registrations
 from .optimize import optimize
 from .run import run
 from .tables import printable
@@ -58,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-optimize", action="store_true", help="run the graph as it is written")
     add("--placement", choices=PLACEMENTS, default=PLACEMENTS[0], help="greedy puts all it can on the GPU, to compare")
     add("--cpu", action="append", default=[], metavar="OP_OR_NODE", help="act as if it had no GPU kernel; repeatable")
+    add("--custom-ops", action="append", default=[], metavar="FILE.py", help="run this first, to register operators")
     add("--json", action="store_true", help="print JSON instead of tables")
 
     parser = argparse.ArgumentParser(prog="gpu-ep", description="Run ONNX models on NVIDIA GPUs.")
@@ -101,6 +103,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns about what we then report as an error
     try:
+        for path in vars(arguments).get("custom_ops", ()):
+            run_registrations(path)
         arguments.handler(arguments)
         sys.stdout.flush()
     except errors.Error as error:

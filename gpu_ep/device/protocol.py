@@ -10,7 +10,7 @@ from cpu_ep.dtypes import Array, DType
 
 from ..kernels import Module
 
-Argument = Any  # an int is an address or an i64, and a float is a double; or what `Device.struct` gave
+Argument = Any  # an int is an address or an i64, and a float is a double; a NumPy scalar; or a `Device.struct`
 Dimensions = tuple[int, ...]
 Replay = Callable[[], None]
 

@@ -38,6 +38,17 @@ class Module:
         return _INCLUDE.sub(include, f'#include "common.cuh"\n{self.definitions}\n#include "{self.file}"\n')
 
 
+@dataclass(frozen=True, eq=False)
+class UserModule(Module):
+    """A custom operator's source, which sees none of our headers. Its numbers are passed as NumPy scalars."""
+
+    kernels: tuple[str, ...]
+
+    @functools.cached_property
+    def source(self) -> str:
+        return self.definitions
+
+
 @functools.cache
 def _read(name: str) -> str:
     return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")

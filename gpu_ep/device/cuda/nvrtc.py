@@ -8,11 +8,12 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+from cuda.pathfinder import find_nvidia_header_directory
 from cupy_backends.cuda.libs import nvrtc
 
 from cpu_ep import errors
 
-from ...kernels import Module
+from ...kernels import Module, UserModule
 from ..cache import Build
 
 
@@ -21,14 +22,15 @@ class Compiled(NamedTuple):
     log: str  # with each kernel's registers and spills, for an sm_ target
 
 
-def _options(target: str) -> list[str]:
-    return [f"-arch={target}", "-std=c++17", "--ptxas-options=-v"]
+def _options(module: Module, target: str) -> list[str]:
+    headers = isinstance(module, UserModule) and find_nvidia_header_directory("cudart")  # such as cuda_fp16.h
+    return [f"-arch={target}", "-std=c++17", "--ptxas-options=-v", *([f"-I{headers}"] if headers else [])]
 
 
 def compile_module(module: Module, target: str) -> Compiled:
     program = nvrtc.createProgram(module.source, module.file, (), ())
     try:
-        nvrtc.compileProgram(program, _options(target))
+        nvrtc.compileProgram(program, _options(module, target))
         # CuPy takes a cubin's last byte for a string's terminator and drops it, but it belongs to the ELF tables.
         binary = nvrtc.getCUBIN(program) + b"\0" if target.startswith("sm_") else nvrtc.getPTX(program)
         return Compiled(binary, nvrtc.getProgramLog(program))
@@ -52,7 +54,7 @@ def choose_target(capability: int) -> str:
 
 
 def build(module: Module, target: str) -> Build:
-    recipe = f"nvrtc {nvrtc.getVersion()} {_options(target)}\n{module.source}"
+    recipe = f"nvrtc {nvrtc.getVersion()} {_options(module, target)}\n{module.source}"
     return Build(
         recipe, ".cubin" if target.startswith("sm_") else ".ptx", lambda: compile_module(module, target).binary
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from cpu_ep import errors
 
-from ...kernels import Module
+from ...kernels import Module, UserModule
 from ..cache import Build
 
 _FLAGS = ("-std=c++17", "-O1", "-shared", "-fPIC", "-w", "-fwrapv", "-fno-strict-aliasing", "-fno-math-errno")
@@ -57,5 +58,13 @@ def runtime_build() -> Build:
     return _build("runtime.cpp", _read("runtime.h") + _read("runtime.cpp"))
 
 
+def _with_user_header(module: UserModule) -> str:
+    source = re.sub(r"#include\s*[<\"]cuda_fp16.h[>\"]", "", module.source)
+    exports = " ".join(f"GPU_EP_EXPORT({name})" for name in module.kernels)
+    return f'namespace gpu_ep {{\n{_read("runtime.h")}}}\n{_read("user.h")}#line 1 "{module.file}"\n{source}\n{exports}'
+
+
 def module_build(module: Module) -> Build:
+    if isinstance(module, UserModule):
+        return _build(module.file, _with_user_header(module))
     return _build(module.file, _read("runtime.h") + _read("cuda.h") + module.source)

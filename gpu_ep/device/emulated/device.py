@@ -32,6 +32,8 @@ def _runtime() -> ctypes.CDLL:
 
 
 def _pack(argument: Argument) -> bytes:
+    if isinstance(argument, np.generic):
+        return argument.tobytes().ljust(8, b"\0")
     return argument if isinstance(argument, bytes) else struct.pack("d" if type(argument) is float else "q", argument)
 
 
