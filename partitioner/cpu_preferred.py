@@ -16,7 +16,7 @@ import onnx_ir as ir
 from cpu_ep.dtypes import INTEGERS, PLAIN
 
 from .custom import needs_gpu
-from .growth import find_growing, is_small
+from .growth import Growth, is_small
 from .nodes import cpu_kernel, dtype, present_inputs, static_size
 from .placement import Placement, Role
 from .provider import Claim, Refusal
@@ -27,12 +27,12 @@ Answers = Mapping[ir.Node, Claim | Refusal]
 def place(graph: ir.Graph, answers: Answers, *, traverse: bool) -> dict[ir.Node, Placement]:
     """Without `traverse`, every node that the provider claims goes to the GPU."""
     wanted = _size_arithmetic(graph, answers) if traverse else set()
-    growing = find_growing(graph)
+    growth = Growth()
     placements: dict[ir.Node, Placement] = {}
     # The values that depend on shapes and constants alone, and whether each is small.
     shape_values = {value: is_small(value) for value in graph.initializers.values()}
     for node in graph:
-        placement = _place(node, answers[node], shape_values, node in growing, node in wanted, traverse)
+        placement = _place(node, answers[node], shape_values, growth, node in wanted, traverse)
         placements[node] = placement
         if placement.role is Role.SHAPE:
             shape_values.update(dict.fromkeys(node.outputs, placement.small))
@@ -44,19 +44,20 @@ def _place(
     node: ir.Node,
     answer: Claim | Refusal,
     shape_values: Mapping[ir.Value, bool],
-    grows: bool,
+    growth: Growth,
     wanted: bool,
     traverse: bool,
 ) -> Placement:
     kernel = cpu_kernel(node)
     if kernel.metadata_only:
+        growth.measure(node)
         return Placement(Role.SHAPE, "reads only a shape, which the host knows", small=True)
 
     inputs = [value for _, value in present_inputs(node)]
     numeric = all(dtype(value) in PLAIN for value in node.outputs)  # a plan's key holds their bytes
     from_shapes = kernel.deterministic and numeric and all(value in shape_values for value in inputs)
     from_small = from_shapes and all(shape_values[value] for value in inputs)
-    small = from_small and not grows
+    small = from_small and not growth.grows(node)
     role = Role.SHAPE if small or (from_shapes and wanted) else Role.CPU
 
     if isinstance(answer, Refusal):
@@ -86,12 +87,13 @@ def _size_inputs(node: ir.Node, answer: Claim | Refusal) -> Collection[int]:
 def _size_arithmetic(graph: ir.Graph, answers: Answers) -> set[ir.Node]:
     """The nodes that lead to a size, need nothing from the GPU, and make no bulk tensor."""
     feeds = list(filter(_is_small_feed, graph.inputs))
-    on_host, growing = {*filter(is_small, graph.initializers.values()), *feeds}, find_growing(graph, feeds)
+    on_host, growth = {*filter(is_small, graph.initializers.values()), *feeds}, Growth(feeds)
     computable = set()
     for node in graph:
         if cpu_kernel(node).metadata_only:
+            growth.measure(node)
             on_host.update(node.outputs)
-        elif node not in growing and not needs_gpu(node) and all(x in on_host for _, x in present_inputs(node)):
+        elif not needs_gpu(node) and all(x in on_host for _, x in present_inputs(node)) and not growth.grows(node):
             computable.add(node)
             on_host.update(node.outputs)
         elif isinstance(answers[node], Refusal):

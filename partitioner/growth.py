@@ -18,27 +18,26 @@ def is_small(value: ir.Value) -> bool:
     return size is not None and size <= SMALL
 
 
-def find_growing(graph: ir.Graph, small_feeds: Iterable[ir.Value] = ()) -> set[ir.Node]:
-    """`small_feeds` count as small although their size is unknown."""
-    growth = _Growth(small_feeds)
-    return {node for node in graph if growth.visit(node)}
+class Growth:
+    """Is asked, in order, about the nodes that could run on the host."""
 
-
-class _Growth:
-    """Is shown the nodes in order."""
-
-    def __init__(self, small: Iterable[ir.Value]) -> None:
+    def __init__(self, small: Iterable[ir.Value] = ()) -> None:
         self._small = set(small)  # besides those whose size is known
         # Values that hold small numbers, such as a rank, so that a vector of that length is small too.
         self._modest: set[ir.Value] = set()
 
-    def visit(self, node: ir.Node) -> bool:
-        kernel, inputs = cpu_kernel(node), [value for _, value in present_inputs(node)]
-        from_small = all(value in self._small or is_small(value) for value in inputs)
-        if kernel.metadata_only:
-            self._small.update(node.outputs)
-            self._modest.update(node.outputs if from_small else ())
-            return False
+    def _reads_small(self, node: ir.Node) -> bool:
+        return all(value in self._small or is_small(value) for _, value in present_inputs(node))
+
+    def measure(self, node: ir.Node) -> None:
+        """Takes note of a node that reads only shapes."""
+        self._small.update(node.outputs)
+        if self._reads_small(node):
+            self._modest.update(node.outputs)
+
+    def grows(self, node: ir.Node) -> bool:
+        kernel, from_small = cpu_kernel(node), self._reads_small(node)
+        inputs = [value for _, value in present_inputs(node)]
         data = [value for index, value in present_inputs(node) if index not in kernel.sizes]
         if any(self._outgrows(node, output, data, from_small) for output in node.outputs):
             return True

@@ -18,6 +18,7 @@ from .infer import Inference
 from .nodes import describe, find_cpu_kernel, opset
 from .read import Source, TensorReader, read_proto
 from .signature import Port, Signature
+from .small_constants import lift_small_constants
 from .types import convert_types, disguise_maps, is_tensor, type_name
 
 DEFAULT = "default"  # in an input's `meta`: the initializer that it had
@@ -68,6 +69,7 @@ def _deserialize(source: Source) -> ir.Model:
     proto = read_proto(source)
     if proto.graph.sparse_initializer:
         raise errors.NotImplemented("sparse initializers are not implemented")
+    lift_small_constants(proto.graph)
     try:
         model = ir.serde.deserialize_model(convert_types(proto, disguise_maps))
         if "ai.onnx" in model.opset_imports:

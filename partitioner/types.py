@@ -17,7 +17,7 @@ _MAP = "map from "
 
 def is_tensor(value: ir.Value) -> bool:
     """A value of unknown type counts as one."""
-    return not isinstance(value.type, (ir.SequenceType, ir.OptionalType))
+    return type(value.type) not in (ir.SequenceType, ir.OptionalType)  # isinstance is slow with a protocol's subclass
 
 
 def is_map(kind: ir.TypeProtocol) -> bool:
