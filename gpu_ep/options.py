@@ -47,6 +47,7 @@ class GraphOptimizationLevel(enum.IntEnum):
 class SessionOptions:
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     _dims: dict[str, int] = field(default_factory=dict, init=False)
+    _config: dict[str, str] = field(default_factory=dict, init=False)
 
     def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
         """Fixes a symbolic dimension of the model's inputs."""
@@ -59,6 +60,17 @@ class SessionOptions:
             f"cannot load '{path}': such libraries are built for onnxruntime's C interface. Give each operator to "
             "gpu_ep.register_op, as a NumPy function or a CUDA kernel; see docs/custom-operators.md"
         )
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        """As in onnxruntime, a key that means nothing here is kept and has no effect."""
+        if not isinstance(key, str) or not key or not isinstance(value, str):
+            raise errors.InvalidArgument(f"the config entry is {key!r}: {value!r}; expected a name and a string")
+        self._config[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        if not isinstance(key, str) or key not in self._config:
+            raise errors.InvalidArgument(f"the session options have no config entry {key!r}")
+        return self._config[key]
 
 
 @dataclass(frozen=True)
@@ -81,6 +93,7 @@ def partition_settings(options: SessionOptions, cuda: CudaOptions | None) -> Set
         greedy=cuda is not None and cuda.placement == "greedy",
         cpu=cuda.cpu if cuda else frozenset(),
         dims=dict(options._dims),
+        debug_layout=options._config.get("session.debug_layout_transformation") == "1",
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import onnx_ir as ir
 
@@ -14,12 +15,15 @@ from cpu_ep.registry import keywords
 from partitioner import nodes
 from partitioner.custom import CustomNode, custom_node
 from partitioner.provider import Claim, Refusal
+from partitioner.transposes.perms import channels_first, channels_last
 from partitioner.types import is_tensor
 
 from . import ops as ops
 from .custom.lowering import lower_custom
 from .kernels import Module
 from .ops.registry import LOWERINGS, Lower, Site, Unsupported
+from .plan.recorder import Recorder
+from .plan.tensor import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,23 +38,29 @@ class GpuClaim(Claim):
 class GpuProvider:
     """Needs no device, so a model can be explained anywhere."""
 
+    prefers_nhwc = True
+
     def __init__(self, tf32: bool = False) -> None:
         self._tf32 = tf32
 
     def _site(self, node: ir.Node) -> Site:
+        constants = [nodes.constant(value) for value in node.inputs]
+        dims = [nodes.known_dims(value) for value in node.inputs]
+        if node.domain == nodes.NHWC and (turned := dims[0]):  # the lowering sees a channels-first view
+            constants[0], dims[0] = None, tuple(turned[axis] for axis in channels_first(len(turned)))
         return Site(
             input_types=[nodes.dtype(value) for value in node.inputs],
             input_ranks=[None if value is None or value.shape is None else len(value.shape) for value in node.inputs],
-            _constants=[nodes.constant(value) for value in node.inputs],
+            _constants=constants,
             output_types=[nodes.dtype(value) for value in node.outputs],
             tf32=self._tf32,
-            _dims=[nodes.known_dims(value) for value in node.inputs],
+            _dims=dims,
         )
 
     def claim(self, node: ir.Node) -> Claim | Refusal:
         if custom := custom_node(node):
             return _claim_custom(node, custom, self._site(node))
-        lowering = LOWERINGS.find(node.domain, node.op_type, nodes.opset(node))
+        lowering = LOWERINGS.find(nodes.standard_domain(node), node.op_type, nodes.opset(node))
         if lowering is None:
             return Refusal(f"there is no GPU kernel for {node.op_type}", f"a GPU kernel for {node.op_type}")
         site = self._site(node)
@@ -64,11 +74,12 @@ class GpuProvider:
         except Unsupported as refusal:
             return Refusal(f"the GPU kernel {refusal}", f"a GPU kernel for this form of {node.op_type}")
         given = (attributes, site.input_types, site.input_ranks, site.output_types, site.facts_read)
-        kind = (lowering, pickle.dumps(given))
+        is_channels_last = node.domain == nodes.NHWC
+        kind = (lowering, is_channels_last, pickle.dumps(given))
         return GpuClaim(
             lowering.host_inputs,
-            site.formula,
-            lower=lower,
+            None if is_channels_last else site.formula,
+            lower=_with_channels_last(lower) if is_channels_last else lower,
             kind=kind,
             modules=site.modules,
             storage_orders=site.storage_orders,
@@ -91,6 +102,16 @@ def _claim_custom(node: ir.Node, custom: CustomNode, site: Site) -> Claim | Refu
     except ValueError as error:
         raise errors.InvalidGraph(f"{custom.label}: {error}") from None
     return GpuClaim(lower=lower, kind=custom, modules=site.modules, storage_orders={}, state=None)
+
+
+def _with_channels_last(lower: Lower) -> Lower:
+    """Both Transposes are views."""
+
+    def wrapped(plan: Recorder, x: Tensor, *others: Any) -> Tensor:
+        result = lower(plan, x.permute(channels_first(x.ndim)), *others)
+        return (result if isinstance(result, Tensor) else result[0]).permute(channels_last(x.ndim))
+
+    return wrapped
 
 
 def _require_types(node: ir.Node) -> None:

@@ -11,7 +11,7 @@ from cpu_ep import errors
 from cpu_ep.registry import keywords
 
 from .infer import find_schema
-from .nodes import describe, find_cpu_kernel, opset, present_inputs
+from .nodes import describe, find_cpu_kernel, opset, present_inputs, standard_domain
 
 
 def check_graph(graph: ir.Graph) -> None:
@@ -21,7 +21,7 @@ def check_graph(graph: ir.Graph) -> None:
         for _, value in present_inputs(node):
             if not _is_defined(value):
                 raise errors.InvalidGraph(f"{describe(node)} reads '{value.name}', which nothing produces")
-        if schema := find_schema(node.domain, node.op_type, opset(node)):
+        if schema := find_schema(standard_domain(node), node.op_type, opset(node)):
             _check_schema(node, schema)
     for output in graph.outputs:
         if not _is_defined(output):

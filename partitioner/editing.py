@@ -15,7 +15,7 @@ class Editor:
     def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph
         values = (*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs))
-        self._names = {value.name for value in values}
+        self._names = {value.name for value in values} | {node.name for node in graph}
 
     def _new_name(self, stem: str) -> str:
         name, number = stem, len(self._names)

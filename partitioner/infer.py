@@ -14,10 +14,11 @@ import onnx_ir as ir
 
 from cpu_ep import errors
 
-from .nodes import constant, describe, opset, present_inputs
+from .nodes import NHWC, constant, describe, opset, present_inputs
 from .packed_types import RULES, infer_packed
 from .resized_shape import correct_resized_shape
 from .shape_values import Extent, ShapeValues
+from .transposes.perms import channels_first, channels_last, permuted
 from .types import from_proto, is_tensor, to_proto, type_name
 
 _LARGEST_READ_CONSTANT = 64  # inference reads the values of shapes and axes only
@@ -38,6 +39,8 @@ class Inference:
         self._answers: dict[Hashable, list[Inferred]] = {}  # layers repeat
 
     def visit(self, node: ir.Node) -> None:
+        if node.domain == NHWC:
+            return self._visit_channels_last(node)
         question = _question(node)
         if question not in self._answers:
             self._answers[question] = infer_packed(node) if (node.domain, node.op_type) in RULES else _ask_onnx(node)
@@ -50,6 +53,18 @@ class Inference:
         self._shape_values.visit(node)
         if (node.domain, node.op_type) == ("", "Reshape") and constant(node.inputs[1]) is None:
             self._infer_computed_reshape(node)
+
+    def _visit_channels_last(self, node: ir.Node) -> None:
+        x, y = node.inputs[0], node.outputs[0]
+        if x is None or x.shape is None or (rank := len(x.shape)) < 3 or len(node.outputs) > 1:
+            raise errors.NotImplemented(f"{describe(node)}: expected one output, and a known rank of 3 or more")
+        turned = ir.Value(name=f"{x.name}/channels_first", type=x.type, shape=permuted(x.shape, channels_first(rank)))
+        inputs, options = [turned, *node.inputs[1:]], node.attributes.values()
+        standard = ir.Node("", node.op_type, inputs, options, version=opset(node), name=node.name)
+        standard.outputs[0].name = y.name
+        self.visit(standard)
+        y.type, y.shape = standard.outputs[0].type, permuted(standard.outputs[0].shape, channels_last(rank))
+        standard.resize_inputs(0)
 
     def _infer_computed_reshape(self, node: ir.Node) -> None:
         """onnx loses even the rank here in old opsets, and always the sizes that a computed target holds."""

@@ -9,6 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from cpu_ep import KERNELS, Kernel, errors
+from cpu_ep.channels_last import with_channels_last
 from cpu_ep.dtypes import Array, DType
 from cpu_ep.registry import Bound
 
@@ -17,6 +18,11 @@ from .types import is_tensor
 FUSED = "gpu_ep"  # the domain of the operators that fusion makes; they are never saved
 # onnxruntime's domain for a standard operator whose first input and first output are channels-last. Weights are not.
 NHWC = "com.ms.internal.nhwc"
+LAYOUT_SENSITIVE = frozenset({
+    "AveragePool", "BatchNormalization", "Conv", "ConvInteger", "ConvTranspose", "DepthToSpace", "GlobalAveragePool",
+    "GlobalLpPool", "GlobalMaxPool", "GridSample", "GroupNormalization", "InstanceNormalization", "LRN", "LpPool",
+    "MaxPool", "QLinearConv", "SpaceToDepth",
+})  # fmt: skip
 SOURCES = "sources"  # in a fused node's `meta`: the names of the nodes that it stands for
 OWN_KERNEL = "kernel"  # in a custom node's `meta`
 ORIGIN = "origin"  # in a node's `meta`: the name and operator of the node that it was expanded from
@@ -32,6 +38,11 @@ def describe(node: ir.Node) -> str:
     others = [f"'{source}'" for source in node.meta.get(SOURCES, ()) if source != name]
     fused = f", fused with {', '.join(others[:4])}{' and more' * (len(others) > 4)}" if others else ""
     return f"node '{name}' ({op_type}){fused}"
+
+
+def standard_domain(node: ir.Node) -> str:
+    """The domain that defines the node's operator, whatever its layout."""
+    return "" if node.domain == NHWC and node.op_type in LAYOUT_SENSITIVE else node.domain
 
 
 def opset(node: ir.Node) -> int:
@@ -78,7 +89,8 @@ def attributes(node: ir.Node) -> dict[str, Any]:
 
 def find_cpu_kernel(node: ir.Node) -> Kernel | None:
     """Only a fused node lacks one, and an operator that is left unexpanded for saving."""
-    return node.meta.get(OWN_KERNEL) or KERNELS.find(node.domain, node.op_type, opset(node))
+    kernel = node.meta.get(OWN_KERNEL) or KERNELS.find(standard_domain(node), node.op_type, opset(node))
+    return with_channels_last(kernel) if kernel and node.domain == NHWC else kernel
 
 
 def is_deterministic(node: ir.Node) -> bool:

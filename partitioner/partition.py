@@ -1,4 +1,4 @@
-"""The stages in order: load, clean up, ask the provider, place, fuse, insert copies."""
+"""The stages in order: load, clean up, ask the provider, change the layout, place, fuse, insert copies."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from .cpu_preferred import place
 from .fusion.dimensions import fuse_dimensions
 from .fusion.fuser import Fuser
 from .fusion.pipeline import fuse
+from .layout import STAGES, transform_layout
 from .load import load
 from .nodes import SOURCES, origin
 from .packed_weights import pack_weights
@@ -24,7 +25,9 @@ from .provider import Claim, Provider, Refusal
 from .read import Source
 from .report import PlacedNode, Report
 from .rewrite.pipeline import clean_up
+from .save import save
 from .signature import Signature
+from .stages import on_change, unobserved
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Settings:
     cpu: frozenset[str] = frozenset()  # operators and nodes to treat as having no GPU kernel
     dims: Mapping[str, int] = field(default_factory=dict)
     overridden: frozenset[str] = frozenset()  # inputs with a default that will be fed
+    debug_layout: bool = False  # saves the model after each step of the layout transformation
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ def partition(source: Source, provider: Provider | None, settings: Settings) -> 
     pack_weights(graph, settings.optimize)
     removed = clean_up(model) if settings.optimize else {}
 
-    answers = {node: _ask(provider, node, settings.cpu) for node in graph}
+    answers = _lay_out_and_ask(model, provider, settings)
     placements = place(graph, answers, traverse=not settings.greedy)
     if provider:
         split_counting(graph, placements, provider)
@@ -81,6 +85,24 @@ def partition(source: Source, provider: Provider | None, settings: Settings) -> 
     ]
     report = Report(nodes, copies, feeds, fetches, arguments, fuser.declined if fuser else [], removed)
     return Partition(graph, placements, signature, report)
+
+
+def _lay_out_and_ask(model: ir.Model, provider: Provider | None, settings: Settings) -> dict[ir.Node, Claim | Refusal]:
+    answers: dict[object, Claim | Refusal] = {}
+
+    def ask(node: ir.Node) -> Claim | Refusal:
+        """The transformation replaces a node or rewires it, and changes it in no other way."""
+        if (key := (node, node.inputs)) not in answers:
+            answers[key] = _ask(provider, node, settings.cpu)
+        return answers[key]
+
+    def save_step(stage: str) -> None:
+        save(model, f"post_layout_transform_step_{STAGES.index(stage) + 1}.onnx")
+
+    if provider and provider.prefers_nhwc and settings.optimize and "Transpose" not in settings.cpu:
+        after = on_change(model.graph, save_step) if settings.debug_layout else unobserved
+        transform_layout(model, lambda node: isinstance(ask(node), Claim), after=after)
+    return {node: ask(node) for node in model.graph}
 
 
 def _placed_node(node: ir.Node, placement: Placement) -> PlacedNode:

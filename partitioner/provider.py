@@ -23,4 +23,16 @@ class Refusal:
 
 
 class Provider(Protocol):
+    prefers_nhwc: bool  # then it also claims, in the domain NHWC, each layout-sensitive node that it claims
+
     def claim(self, node: ir.Node) -> Claim | Refusal: ...
+
+
+@dataclass
+class DummyProvider:
+    """Claims every node, and can run none. With `prefers_nhwc` it is the target `test-nhwc`."""
+
+    prefers_nhwc: bool = False
+
+    def claim(self, node: ir.Node) -> Claim:
+        return Claim()

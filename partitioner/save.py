@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -13,36 +11,37 @@ import onnx_ir as ir
 
 from cpu_ep import errors
 
-from .fusion.fuser import Fuser
-from .fusion.portable import fuse_portably
-from .load import DEFAULT, load
-from .placement import Placement, Role
-from .provider import Claim
+from . import layout
+from .fusion.portable import fuse_portably, unplaced_fuser
+from .load import DEFAULT
+from .nodes import NHWC, opset
+from .provider import Claim, DummyProvider, Provider
 from .read import external_files
+from .rewrite import pipeline
 from .rewrite.dead_nodes import remove_dead_nodes
-from .rewrite.pipeline import clean_up
 from .signature import Signature
+from .stages import Observer
 from .types import convert_types, restore_maps
 
 LARGEST_SINGLE_FILE = 1800 << 20  # of weights; protobuf stops at 2 GB
+# Ours prefers channels-last too, but changes the layout at load, so that the file stays plain ONNX.
+TARGETS = {"cuda": DummyProvider(), "test-nhwc": DummyProvider(prefers_nhwc=True)}
+STAGES = (*pipeline.STAGES, *layout.STAGES, "fusion")
 
 
-class _Anywhere:
-    def claim(self, node: ir.Node) -> Claim:
-        return Claim()
+def optimize(model: ir.Model, provider: Provider, after: Observer) -> None:
+    pipeline.clean_up(model, saving=True, after=after)
+    if provider.prefers_nhwc:
+        layout.transform_layout(model, lambda node: isinstance(provider.claim(node), Claim), saving=True, after=after)
+    fuse_portably(unplaced_fuser(model.graph))
+    remove_dead_nodes(model)
+    after(STAGES[-1])
 
 
-def optimize(source: str, dims: Mapping[str, int], rewrite: bool = True) -> tuple[ir.Model, Signature, Counter[str]]:
-    """Also returns the operator counts from before the rewrites."""
-    model, signature = load(source, dims, for_saving=True)
+def restore_interface(model: ir.Model, signature: Signature) -> None:
+    """Gives back what loading took from the inputs and outputs."""
     graph = model.graph
-    before = Counter(node.op_type for node in graph)
-    if rewrite:
-        clean_up(model)
-        fuse_portably(Fuser(graph, dict.fromkeys(graph, Placement(Role.GPU, "", Claim())), _Anywhere()))
-        remove_dead_nodes(model)
     for node in graph:
-        graph.opset_imports.setdefault(node.domain, 1)
         for value in node.outputs:
             value.shape = None  # another runtime infers its own, and may object to ours
     for value, port in zip(graph.outputs, signature.outputs):
@@ -52,16 +51,17 @@ def optimize(source: str, dims: Mapping[str, int], rewrite: bool = True) -> tupl
             value.const_value = default
             graph.register_initializer(value)
     model.ir_version = max(model.ir_version, 4)  # before, every initializer had to be an input
-    return model, signature, before
 
 
-def save(model: ir.Model, destination: str, source: str) -> None:
+def save(model: ir.Model, destination: str, source: str | None = None) -> None:
     """Large weights go to DESTINATION.data. Nothing appears until all is written."""
+    for node in model.graph:
+        model.opset_imports.setdefault(node.domain, opset(node) if node.domain == NHWC else 1)
     path = Path(destination).absolute()
     data = path.with_name(f"{path.name}.data")
     weights = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
     written = [data, path] if weights > LARGEST_SINGLE_FILE else [path]
-    originals = [Path(source), *(Path(source).parent / name for name in external_files(source))]
+    originals = [Path(source), *(Path(source).parent / name for name in external_files(source))] if source else []
     try:
         if clash := next((x for x in written for y in originals if x.exists() and x.samefile(y)), None):
             raise errors.InvalidArgument(f"'{clash}' is part of the model that is being read; choose another name")

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from cpu_ep import errors
+from partitioner.save import TARGETS
 
 from ..options import PLACEMENTS, PRECISIONS
 from ..version import __version__
@@ -95,7 +96,8 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("optimize", parents=[shared], help="save the rewrites that onnxruntime can run too")
     command.set_defaults(handler=optimize)
     command.add_argument("-o", "--output", metavar="FILE", required=True)
-    command.add_argument("--target", choices=("cuda",), default="cuda")
+    command.add_argument("--target", choices=TARGETS, default="cuda", help="test-nhwc also changes the layout")
+    command.add_argument("--dump", metavar="DIR", help="also save the model after each stage that changed it")
     return parser
 
 

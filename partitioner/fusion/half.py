@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ..nodes import FUSED, constant, present_inputs, reads_only_shapes
+from ..nodes import FUSED, constant, present_inputs, reads_only_shapes, standard_domain
 from ..provider import Claim
 from .fuser import Fuser
 from .norms import NORM_NAMES
@@ -51,12 +51,15 @@ class _Conversion:
 
     def _is_move(self, node: ir.Node) -> bool:
         return (
-            not node.domain and node.op_type in _MOVES and self._fuser.on_gpu(node) and node.outputs[0].dtype == FLOAT
+            not standard_domain(node)
+            and node.op_type in _MOVES
+            and self._fuser.on_gpu(node)
+            and node.outputs[0].dtype == FLOAT
         )
 
     def _is_convertible_product(self, node: ir.Node) -> bool:
         if (
-            (node.domain, node.op_type) not in (*_PRODUCTS, _PACKED)
+            (standard_domain(node), node.op_type) not in (*_PRODUCTS, _PACKED)
             or not self._fuser.on_gpu(node)
             or node.outputs[0].dtype != FLOAT
         ):

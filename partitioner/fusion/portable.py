@@ -8,6 +8,8 @@ import onnx_ir as ir
 
 from ..expand.builder import MICROSOFT
 from ..nodes import constant, present_inputs
+from ..placement import Placement, Role
+from ..provider import Claim, DummyProvider
 from .activations import find_activations
 from .fuser import Fuser, rank
 from .norm_patterns import Norm, find_norms, take_sum
@@ -23,6 +25,11 @@ _FOLLOWING = frozenset({
     "Sigmoid", "SimplifiedLayerNormalization", "Softmax", "Split", "Tanh", "Transpose",
 })  # fmt: skip
 _LONGEST_BRANCH = 1000  # nodes between a residual's two ends
+
+
+def unplaced_fuser(graph: ir.Graph) -> Fuser:
+    """For finding patterns whatever the provider."""
+    return Fuser(graph, dict.fromkeys(graph, Placement(Role.GPU, "", Claim())), DummyProvider())
 
 
 def fuse_portably(fuser: Fuser) -> None:

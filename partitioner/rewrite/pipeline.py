@@ -7,6 +7,9 @@ from collections.abc import Callable
 import onnx_ir as ir
 from onnx_ir.passes.common import IdentityEliminationPass
 
+from ..stages import Observer, unobserved
+from ..transposes.candidates import Policy
+from ..transposes.optimizer import optimize_transposes
 from .dead_nodes import remove_dead_nodes
 from .duplicates import remove_duplicates
 from .einsum import spell_einsums
@@ -24,7 +27,10 @@ REWRITES: list[tuple[str, Callable[[ir.Model], object]]] = [
 ]
 
 
-def clean_up(model: ir.Model) -> dict[str, int]:
+STAGES = ("clean_up", "transposes")
+
+
+def clean_up(model: ir.Model, saving: bool = False, after: Observer = unobserved) -> dict[str, int]:
     """Returns how many nodes were removed, by cause."""
     spell_einsums(model)  # it adds nodes, some of which are then folded
     removed: dict[str, int] = {}
@@ -33,4 +39,10 @@ def clean_up(model: ir.Model) -> dict[str, int]:
         rewrite(model)
         if count := before - len(model.graph):
             removed[cause] = removed.get(cause, 0) + count
+    after(STAGES[0])
+    before = len(model.graph)
+    optimize_transposes(model.graph, Policy(saving))
+    if (count := before - len(model.graph)) > 0:
+        removed["cancelled"] = count
+    after(STAGES[1])
     return removed

@@ -1,0 +1,1 @@
+"""The transpose optimiser: moves Transposes through the nodes that read them, until they merge or cancel."""

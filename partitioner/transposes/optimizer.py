@@ -1,0 +1,22 @@
+"""The optimiser's steps in order."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from .candidates import Policy, find_candidates
+from .perms import perm_of
+from .rewriter import Rewriter
+from .selection import select
+from .units import remove_requantization, repair_units
+
+
+def optimize_transposes(graph: ir.Graph, policy: Policy) -> None:
+    """Never adds to the number of Transposes."""
+    if any(map(perm_of, graph)):
+        rewriter = Rewriter(graph)
+        rewriter.sweep({})
+        if pushes := select(find_candidates(graph, policy), eager=policy.layout):
+            rewriter.sweep(pushes)
+        repair_units(rewriter, policy.saving)
+    remove_requantization(graph)
