@@ -14,11 +14,13 @@ from .check import check_graph, require_kernel
 from .custom import bind_custom
 from .editing import Editor
 from .expand import EXPANSIONS, expand
+from .fallback import last_resort
 from .infer import Inference
 from .nodes import describe, find_cpu_kernel, opset
 from .read import Source, TensorReader, read_proto
 from .signature import Port, Signature
 from .small_constants import lift_small_constants
+from .sparse import densify
 from .types import convert_types, disguise_maps, is_tensor, type_name
 
 DEFAULT = "default"  # in an input's `meta`: the initializer that it had
@@ -58,19 +60,20 @@ def _infer_and_expand(graph: ir.Graph, for_saving: bool) -> None:
         if bind_custom(node):
             continue
         function = EXPANSIONS.find(node.domain, node.op_type, opset(node))
-        if function and not find_cpu_kernel(node):
-            expand(node, function, editor, inference, keep=for_saving)
-        else:
-            require_kernel(node)
-            inference.visit(node)
+        with last_resort(node, inference):
+            if function and not find_cpu_kernel(node):
+                expand(node, function, editor, inference, keep=for_saving)
+            else:
+                require_kernel(node)
+                inference.visit(node)
 
 
 def _deserialize(source: Source) -> ir.Model:
     proto = read_proto(source)
-    if proto.graph.sparse_initializer:
-        raise errors.NotImplemented("sparse initializers are not implemented")
     lift_small_constants(proto.graph)
     try:
+        for body in (proto.graph, *proto.functions):
+            densify(body)
         model = ir.serde.deserialize_model(convert_types(proto, disguise_maps))
         if "ai.onnx" in model.opset_imports:
             model.opset_imports[""] = model.opset_imports.pop("ai.onnx")

@@ -24,7 +24,7 @@ LAYOUT_SENSITIVE = frozenset({
     "MaxPool", "QLinearConv", "SpaceToDepth",
 })  # fmt: skip
 SOURCES = "sources"  # in a fused node's `meta`: the names of the nodes that it stands for
-OWN_KERNEL = "kernel"  # in a custom node's `meta`
+OWN_KERNEL = "kernel"  # in the `meta` of a custom node, or of one that runs on onnx.reference
 ORIGIN = "origin"  # in a node's `meta`: the name and operator of the node that it was expanded from
 
 

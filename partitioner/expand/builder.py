@@ -61,6 +61,11 @@ class Builder:
         self.made: list[ir.Node] = []
         self.opset = opset(node)  # of the node that is being expanded
 
+    @property
+    def standard_opset(self) -> int:
+        """The model's own."""
+        return self._editor.graph.opset_imports.get("", OPSET)
+
     def wants(self, index: int) -> bool:
         """Whether anything reads this output of the node that is being expanded."""
         outputs = self._node.outputs
@@ -73,18 +78,25 @@ class Builder:
     def cast(self, x: ir.Value, to: ir.DataType | None) -> ir.Value:
         return x if x.dtype == to else self.Cast(x, to=to)
 
+    def constant(self, x: Any) -> ir.Value:
+        return self._editor.constant(_as_array(x))
+
+    def add(
+        self, op_type: str, inputs: Sequence[Any], options: Mapping[str, Any], outputs: int, version: int = OPSET
+    ) -> list[ir.Value]:
+        values = [x if x is None or isinstance(x, ir.Value) else self.constant(x) for x in inputs]
+        name = f"{self._node.name}/{op_type}_{len(self.made)}"
+        node = self._editor.node(op_type, values, options, name=name, outputs=outputs, version=version)
+        node.meta[ORIGIN] = (self._node.name, self._node.op_type)
+        self._node.prepend(node)
+        self.made.append(node)
+        self._inference.visit(node)
+        return list(node.outputs)
+
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         def add(*inputs: Any, outputs: int | None = None, **options: Any) -> Any:
-            values = [
-                x if x is None or isinstance(x, ir.Value) else self._editor.constant(_as_array(x)) for x in inputs
-            ]
-            name = f"{self._node.name}/{op_type}_{len(self.made)}"
-            node = self._editor.node(op_type, values, options, name=name, outputs=outputs or 1, version=OPSET)
-            node.meta[ORIGIN] = (self._node.name, self._node.op_type)
-            self._node.prepend(node)
-            self.made.append(node)
-            self._inference.visit(node)
-            return list(node.outputs) if outputs else node.outputs[0]
+            results = self.add(op_type, inputs, options, outputs or 1)
+            return results if outputs else results[0]
 
         return add
 
@@ -120,3 +132,6 @@ def expand(node: ir.Node, function: Callable[..., Results], editor: Editor, infe
         elif op.wants(index):
             raise errors.NotImplemented(f"{describe(node)}: output {index} ('{output.name}') is not implemented")
     editor.graph.remove(op.made if keep else node, safe=True)
+    for attribute in () if keep else node.attributes.values():
+        for inner in attribute.value if attribute.type == ir.AttributeType.GRAPH else ():
+            inner.resize_inputs(0)  # or it would still count as a reader of the values around it

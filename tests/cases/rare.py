@@ -5,6 +5,8 @@ import functools
 import numpy as np
 from onnx.reference import ReferenceEvaluator
 
+from tests.support.builder import Graph
+
 from .case import BFLOAT16, Case, Fixed, f32, integers, normal, uniform
 from .contrib import standard
 
@@ -53,6 +55,23 @@ def last_output(g, *inputs, **options):
     return g.Attention(*inputs, outputs=4, **options)[::3]
 
 
+def packed_and_back(g, x, **options):
+    packed = g.Pack(x, **options)
+    options.pop("output_type", None)
+    return [packed, g.Unpack(packed, g.Gather(g.Shape(x), options.get("axis", -1)), **options)]
+
+
+def packing(x, **options):
+    return evaluated(functools.partial(packed_and_back, **options), x)
+
+
+def flex(g, q, k, v, bias):
+    """The modifier reads a constant of its own and a value from outside."""
+    modifier = Graph()
+    scores = modifier.Add(modifier.Mul(modifier.input("scores", None), 0.5), bias, name="modified")
+    return g.FlexAttention(q, k, v, score_mod=modifier.proto(scores).graph, scale=0.2, domain="ai.onnx.preview")
+
+
 gated = functools.partial(evaluated, launches=1)
 QKV = standard().inputs
 
@@ -93,6 +112,30 @@ CASES = {
     "LinearAttention-beyond-registers": linear_attention("gated_delta", widths=(141, 9), decay=141),
     "LinearAttention-float16": linear_attention("delta", dtype="float16"),
     "LinearAttention-empty": linear_attention("gated", length=0, outputs=3),
+    "Pack-bits": packing(integers(0, 8, 3, N, dtype="uint8"), bits=3),
+    "Pack-wide-groups": packing(integers(0, 7, 2, 301, 3, dtype="u1"), radix=7, group_size=22, axis=1, output_type=12),
+    "Pack-empty": packing(integers(0, 3, 4, 0, dtype="uint8"), radix=3, group_size=5),
+    "DequantizePacked": evaluated(
+        "DequantizePacked", integers(0, 60, 66 * 22, dtype="uint8"), format="gguf:q5_0", shape=[33, 64]
+    ),
+    "SoftmaxCrossEntropyLoss": Case(
+        "SoftmaxCrossEntropyLoss", normal(7, 5, 40), integers(0, 5, 7, 40), uniform(0, 1, 5), ignore_index=2, outputs=2
+    ),
+    "NegativeLogLikelihoodLoss-ignores-what-is-out-of-range": Case(
+        "NegativeLogLikelihoodLoss", normal(N, 4), integers(0, 5, N), ignore_index=4
+    ),
+    "CausalConvWithState": evaluated(
+        "CausalConvWithState",
+        normal(2, 6, 90),
+        Fixed(normal(6, 1, 4)),
+        Fixed(normal(6)),
+        normal(2, 6, 6),
+        dilation=2,
+        activation="silu",
+        outputs=2,
+    ),
+    "CausalConvWithState-empty": evaluated("CausalConvWithState", normal(2, 6, 0), Fixed(normal(6, 1, 4)), outputs=2),
+    "FlexAttention": Case(flex, *QKV, normal(5, 7), expect=lambda *inputs: standard(inputs[3], scale=0.1).expected()),
     "Attention-integer-mask": Case(
         "Attention",
         *QKV,

@@ -1,0 +1,53 @@
+"""Pack and Unpack."""
+
+from __future__ import annotations
+
+from math import prod
+
+from cpu_ep.dtypes import UINT8, Array, Shape
+from cpu_ep.shapes.packing import Packing
+
+from ..plan.layout import words
+from ..plan.recorder import Recorder
+from ..plan.tensor import Tensor
+from .registry import Lower, Site, lowering
+
+
+def _describe(form: Packing, y: Tensor, codes: Shape, packed: Shape, axis: int) -> bytes:
+    return words(*form, y.size, codes[axis], packed[axis], prod(codes[axis:][1:]))
+
+
+@lowering("Pack", since=29)
+def pack(
+    site: Site,
+    *,
+    axis: int = -1,
+    bits: int | None = None,
+    radix: int | None = None,
+    group_size: int | None = None,
+    output_type: int = 2,
+) -> Lower:
+    module = site.module("packing.cu", Word=site.result_type)
+
+    def lower(plan: Recorder, x: Tensor) -> Tensor:
+        form = Packing.of(bits, radix, group_size)
+        y = plan.empty(form.packed(x.shape, axis, site.result_type), site.result_type)
+        plan.launch_threads(module, "pack", (y, plan.dense(x), _describe(form, y, x.shape, y.shape, axis)), y.size)
+        return y
+
+    return lower
+
+
+@lowering("Unpack", since=29, host=(1,))
+def unpack(
+    site: Site, *, axis: int = -1, bits: int | None = None, radix: int | None = None, group_size: int | None = None
+) -> Lower:
+    module = site.module("packing.cu", Word=site.dtype)
+
+    def lower(plan: Recorder, x: Tensor, count: Array) -> Tensor:
+        form = Packing.of(bits, radix, group_size)
+        y = plan.empty(form.unpacked(x.shape, axis, x.dtype, count), UINT8)
+        plan.launch_threads(module, "unpack", (y, plan.dense(x), _describe(form, y, y.shape, x.shape, axis)), y.size)
+        return y
+
+    return lower
