@@ -17,7 +17,8 @@ from tests.support.backends import assert_all_on_gpu, open_session
 from tests.support.oracle import assert_close
 
 PRODUCTS = {name: case for name, case in CASES.items() if any(op in name for op in ("MatMul", "Gemm", "Conv"))}
-TESTED_APART = {"cpu_ep.ops.sequences", "cpu_ep.ops.control"}  # a row has only tensors, and no subgraph
+# A row has only tensors and no subgraph, and runs on the GPU.
+TESTED_APART = {"cpu_ep.ops.sequences", "cpu_ep.ops.control", "cpu_ep.ops.image_decoder"}
 COUNTED = {name: case for name, case in CASES.items() if case.launches is not None}
 
 

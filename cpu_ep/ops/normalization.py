@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from ..dtypes import Array, widen
-from ..errors import NotImplemented as Unimplemented
+from ..dtypes import FLOAT64, Array, widen
 from ..registry import op
 from ..shapes.axes import flattened, normal_axis
+from ..shapes.images import batch_statistics_shape
 
 
 def _shifted(x: Array, axis: int) -> Array:
@@ -84,9 +84,20 @@ def batch_norm(
     spatial: int = 1,
     training_mode: int = 0,
     outputs: int,
-) -> Array:
-    if training_mode or outputs > 1 or not spatial:
-        raise Unimplemented("BatchNormalization is implemented only for inference, with spatial=1")
-    per_channel = (x.shape[1] if x.ndim > 1 else 1,) + (1,) * (x.ndim - 2)
-    gain, bias, mean, variance = (widen(each).reshape(per_channel) for each in (gain, bias, mean, variance))
-    return ((widen(x) - mean) * (gain / np.sqrt(variance + epsilon)) + bias).astype(x.dtype, copy=False)
+) -> Sequence[Array]:
+    """In training it also gives the running mean and variance, then the batch's mean and inverse deviation."""
+    parameters, wide = (gain, bias, mean, variance), widen(x)
+    shape = batch_statistics_shape(x.shape, [each.shape for each in parameters], spatial)
+    factor, shift, centre, spread = (widen(each).reshape(shape) for each in parameters)
+    statistics = []
+    if training_mode or outputs > 1:
+        axes = (0, *range(2, x.ndim)) if spatial else (0,)
+        old, count = (centre, spread), x.size // max(mean.size, 1)
+        centre = (wide.sum(axes, FLOAT64).reshape(shape) / count).astype(wide.dtype)
+        spread = (np.square(wide - centre).sum(axes, FLOAT64).reshape(shape) / count).astype(wide.dtype)
+        statistics = [before * momentum + now * (1 - momentum) for before, now in zip(old, (centre, spread))]
+        statistics += [centre, 1 / np.sqrt(spread + epsilon)]
+    y = wide - centre
+    y *= factor / np.sqrt(spread + epsilon)
+    y += shift
+    return [y.astype(x.dtype, copy=False), *(each.reshape(mean.shape).astype(mean.dtype) for each in statistics)]

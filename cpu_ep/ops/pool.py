@@ -5,14 +5,32 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from ..dtypes import Array, lowest, widen
 from ..registry import op
+from ..shapes.images import check_power
 from ..shapes.windows import Sweep, sweeps
 from . import reduce
 from .sliding import taps
+
+
+def _pool(x: Array, window: Sequence[Sweep], join: np.ufunc, identity: Any) -> Array:
+    """An axis at a time, so that a square window costs twice its side. Padding is skipped, not made."""
+    for axis, sweep in enumerate(window, 2):
+        y = np.full_like(x, identity, shape=(*x.shape[:axis], sweep.outputs, *x.shape[axis + 1 :]))
+        before = (slice(None),) * axis
+        for start in range(-sweep.pad_begin, sweep.kernel * sweep.dilation - sweep.pad_begin, sweep.dilation):
+            first = max(-(start // sweep.stride), 0)
+            end = min(-((start - sweep.extent) // sweep.stride), sweep.outputs)
+            if first < end:
+                part = y[*before, first:end]
+                seen = x[*before, start + first * sweep.stride : start + end * sweep.stride : sweep.stride]
+                join(part, seen, out=part)
+        x = y
+    return x
 
 
 def _positions(x: Array, window: Sequence[Sweep], peaks: Array, column_major: bool) -> Array:
@@ -40,7 +58,7 @@ def max_pool(
     outputs: int,
 ) -> Sequence[Array]:
     window, wide = sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), widen(x)
-    peaks = functools.reduce(np.maximum, taps(wide, window, lowest(x.dtype)))
+    peaks = _pool(wide, window, np.maximum, lowest(x.dtype))
     y = peaks.astype(x.dtype, copy=False)
     return (y,) if outputs == 1 else (y, _positions(wide, window, peaks, bool(storage_order)))
 
@@ -66,9 +84,26 @@ def average_pool(
     strides: Sequence[int] | None = None,
 ) -> Array:
     window = sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    sums = functools.reduce(np.add, taps(widen(x), window, 0))
+    sums = _pool(widen(x), window, np.add, 0)
     counts = functools.reduce(np.multiply.outer, (_counted(each, bool(count_include_pad)) for each in window))
     return (sums / np.maximum(counts, 1).astype(sums.dtype)).astype(x.dtype, copy=False)
+
+
+@op("LpPool", since=2)
+def lp_pool(
+    x: Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    p: int = 2,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Array:
+    check_power(p)
+    window = sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    return (_pool(np.abs(widen(x)) ** p, window, np.add, 0) ** (1 / p)).astype(x.dtype, copy=False)
 
 
 def _pool_globally(x: Array, formula: reduce.Formula) -> Array:

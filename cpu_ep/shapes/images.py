@@ -117,3 +117,16 @@ def channel_window(shape: Shape, size: int) -> tuple[int, int]:
     if size < 1:
         raise ValueError(f"size is {size}; expected a positive number")
     return min((size - 1) // 2, shape[1]), min(size // 2, shape[1])
+
+
+def batch_statistics_shape(shape: Shape, parameters: Collection[Shape], spatial: int) -> Shape:
+    """The shape in which BatchNormalization's parameters broadcast to its input."""
+    wanted = (shape[1:2] if spatial else shape[1:]) or (1,)
+    if any(each != wanted for each in parameters):
+        raise ValueError(f"the gain, bias, mean and variance must each have shape {list(wanted)}")
+    return wanted + (1,) * (len(shape) - 1 - len(wanted))
+
+
+def check_power(p: int) -> None:
+    if p < 1:
+        raise ValueError(f"p is {p}; expected a positive number")

@@ -1,8 +1,24 @@
-// Max pooling of T, or average pooling if AVERAGE. x is [images, spatial axes, channels]: channels-first
-// data is pooled as images of one channel.
+// Pooling of T. x is [images, spatial axes, channels]: channels-first data is pooled as images of one channel.
 #include "window.cuh"
 
+// What KIND may be, with the meaning of `option` for each.
+enum Kind {
+    MAX,
+    MAX_AND_INDEX,  // whether the indices are column-major
+    AVERAGE,        // whether padding counts
+    NORM,           // the power
+};
 using Value = Wide<T>;
+
+template <class V> DEVICE V raised(V x, i64 p) {
+    if constexpr (KIND == NORM) return p == 2 ? x * x : p == 1 ? fabs(x) : pow(fabs(x), V(p));
+    else return x;
+}
+
+template <class V> DEVICE V root(V x, i64 p) {
+    if constexpr (KIND == NORM) return p == 2 ? sqrt(x) : p == 1 ? x : pow(x, 1 / V(p));
+    else return x;
+}
 
 // Taps in the padding count only when asked, and those that ceil_mode adds beyond it never do.
 DEVICE int counted_taps(const Sweep& sweep, i64 start, bool include_pad) {
@@ -14,8 +30,9 @@ DEVICE int counted_taps(const Sweep& sweep, i64 start, bool include_pad) {
 }
 
 template <int LANES>
-DEVICE void pool(T* __restrict__ y, const T* __restrict__ x, const Window& window, i64 count, i64 channels,
-                 bool include_pad) {
+DEVICE void pool(T* __restrict__ y, i64* __restrict__ indices, const T* __restrict__ x, const Window& window,
+                 i64 count, i64 channels, i64 option) {
+    constexpr bool SUMS = KIND == AVERAGE || KIND == NORM;
     const Sweep &depth = window.depth, &height = window.height, &width = window.width;
     i64 at = thread_index() * LANES, image = at;
     if (at >= count) return;
@@ -23,8 +40,9 @@ DEVICE void pool(T* __restrict__ y, const T* __restrict__ x, const Window& windo
     i64 left = width.peel_start(image), top = height.peel_start(image), front = depth.peel_start(image);
 
     Value pooled[LANES];
+    Pack<i64, LANES> best;  // each maximum's pixel
 #pragma unroll
-    for (int i = 0; i < LANES; i++) pooled[i] = AVERAGE ? Value(0) : lowest<Value>();
+    for (int i = 0; i < LANES; i++) pooled[i] = SUMS ? Value(0) : lowest<Value>(), best.lane[i] = -1;
 #pragma unroll 1
     for (i64 kd = 0, d = front; kd < depth.kernel; kd++, d += depth.dilation) {
 #pragma unroll 1
@@ -34,23 +52,35 @@ DEVICE void pool(T* __restrict__ y, const T* __restrict__ x, const Window& windo
             for (i64 kw = 0, w = left; kw < width.kernel; kw++, w += width.dilation) {
                 if (!width.inside(w)) continue;
                 Pack<T, LANES> pack = load<LANES>(x + window.pixel(image, d, h, w) * channels + channel);
+                i64 pixel = option ? (w * height.extent + h) * depth.extent + d : window.pixel(0, d, h, w);
 #pragma unroll
-                for (int i = 0; i < LANES; i++)
-                    pooled[i] = AVERAGE ? Value(pooled[i] + widen(pack.lane[i])) : larger(pooled[i], widen(pack.lane[i]));
+                for (int i = 0; i < LANES; i++) {
+                    Value value = widen(pack.lane[i]), kept = pooled[i];
+                    if (KIND == MAX_AND_INDEX && (best.lane[i] < 0 || (kept == kept && !(value <= kept))))
+                        best.lane[i] = pixel;
+                    pooled[i] = SUMS ? Value(kept + raised(value, option)) : larger(kept, value);
+                }
             }
         }
     }
 
     Value taps = 1;
-    if (AVERAGE)
-        taps = larger(1, counted_taps(depth, front, include_pad) * counted_taps(height, top, include_pad) *
-                             counted_taps(width, left, include_pad));
+    if (KIND == AVERAGE)
+        taps = larger(1, counted_taps(depth, front, option) * counted_taps(height, top, option) *
+                             counted_taps(width, left, option));
     Pack<T, LANES> result;
 #pragma unroll
-    for (int i = 0; i < LANES; i++) result.lane[i] = convert<T>(pooled[i] / taps);
+    for (int i = 0; i < LANES; i++) result.lane[i] = convert<T>(root(Value(pooled[i] / taps), option));
     store(y + at, result);
+    if (KIND != MAX_AND_INDEX) return;
+#pragma unroll
+    for (int i = 0; i < LANES; i++)  // indices count through the input with its channels first
+        if (best.lane[i] >= 0) best.lane[i] += window.pixel(image * channels + channel + i, 0, 0, 0);
+    store(indices + at, best);
 }
 
-#define PARAMETERS T* __restrict__ y, const T* __restrict__ x, PARAMETER Window window, i64 count, i64 channels, i64 pad
-KERNEL(pool_scalar, BLOCK, PARAMETERS) { pool<1>(y, x, window, count, channels, pad); }
-KERNEL(pool_packed, BLOCK, PARAMETERS) { pool<FULL_PACK<T>>(y, x, window, count, channels, pad); }
+#define PARAMETERS \
+    T* __restrict__ y, i64* __restrict__ indices, const T* __restrict__ x, PARAMETER Window window, i64 count, \
+    i64 channels, i64 option
+KERNEL(pool_scalar, BLOCK, PARAMETERS) { pool<1>(y, indices, x, window, count, channels, option); }
+KERNEL(pool_packed, BLOCK, PARAMETERS) { pool<FULL_PACK<T>>(y, indices, x, window, count, channels, option); }

@@ -49,3 +49,7 @@ DEVICE Real cubic_weight(Real distance, Real a) {
 }
 
 template <class V> DEVICE V clamped(V x, V low, V high) { return x > low ? (x < high ? x : high) : low; }  // NaN: low
+
+// In float32, a product that is not fused with a following sum: for positions whose last bit picks a pixel.
+DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+DEVICE double rounded_product(double a, double b) { return a * b; }

@@ -11,8 +11,6 @@ from partitioner.nodes import FUSED
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
-from .formula import Formula
-from .map_generator import Map
 from .norm_generator import Norm
 from .registry import Lower, Site, Unsupported, lowering
 from .rows import lanes_of, row_geometry
@@ -85,21 +83,3 @@ def fused_norm(site: Site, *, centred: bool, axis: int, epsilon: float, lookups:
 
 for _name in NORM_NAMES:
     lowering(_name, since=1, domain=FUSED, dtypes=FLOATS)(fused_norm)
-
-
-@lowering("BatchNormalization", since=7, dtypes=FLOATS)
-def batch_norm(
-    site: Site, *, epsilon: float = 1e-5, momentum: float = 0.9, spatial: int = 1, training_mode: int = 0
-) -> Lower:
-    if training_mode or len(site.output_types) > 1 or not spatial:
-        raise Unsupported("serves only inference, with spatial=1")
-    formula = Formula("(x0 - x3) * (x1 / sqrt(x4 + x5)) + x2", (epsilon,))
-    apply = Map.of(site, formula, [dtype or site.dtype for dtype in site.input_types], site.dtype)
-
-    def lower(plan: Recorder, x: Tensor, *parameters: Tensor) -> Tensor:
-        channels = x.shape[1] if x.ndim > 1 else 1
-        if any(each.shape != (channels,) for each in parameters):
-            raise ValueError(f"the gain, bias, mean and variance must each have shape [{channels}]")
-        return apply(plan, x, *(plan.reshape(each, (channels,) + (1,) * (x.ndim - 2)) for each in parameters))
-
-    return lower

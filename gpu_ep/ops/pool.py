@@ -4,30 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from cpu_ep.dtypes import FLOATS, NUMBERS, Shape
+from cpu_ep.dtypes import FLOATS, INT64, NUMBERS, Shape
+from cpu_ep.shapes.images import check_power
 from cpu_ep.shapes.windows import Sweep, sweeps
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import PACK_BYTES, Tensor
 from .reduce_generator import Reduce
-from .registry import Lower, Site, Unsupported, lowering
+from .registry import Lower, Site, lowering
 from .windows import channels_last, encode_window, require_spatial_axes
 
 
-def _pool(site: Site, window_over: Callable[[Shape], list[Sweep]], average: bool, include_pad: int = 0) -> Lower:
-    module = site.module("pool.cu", f"constexpr bool AVERAGE = {int(average)};\n", T=site.dtype)
+def _pool(site: Site, window_over: Callable[[Shape], list[Sweep]], kind: str, option: int) -> Lower:
+    """`kind` and `option` are those of kernels/pool.cu."""
+    module = site.module("pool.cu", f"#define KIND {kind}\n", T=site.dtype)
     lanes = PACK_BYTES // site.dtype.itemsize
 
-    def lower(plan: Recorder, x: Tensor) -> Tensor:
+    def lower(plan: Recorder, x: Tensor) -> list[Tensor]:
         window = window_over(x.shape)
         shape = (*x.shape[:2], *(each.outputs for each in window))
         order, channels = (channels_last(x.ndim), x.shape[1]) if x.strides[1] == 1 else (list(range(x.ndim)), 1)
         x = plan.dense(x.permute(order))
         y = plan.empty(tuple(shape[axis] for axis in order), x.dtype)
+        indices = plan.empty(y.shape, INT64) if kind == "MAX_AND_INDEX" else None
         packed = channels % lanes == 0 and x.alignment == PACK_BYTES
         kernel, threads = ("pool_packed", y.size // lanes) if packed else ("pool_scalar", y.size)
-        plan.launch_threads(module, kernel, (y, x, encode_window(window), y.size, channels, include_pad), threads)
-        return y.unpermute(order)
+        plan.launch_threads(module, kernel, (y, indices, x, encode_window(window), y.size, channels, option), threads)
+        return [each.unpermute(order) for each in (y, indices) if each]
 
     return lower
 
@@ -45,9 +48,10 @@ def max_pool(
     strides: Sequence[int] | None = None,
 ) -> Lower:
     require_spatial_axes(len(kernel_shape))
-    if len(site.output_types) > 1:
-        raise Unsupported("does not give the indices of the maxima")
-    return _pool(site, lambda x: sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), False)
+    kind = "MAX_AND_INDEX" if len(site.output_types) > 1 else "MAX"
+    return _pool(
+        site, lambda x: sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), kind, storage_order
+    )
 
 
 @lowering("AveragePool", since=1, dtypes=FLOATS)
@@ -64,8 +68,32 @@ def average_pool(
 ) -> Lower:
     require_spatial_axes(len(kernel_shape))
     return _pool(
-        site, lambda x: sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), True, count_include_pad
+        site,
+        lambda x: sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode),
+        "AVERAGE",
+        count_include_pad,
     )
+
+
+@lowering("LpPool", since=2, dtypes=FLOATS)
+def lp_pool(
+    site: Site,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    p: int = 2,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Lower:
+    require_spatial_axes(len(kernel_shape))
+
+    def window_over(x: Shape) -> list[Sweep]:
+        check_power(p)
+        return sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+
+    return _pool(site, window_over, "NORM", p)
 
 
 def _global_pool(site: Site, reducer: str) -> Lower:

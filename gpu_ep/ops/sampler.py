@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from cpu_ep.dtypes import Shape
+from cpu_ep.dtypes import DType, Shape
 from cpu_ep.shapes.resizing import arithmetic_type
 
 from ..plan.layout import MAX_RANK, collapse, encode
@@ -42,8 +42,8 @@ def check_rank(axes: Sequence[object]) -> None:
 
 
 class Sampler:
-    def __init__(self, site: Site, file: str, code: str = "", **types: np.dtype[np.generic]) -> None:
-        self._module = site.module(file, code, T=site.dtype, **types)
+    def __init__(self, site: Site, file: str, **types: DType) -> None:
+        self._module = site.module(file, "", T=site.dtype, **types)
         self._real = arithmetic_type(site.dtype)
 
     def reals(self, *values: float) -> bytes:
@@ -60,9 +60,10 @@ class Sampler:
         finds: Sequence[Shape],
         problem: bytes,
         others: Sequence[Tensor | None] = (),
+        order: Sequence[int] | None = None,
     ) -> Tensor:
         """The kernel itself moves along the `sampled` axes of x. The walk follows x's others, and each of `finds`."""
-        order = image_order(x)
+        order = order or image_order(x)
         y = empty_in_order(plan, shape, x, order)
         if not y.size:
             return y
@@ -75,6 +76,6 @@ class Sampler:
         packed = stride == 1 and not any(rest) and x.alignment == PACK_BYTES
         packed = packed and all(each % lanes == 0 for each in (extent, *steps))
         variant, threads = ("packed", y.size // lanes) if packed else ("scalar", y.size)
-        operands = (y, x, encode(axes), problem, (*others, *[None] * (_MAX_OTHERS - len(others))))
+        operands = (y, x if x.size else None, encode(axes), problem, (*others, *[None] * (_MAX_OTHERS - len(others))))
         plan.launch_threads(self._module, f"{kernel}_{variant}", operands, threads)
         return y

@@ -12,7 +12,7 @@ def channels_last(op, *inputs, channels=8, pixels=(9, 11), launches=1, **options
     def build(g, x, *rest):
         image = g.Conv(g.Transpose(x, perm=[0, 3, 1, 2]), normal(channels, 4, 1, 1))
         y = getattr(g, op)(image, *rest, **options) if isinstance(op, str) else op(g, image, *rest)
-        return g.Transpose(y, perm=[0, 2, 3, 1])
+        return [g.Transpose(each, perm=[0, 2, 3, 1]) for each in ([y] if isinstance(y, str) else y)]
 
     return Case(build, normal(2, *pixels, 4), *inputs, launches=1 + launches, **case)
 

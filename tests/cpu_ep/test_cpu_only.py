@@ -8,10 +8,6 @@ from tests.support.backends import open_session
 from tests.support.oracle import assert_close
 
 CASES = {
-    "MaxPool-indices": Case("MaxPool", normal(2, 3, 7, 6), kernel_shape=[3, 2], pads=[1, 0, 1, 1], outputs=2),
-    "MaxPool-column-major-indices": Case(
-        "MaxPool", normal(2, 3, 7, 6), kernel_shape=[2, 2], storage_order=1, outputs=2
-    ),
     "Gather-strings": Case("Gather", Fixed(np.array(["a", "é", "ccc"], object)), integers(0, 3, 5)),
     "Conv-4d": Case("Conv", normal(1, 1, 2, 2, 2, 2), Fixed(np.full([1] * 6, 2, "f4")), expect=lambda x, w: 2 * x),
 }

@@ -192,5 +192,5 @@ def test_one_copy_serves_all_readers_and_the_caller(device):
 
 def test_a_refusal_says_why():
     g = Graph()
-    (node,) = explain(g.model(*g.MaxPool(g.input("x", [1, 1, 8]), kernel_shape=[2], outputs=2))).nodes
-    assert (node.device, node.reason) == ("cpu", "the GPU kernel does not give the indices of the maxima")
+    (node,) = explain(g.model(g.MaxPool(g.input("x", [1, 1, 2, 2, 2, 2]), kernel_shape=[2] * 4))).nodes
+    assert (node.device, node.reason) == ("cpu", "the GPU kernel takes 1 to 3 spatial axes, not 4")

@@ -1,0 +1,146 @@
+"""GridSample, AffineGrid, Col2Im, and the convolution that samples its input."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from itertools import chain
+from math import prod
+
+from cpu_ep.dtypes import FLOATS, Array
+from cpu_ep.shapes import sampling as rules
+from cpu_ep.shapes.windows import sweeps
+
+from ..plan.layout import blocks, words
+from ..plan.recorder import Recorder
+from ..plan.tensor import Tensor, dense_strides
+from .formula import Formula
+from .map_generator import Map
+from .products import Multiplier
+from .registry import Lower, Site, lowering
+from .sampler import Sampler, coordinate
+from .windows import channels_last
+
+_MAX_RANK = 6  # of spatial axes
+
+
+def _by_axis(rows: Sequence[Sequence[int]]) -> bytes:
+    """An array of structs, one for each spatial axis, innermost first."""
+    if len(rows) > _MAX_RANK:
+        raise ValueError(f"the GPU kernel takes at most {_MAX_RANK} spatial axes")
+    return words(*chain(*reversed(rows))).ljust(8 * _MAX_RANK * len(rows[0]), b"\0")
+
+
+def _image(x: Tensor, taps: int, padding: str = "zeros", aligned: int = 0) -> bytes:
+    """The Image of kernels/interpolation.cuh."""
+    axes = list(zip(x.shape[2:], x.strides[2:]))
+    return words(len(axes), taps, rules.PADDINGS.index(padding), aligned) + _by_axis(axes)
+
+
+@lowering("GridSample", since=16)
+def grid_sample(site: Site, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros") -> Lower:
+    sample = Sampler(site, "grid_sample.cu", G=site.input_types[1] or site.dtype)
+
+    def lower(plan: Recorder, x: Tensor, grid: Tensor) -> Tensor:
+        shape, taps = rules.grid_sampled(x.shape, grid.shape), rules.grid_taps(mode, padding_mode)
+        problem = _image(x, taps, padding_mode, align_corners) + words(grid.strides[-1])
+        in_grid = (grid.strides[0], 0, *grid.strides[1:-1])
+        return sample(plan, "grid_sample", x, shape, range(2, x.ndim), [in_grid], problem, [grid])
+
+    return lower
+
+
+@lowering("AffineGrid", since=20, dtypes=FLOATS, host=(1,))
+def affine_grid(site: Site, *, align_corners: int = 0) -> Lower:
+    module = site.module("affine_grid.cu", T=site.dtype)
+
+    def lower(plan: Recorder, theta: Tensor, size: Array) -> Tensor:
+        y = plan.empty(rules.affine_grid(theta.shape, size), theta.dtype)
+        extents = [*reversed(y.shape[1:-1]), 1][:3]
+        lines = b"".join(struct.pack("q2d", extent, *rules.grid_line(extent, align_corners)) for extent in extents)
+        plan.launch_threads(module, "affine_grid", (y, plan.dense(theta), lines, y.size, y.shape[-1]), y.size)
+        return y
+
+    return lower
+
+
+@lowering("Col2Im", since=18, host=(1, 2))
+def col2im(
+    site: Site,
+    *,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Lower:
+    sample = Sampler(site, "fold.cu")
+
+    def lower(plan: Recorder, x: Tensor, image: Array, block: Array) -> Tensor:
+        channels, window = rules.folding(x.shape, image, block, pads, strides, dilations)
+        kernel, places = tuple(each.kernel for each in window), tuple(each.outputs for each in window)
+        x = plan.reshape(x, (x.shape[0], channels, prod(kernel), x.shape[2]))
+        covering = [min(blocks((each.kernel - 1) * each.dilation + 1, each.stride), each.outputs) for each in window]
+        axes = [
+            (*each, most, tap * x.strides[2], place * x.strides[3])
+            for each, most, tap, place in zip(window, covering, dense_strides(kernel), dense_strides(places))
+        ]
+        problem, extents = words(len(window), prod(covering)) + _by_axis(axes), [each.extent for each in window]
+        y = sample(plan, "fold", x, (*x.shape[:2], 1, prod(extents)), (2, 3), [coordinate(3, 4)], problem)
+        return plan.reshape(y, (*x.shape[:2], *extents))
+
+    return lower
+
+
+@lowering("DeformConv", since=19, dtypes=FLOATS)
+def deform_conv(
+    site: Site,
+    *,
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    offset_group: int = 1,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Lower:
+    if rank := site.input_ranks[1]:
+        site.store_as(1, channels_last(rank))
+    sample, multiply = Sampler(site, "deform.cu"), Multiplier(site)
+    # Groups are a batch of products, and an epilogue's bias is the same for the whole batch.
+    separate_bias = site.has_input(3) and group > 1
+    add_bias = Map.of(site, Formula("x0 + x1"), [site.dtype] * 2, site.dtype) if separate_bias else None
+
+    def unfold(plan: Recorder, x: Tensor, offsets: Tensor, mask: Tensor | None, taps: int, window: bytes) -> Tensor:
+        """Gives [images, pixels, taps, offset groups, their channels], and an axis of size 1 for each spatial one."""
+        order, rank, pixels = channels_last(x.ndim), x.ndim - 2, prod(offsets.shape[2:])
+        x, members = plan.dense(x.permute(order)).unpermute(order), x.shape[1] // offset_group
+        lead = (x.shape[0], pixels, taps, offset_group, members)
+        repeated = x.view(lead + x.shape[2:], (x.strides[0], 0, 0, members, 1, *x.strides[2:]))
+        offsets = plan.reshape(offsets, (x.shape[0], offset_group, taps, rank, pixels))
+        mask = mask and plan.reshape(mask, (x.shape[0], offset_group, taps, 1, pixels))
+        finds = [coordinate(1, repeated.ndim), coordinate(2, repeated.ndim)]
+        finds += [
+            (*(each.strides[axis] for axis in (0, 4, 2, 1)), 0, *[0] * rank) for each in (offsets, mask or offsets)
+        ]
+        problem, spatial = _image(x, 2) + words(offsets.strides[3]) + window, range(5, repeated.ndim)
+        shape, others = lead + (1,) * rank, [offsets, mask]
+        return sample(plan, "deform", repeated, shape, spatial, finds, problem, others, range(repeated.ndim))
+
+    def lower(
+        plan: Recorder, x: Tensor, w: Tensor, offsets: Tensor, bias: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        window = sweeps(x.shape, w.shape[2:], "NOTSET", pads, strides, dilations)
+        rules.check_deformation(
+            x.shape, w.shape, offsets.shape, bias.shape if bias else None, mask.shape if mask else None, window, group,
+            offset_group, kernel_shape,
+        )  # fmt: skip
+        order, channels, taps = channels_last(x.ndim), w.shape[0], prod(w.shape[2:])
+        y = plan.empty((x.shape[0], *offsets.shape[2:], channels), x.dtype)
+        if y.size:
+            pixels, depth = y.size // channels, taps * w.shape[1]
+            samples = unfold(plan, x, offsets, mask, taps, _by_axis(window)).view((pixels, taps, group, w.shape[1]))
+            rows = plan.reshape(samples.permute((2, 0, 1, 3)), (group, pixels, depth))
+            filters = plan.reshape(w.permute(order), (group, channels // group, depth)).permute((0, 2, 1))
+            results = y.view((pixels, group, channels // group)).permute((1, 0, 2))
+            multiply(plan, results, rows, filters, bias.broadcast_to(results.shape) if bias and not add_bias else None)
+        return (add_bias(plan, y, bias) if add_bias and bias else y).unpermute(order)
+
+    return lower
