@@ -23,6 +23,7 @@ _RUNS = 3
 _REDUCED_PRECISION_TOLERANCE = 2e-2
 _MOST_LAUNCHES = {
     "minilm": 56, "minilm-fp16": 56, "distilbert": 58, "bert-base": 108, "distilgpt2": 70, "whisper-encoder": 44,
+    "minilm-int8": 130, "resnet50-qdq": 130,
 }  # fmt: skip
 
 

@@ -20,6 +20,10 @@ FLOATS: frozenset[DType] = frozenset({FLOAT16, BFLOAT16, FLOAT32, FLOAT64})
 INTEGERS: frozenset[DType] = frozenset(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64))
 NUMBERS = FLOATS | INTEGERS
 PLAIN = NUMBERS | {BOOL}
+# NumPy gives each of these a byte, and so does the device.
+NARROW_INTEGERS: frozenset[DType] = frozenset(
+    np.dtype(getattr(ml_dtypes, x)) for x in ("int2", "uint2", "int4", "uint4")
+)
 
 
 def widen(x: Array) -> Array:

@@ -51,7 +51,18 @@ def import_families(package: str) -> list[ModuleType]:
 def keywords(function: Callable[..., Any]) -> frozenset[str]:
     """A kernel's keyword-only parameters are the attributes that it implements."""
     parameters = inspect.signature(function).parameters.values()
-    return frozenset(parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY)
+    named = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+    return frozenset([*named, *getattr(function, "more_keywords", ())])
+
+
+def attributes_of(names: Sequence[str]) -> Callable[[Function], Function]:
+    """Declares the `**attributes` of a kernel that shares them with its family."""
+
+    def mark(function: Function) -> Function:
+        vars(function)["more_keywords"] = names
+        return function
+
+    return mark
 
 
 def takes_attributes_of(reader: Callable[..., Any]) -> Callable[[Function], Function]:

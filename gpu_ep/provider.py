@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from cpu_ep import errors
-from cpu_ep.dtypes import PLAIN, Array
+from cpu_ep.dtypes import PLAIN, Array, DType
 from cpu_ep.registry import keywords
 from partitioner import nodes
 from partitioner.custom import CustomNode, custom_node
@@ -65,7 +65,7 @@ class GpuProvider:
             return Refusal(f"there is no GPU kernel for {node.op_type}", f"a GPU kernel for {node.op_type}")
         site = self._site(node)
         try:
-            _require_types(node)
+            _require_types(node, lowering.other_types)
             if node.inputs and site.dtype not in lowering.dtypes:
                 raise Unsupported(f"does not take {site.dtype}")
             if unknown := set(node.attributes) - keywords(lowering.prepare):
@@ -114,7 +114,7 @@ def _with_channels_last(lower: Lower) -> Lower:
     return wrapped
 
 
-def _require_types(node: ir.Node) -> None:
+def _require_types(node: ir.Node, known: frozenset[DType] = PLAIN) -> None:
     for value in (*node.inputs, *node.outputs):
         if value is None or not value.name:
             continue
@@ -122,5 +122,5 @@ def _require_types(node: ir.Node) -> None:
             raise Unsupported(f"needs the type of '{value.name}', which is not known before the run")
         if not is_tensor(value):
             raise Unsupported("takes only tensors")
-        if nodes.dtype(value) not in PLAIN:
+        if nodes.dtype(value) not in known:
             raise Unsupported(f"does not take {value.dtype.name.lower()}")

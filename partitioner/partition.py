@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -22,6 +23,7 @@ from .nodes import SOURCES, origin
 from .packed_weights import pack_weights
 from .placement import Placement, Role
 from .provider import Claim, Provider, Refusal
+from .quantized import dequantize_weights
 from .read import Source
 from .report import PlacedNode, Report
 from .rewrite.pipeline import clean_up
@@ -60,6 +62,8 @@ def partition(source: Source, provider: Provider | None, settings: Settings) -> 
         )
     pack_weights(graph, settings.optimize)
     removed = clean_up(model) if settings.optimize else {}
+    if settings.optimize and dequantize_weights(graph, integer_products=provider is not None):
+        removed = dict(Counter(removed) + Counter(clean_up(model)))
 
     answers = _lay_out_and_ask(model, provider, settings)
     placements = place(graph, answers, traverse=not settings.greedy)

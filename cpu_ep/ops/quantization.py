@@ -15,7 +15,7 @@ def integer_range(dtype: DType) -> tuple[int, int] | None:
     """None for the narrow floats, which can be quantised to as well."""
     if "int" not in dtype.name:
         return None
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return limits.min, limits.max
 
 
@@ -58,7 +58,7 @@ def quantize_linear(
     if integer_range(dtype):
         return _to_integers(steps, zero_point, dtype)
     shifted = np.where(zero_point.astype(FLOAT32) == 0, steps, steps + zero_point.astype(FLOAT32))  # keeps -0
-    largest = float(ml_dtypes.finfo(dtype).max)
+    largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
     return (np.clip(shifted, -largest, largest) if saturate else shifted).astype(dtype)
 
 

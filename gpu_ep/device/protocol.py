@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from math import prod
 from typing import Any, NamedTuple, Protocol
 
-from cpu_ep.dtypes import Array, DType
+from cpu_ep.dtypes import INT8, INT32, Array, DType, Shape
+from cpu_ep.shapes.windows import Sweep
 
 from ..kernels import Module
 
@@ -50,12 +52,62 @@ class Product(NamedTuple):
     tf32: bool
     activation: str  # one of ACTIVATIONS
 
+    @property
+    def result_type(self) -> DType:
+        """Products of int8 are exact, and have nothing but a and b."""
+        return INT32 if self.dtype == INT8 else self.dtype
+
 
 # Enqueues a product, given the addresses of y, a, b, c and the bias. False: refused, and nothing was enqueued.
 Multiply = Callable[[int, int, int, int, int], bool]
 
 
-class Device(Protocol):
+class Convolution(NamedTuple):
+    """y = relu(conv(x, w) + residual + bias), with all of them dense, channels-last and aligned to 16 bytes.
+
+    The sizes are those of the forward direction, and none is 0. If `transposed`, x is that direction's result, y is
+    its input, and there is no bias. A residual or a ReLU needs a bias.
+    """
+
+    dtype: DType
+    transposed: bool
+    batch: int
+    channels: int
+    filters: int
+    groups: int
+    window: tuple[Sweep, ...]
+    bias: bool
+    residual: bool
+    relu: bool
+    tf32: bool
+
+    @property
+    def shapes(self) -> tuple[Shape, Shape, Shape]:
+        """Of x, w and y, in ONNX's order of axes."""
+        source = (self.batch, self.channels, *[each.extent for each in self.window])
+        result = (self.batch, self.filters, *[each.outputs for each in self.window])
+        w = (self.filters, self.channels // self.groups, *[each.kernel for each in self.window])
+        return (result, w, source) if self.transposed else (source, w, result)
+
+
+def channels_last_strides(shape: Shape) -> list[int]:
+    return [prod(shape[1:]), 1, *[shape[1] * prod(shape[axis + 1 :]) for axis in range(2, len(shape))]]
+
+
+class Convolve(NamedTuple):
+    enqueue: Callable[[int, int, int, int, int, int], None]  # given y, x, w, the residual, the bias and the workspace
+    workspace_bytes: int
+
+
+class Libraries(Protocol):
+    """What a plan asks while it is made. None says that the library is absent or refuses. Nothing is timed."""
+
+    def prepare_product(self, product: Product) -> Multiply | None: ...
+
+    def prepare_convolution(self, convolution: Convolution) -> Convolve | None: ...
+
+
+class Device(Libraries, Protocol):
     """One stream of work. Calls enqueue and return, except `wait`. It serves one thread at a time."""
 
     description: str
@@ -85,9 +137,6 @@ class Device(Protocol):
     def launch(
         self, module: Module, kernel: str, grid: Dimensions, block: Dimensions, arguments: Sequence[Argument]
     ) -> None: ...
-
-    def prepare_product(self, product: Product) -> Multiply | None:
-        """None if the library is absent or refuses."""
 
     def capture(self, enqueue: Callable[[], object]) -> Replay | None:
         """Records what `enqueue` does without running it. None if that failed."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 from cpu_ep.dtypes import Array, DType, Shape
 from partitioner.placement import Role
 
-from ..device.protocol import Multiply, Product
+from ..device.protocol import Libraries
 from ..plan import arena, faults
 from ..plan.recorder import Recorder, ShapesOnly
 from ..plan.steps import PlacedStep
@@ -77,11 +77,11 @@ def make_plan(
     key: Key,
     registers: Registers,
     dtypes: Sequence[Any],
-    prepare_product: Callable[[Product], Multiply | None],
+    libraries: Libraries,
     templates: Templates,
 ) -> Plan:
     """`registers` holds the constants and weights, and is this function's to fill."""
-    plan, recorder = Plan(), Recorder(prepare_product)
+    plan, recorder = Plan(), Recorder(libraries)
     for register, shape in zip(segment.measured, key.measured):
         registers[register] = _Measured(shape)
     for register, (shape, dtype, data) in zip(segment.read, key.read):

@@ -83,7 +83,7 @@ class SegmentRunner:
         return cache.find(key, functools.partial(self.make_plan, segment))
 
     def make_plan(self, segment: Segment, key: Key, templates: Templates) -> Plan:
-        return make_plan(segment, key, list(self._constants), self._dtypes, self._device.prepare_product, templates)
+        return make_plan(segment, key, list(self._constants), self._dtypes, self._device, templates)
 
     def _start(self, cached: CachedPlan, stats: RunStats) -> None:
         def enqueue() -> None:

@@ -53,3 +53,13 @@ template <class T> DEVICE T gelu_erf(T x) { return T(0.5) * x * (1 + erf(x * T(0
 template <class T> DEVICE T gelu_tanh(T x) {
     return T(0.5) * x * (1 + tanh(T(0.7978845608028654) * (x + T(0.044715) * x * x * x)));
 }
+
+// Halves round to even, and NaN gives `low`.
+template <class Real> DEVICE i32 quantize(Real steps, Real zero_point, Real low, Real high) {
+    return i32(fmin(fmax(rint(steps) + zero_point, low), high));
+}
+
+// An integer of fewer than 8 bits lies in the low bits of a byte.
+template <int BITS, bool SIGNED> DEVICE i32 narrow_integer(u8 byte) {
+    return (byte & (1 << BITS) - 1) - (SIGNED && byte >> BITS - 1 & 1 ? 1 << BITS : 0);
+}

@@ -1,9 +1,10 @@
-// y = activation(alpha * a b + beta * c), batched, for elements of type T. It serves integers, and whatever cuBLASLt refuses.
+// y = activation(alpha * a b + beta * c + bias), batched, from elements of type T to those of type Out. It serves
+// integers, and whatever cuBLASLt refuses.
 #include "formulas.cuh"
 
 constexpr int TILE = 64, DEPTH = 16, SIDE = 16, EACH = TILE / SIDE;
 
-using Sum = Total<T>;
+using Sum = Either<same<T, Out>, Total<T>, Out>;
 struct Strides { i64 batch, row, column; };
 enum Activation { NONE, RELU, GELU_TANH };
 struct Problem { i64 m, n, k, activation; Strides y, a, b, c; };
@@ -30,9 +31,9 @@ DEVICE Sum activate(Sum x, i64 activation) {
     return activation == RELU ? Sum(fmax(float(x), 0.f)) : Sum(gelu_tanh(float(x)));  // as the library does
 }
 
-// `c` is null when beta is 0.
-KERNEL(matmul, SIDE * SIDE, T* __restrict__ y, const T* __restrict__ a, const T* __restrict__ b,
-       const T* __restrict__ c, PARAMETER Problem p, double alpha, double beta) {
+// `c` is null when beta is 0, and `bias` when there is none.
+KERNEL(matmul, SIDE * SIDE, Out* __restrict__ y, const T* __restrict__ a, const T* __restrict__ b,
+       const T* __restrict__ c, const T* __restrict__ bias, PARAMETER Problem p, double alpha, double beta) {
     __shared__ Sum a_tile[DEPTH][TILE + 1], b_tile[DEPTH][TILE + 1];
     i64 batch = blockIdx.x;
     i64 left = peel(batch, (p.n + TILE - 1) / TILE) * TILE;
@@ -60,8 +61,8 @@ KERNEL(matmul, SIDE * SIDE, T* __restrict__ y, const T* __restrict__ a, const T*
             i64 row = top + i * SIDE + threadIdx.y, column = left + j * SIDE + threadIdx.x;
             if (row >= p.m || column >= p.n) continue;
             Sum addend = c ? Sum(widen(c[batch * p.c.batch + row * p.c.row + column * p.c.column])) : Sum(0);
-            Sum result = activate(blend(sums[i][j], alpha, addend, beta), p.activation);
-            y[batch * p.y.batch + row * p.y.row + column * p.y.column] = convert<T>(result);
+            Sum result = blend(sums[i][j], alpha, addend, beta) + (bias ? Sum(widen(bias[column])) : Sum(0));
+            y[batch * p.y.batch + row * p.y.row + column * p.y.column] = convert<Out>(activate(result, p.activation));
         }
     }
 }

@@ -1,86 +1,170 @@
-"""Convolution as a matrix product: the input is unfolded to one row for each output pixel.
+"""Convolution and its transpose. Results are channels-last in memory, which is how the next one wants its input.
 
-The result is channels-last in memory, where the bias is the product's own epilogue. Elementwise operators and
-pooling keep that order, so the next convolution finds its input ready, and a 1x1 one needs no unfolding.
+A depthwise convolution has a kernel of its own, and a pointwise one is a matrix product as it stands. The others go
+to the device's library, and to a product with the unfolded input where that refuses.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from math import gcd, prod
+from collections.abc import Sequence
+from math import prod
+from typing import Any
 
-from cpu_ep.dtypes import FLOATS
-from cpu_ep.shapes.windows import Sweep, check_conv, sweeps
+import numpy as np
 
-from ..kernels import Module
-from ..plan.layout import BLOCK, blocks, power_of_two_above, words
+from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
+from cpu_ep.registry import attributes_of
+from cpu_ep.shapes.windows import ConvOptions, Sweep
+from partitioner.fusion.chain import Step
+from partitioner.nodes import FUSED
+
+from ..device.protocol import Convolution
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
+from .depthwise import Depthwise, taps_first
+from .elementwise import links
 from .formula import Formula
+from .library_conv import convolve_by_library
 from .map_generator import Map
 from .products import Multiplier
 from .registry import Lower, Site, lowering
-from .windows import channels_last, encode_window, require_spatial_axes
+from .unfolding import Fold, Unfold, is_pointwise
+from .windows import channels_last, require_spatial_axes
 
-MAX_UNFOLDED_BYTES = 128 << 20  # more is done in several passes
-_UNITS_PER_THREAD = 4
+
+def prepare_weights(site: Site, options: ConvOptions, transposed: bool = False) -> bool:
+    """Chooses how constant weights are stored. Returns whether the convolution is depthwise."""
+    if (dims := site.dims(1)) is None:
+        return False
+    require_spatial_axes(len(dims) - 2)
+    depthwise = options.group > 1 and dims[1] == 1 and not transposed
+    site.store_as(1, (taps_first if depthwise else channels_last)(len(dims)))
+    return depthwise
+
+
+def in_groups(x: Tensor, groups: int) -> Tensor:
+    """A dense, channels-last tensor that is not empty, as [groups, pixels, channels of a group]."""
+    return x.view((x.size // x.shape[-1], groups, x.shape[-1] // groups)).permute((1, 0, 2))
+
+
+def as_filters(plan: Recorder, w: Tensor, groups: int) -> Tensor:
+    """Weights as [groups, first axis, depth], with the depth in the order of an unfolded row."""
+    return plan.reshape(w.permute(channels_last(w.ndim)), (groups, w.shape[0] // groups, prod(w.shape[1:])))
+
+
+class _Convolver:
+    """relu(conv(x, w) + residual + bias). What a route cannot fuse, one more kernel does."""
+
+    def __init__(self, site: Site, options: ConvOptions, relu: bool) -> None:
+        self._options, self._relu, self._tf32 = options, relu, site.tf32 and site.dtype == FLOAT32
+        self._unfold, self._plain, self._fusing = Unfold(site), Multiplier(site), Multiplier(site, "relu" * relu)
+        # Groups are a batch of products, and an epilogue's bias is the same for the whole batch.
+        self._products_fuse = options.group == 1 and site.dtype != FLOAT64
+        if site.has_input(3) or (site.has_input(2) and not self._products_fuse):
+            formula = Formula("fmax(x0 + x1 + x2, Wide<Out>(0))" if relu else "x0 + x1 + x2")
+            self._finish = Map.of(site, formula, [site.dtype] * 3, site.dtype)
+
+    def __call__(
+        self, plan: Recorder, x: Tensor, w: Tensor, bias: Tensor | None = None, residual: Tensor | None = None
+    ) -> Tensor:
+        window = self._options.window(x.shape, w.shape, bias.shape if bias else None)
+        order = channels_last(x.ndim)
+        y = plan.empty((x.shape[0], *(each.outputs for each in window), w.shape[0]), x.dtype)
+        result = y.unpermute(order)
+        alike = residual is None or residual.shape == result.shape
+        addends = (residual and residual.permute(order), bias) if alike else (None, None)
+        fused = not y.size or self._convolve(plan, y, x.permute(order), w, window, *addends)
+        if fused and alike:
+            return result
+        zero = plan.literal(np.zeros((), x.dtype))
+        return self._finish(plan, result, residual or zero, _along_channels(plan, bias, x.ndim) if bias else zero)
+
+    def _convolve(
+        self,
+        plan: Recorder,
+        y: Tensor,
+        x: Tensor,
+        w: Tensor,
+        window: Sequence[Sweep],
+        residual: Tensor | None,
+        bias: Tensor | None,
+    ) -> bool:
+        """Returns whether the addends were applied. The ReLU goes with the bias."""
+        groups = self._options.group
+        problem = Convolution(
+            x.dtype, False, x.shape[0], x.shape[-1], y.shape[-1], groups, tuple(window),
+            bool(bias), bool(residual), bool(bias and self._relu), self._tf32,
+        )  # fmt: skip
+        stored = w.permute(channels_last(w.ndim))
+        if not (is_pointwise(window) and groups == 1) and convolve_by_library(
+            plan, problem, y, x, stored, residual, bias
+        ):
+            return True
+        filters, results = as_filters(plan, w, groups).permute((0, 2, 1)), in_groups(y, groups)
+        for pixels, rows in self._unfold(plan, x, window, groups):
+            if bias and self._products_fuse:
+                addend = residual and plan.reshape(residual, results.shape).take(1, pixels)
+                self._fusing(plan, results.take(1, pixels), rows, filters, addend, bias=bias)
+            else:
+                self._plain(plan, results.take(1, pixels), rows, filters)
+        return self._products_fuse or not bias
+
+
+def _along_channels(plan: Recorder, bias: Tensor, rank: int) -> Tensor:
+    return plan.reshape(bias, bias.shape + (1,) * (rank - 2))
+
+
+def _convolution(site: Site, options: ConvOptions, relu: bool = False, chain: Sequence[Step] = ()) -> Lower:
+    if not prepare_weights(site, options):
+        return _Convolver(site, options, relu)
+    depthwise = Depthwise(site, site.dtype, links(chain))
+    return lambda plan, x, w, bias=None: depthwise(
+        plan, x, w, bias, options.window(x.shape, w.shape, bias.shape if bias else None)
+    )
 
 
 @lowering("Conv", since=1, dtypes=FLOATS)
-def conv(
-    site: Site,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Lower:
-    if rank := site.input_ranks[1]:
-        require_spatial_axes(rank - 2)
-        site.store_as(1, channels_last(rank))
-    unfold, multiply = site.module("unfold.cu"), Multiplier(site)
-    # Groups are a batch of products, and an epilogue's bias is the same for the whole batch.
-    separate_bias = site.has_input(2) and group > 1
-    add_bias = Map.of(site, Formula("x0 + x1"), [site.dtype] * 2, site.dtype) if separate_bias else None
+@attributes_of(ConvOptions._fields)
+def conv(site: Site, **attributes: Any) -> Lower:
+    return _convolution(site, ConvOptions(**attributes))
 
-    def lower(plan: Recorder, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
-        check_conv(x.shape, w.shape, bias.shape if bias else None, group, kernel_shape)
-        window = sweeps(x.shape, w.shape[2:], auto_pad, pads, strides, dilations)
-        order, channels, depth = channels_last(x.ndim), w.shape[0], prod(w.shape[1:])
-        y = plan.empty((x.shape[0], *(each.outputs for each in window), channels), x.dtype)
-        if not y.size:
-            return y.unpermute(order)
-        filters = plan.reshape(w.permute(order), (group, channels // group, depth)).permute((0, 2, 1))
-        results = y.view((y.size // channels, group, channels // group))
-        for pixels, rows in _unfolded(plan, unfold, x.permute(order), window, group):
-            part = results.take(0, pixels).permute((1, 0, 2))
-            addend = bias.broadcast_to(part.shape) if bias and not add_bias else None
-            multiply(plan, part, rows.permute((1, 0, 2)), filters, addend)
-        return (add_bias(plan, y, bias) if add_bias and bias else y).unpermute(order)
+
+@lowering("FusedConv", since=1, domain=FUSED, dtypes=FLOATS)
+def fused_conv(site: Site, *, options: ConvOptions, nhwc: bool, relu: bool, chain: Sequence[Step]) -> Lower:
+    """The inputs are x, w, a bias and maybe a residual. A depthwise one has a `chain`, and no residual or ReLU."""
+    convolve = _convolution(site, options, relu, chain)
+    if not nhwc:
+        return convolve
+
+    def lower(plan: Recorder, x: Tensor, w: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor:
+        order = channels_last(x.ndim)
+        y = convolve(plan, x.unpermute(order), w, bias, *([residual.unpermute(order)] if residual else []))
+        assert isinstance(y, Tensor)
+        return y.permute(order)
 
     return lower
 
 
-def _unfolded(
-    plan: Recorder, module: Module, x: Tensor, window: Sequence[Sweep], groups: int
-) -> Iterator[tuple[range, Tensor]]:
-    """Output pixels, and their rows as [pixels, groups, depth]. x is channels-last."""
-    pixels, channels = x.shape[0] * prod(each.outputs for each in window), x.shape[-1] // groups
-    depth = channels * prod(each.kernel for each in window)
-    if all((each.kernel, each.stride, each.pad_begin, each.pad_end) == (1, 1, 0, 0) for each in window):
-        yield range(pixels), plan.reshape(x, (pixels, groups, depth))
-        return
+@lowering("ConvTranspose", since=1, dtypes=FLOATS)
+@attributes_of(ConvOptions._fields)
+def conv_transpose(site: Site, **attributes: Any) -> Lower:
+    options = ConvOptions(**attributes)
+    prepare_weights(site, options, transposed=True)
+    groups, tf32, multiply, fold = options.group, site.tf32 and site.dtype == FLOAT32, Multiplier(site), Fold(site)
+    add = Map.of(site, Formula("x0 + x1"), [site.dtype] * 2, site.dtype) if site.has_input(2) else None
 
-    x = plan.dense(x)
-    itemsize = x.dtype.itemsize
-    unit, row_bytes = gcd(x.alignment, channels * itemsize), groups * depth * itemsize
-    threads = min(power_of_two_above(blocks(row_bytes // unit, _UNITS_PER_THREAD)), BLOCK)
-    most = max(MAX_UNFOLDED_BYTES // max(row_bytes, 1), 1)
-    for first in range(0, pixels, most):
-        count = min(most, pixels - first)
-        rows = plan.empty((count, groups, depth), x.dtype)
-        operands = (rows, x, encode_window(window), words(first, count, groups, channels * itemsize // unit))
-        plan.launch(module, f"unfold_{unit}", operands, (blocks(count, BLOCK // threads),), (threads, BLOCK // threads))
-        yield range(first, first + count), rows
+    def lower(plan: Recorder, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+        window = tuple(options.transposed_window(x.shape, w.shape, bias.shape if bias else None))
+        order, batch, channels = channels_last(x.ndim), x.shape[0], w.shape[1] * groups
+        x, y = x.permute(order), plan.empty((batch, *(each.extent for each in window), channels), x.dtype)
+        problem = Convolution(x.dtype, True, batch, channels, w.shape[0], groups, window, False, False, False, tf32)
+        if y.size and not convolve_by_library(plan, problem, y, x, w.permute(order), None, None):
+            filters, pixels = as_filters(plan, w, groups), prod(x.shape[:-1])
+            rows = plan.empty((pixels, groups, filters.shape[2]), x.dtype)
+            inputs = plan.reshape(x, (pixels, groups, filters.shape[1]))
+            multiply(plan, rows.permute((1, 0, 2)), inputs.permute((1, 0, 2)), filters)
+            fold(plan, y, rows, window, groups)
+        y = y.unpermute(order)
+        return add(plan, y, _along_channels(plan, bias, y.ndim)) if add and bias else y
+
+    return lower

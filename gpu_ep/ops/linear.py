@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, NUMBERS, Shape
+from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, NUMBERS, DType, Shape
 from cpu_ep.shapes.axes import broadcast
 from cpu_ep.shapes.products import gemm_order, gemm_result, multiplied
 from partitioner.nodes import FUSED
@@ -14,7 +14,7 @@ from ..plan.tensor import Tensor
 from .products import Multiplier
 from .registry import Lower, Site, lowering
 
-_BY_OUTPUT = (1, 0)  # a weight stored [n, k] is what tensor cores read best, and an odd n misaligns no row
+BY_OUTPUT = (1, 0)  # a weight stored [n, k] is what tensor cores read best, and an odd n misaligns no row
 
 
 def _stacked(plan: Recorder, x: Tensor, batch: Shape) -> Tensor:
@@ -27,35 +27,36 @@ def _stacked(plan: Recorder, x: Tensor, batch: Shape) -> Tensor:
     return plan.reshape(x, (prod(batch), rows, columns))
 
 
+def batched_product(plan: Recorder, multiply: Multiplier, a: Tensor, b: Tensor, result: DType) -> Tensor:
+    """With MatMul's broadcasting."""
+    y = plan.empty(multiplied(a.shape, b.shape), result)
+    if a.ndim == 1:
+        a = a.broadcast_to((1, *a.shape))
+    if b.ndim == 1:
+        b = b.view((*b.shape, 1), (*b.strides, 1))
+    if prod(b.shape[:-2]) == 1:  # a weight: one large product is faster than a batch of small ones
+        a = plan.reshape(a, (1, prod(a.shape[:-1]), a.shape[-1]))
+        b = b.view((1, *b.shape[-2:]), (0, *b.strides[-2:]))
+    else:
+        batch = broadcast(a.shape[:-2], b.shape[:-2])
+        a, b = _stacked(plan, a, batch), _stacked(plan, b, batch)
+    multiply(plan, y.view((*a.shape[:2], b.shape[2])), a, b)
+    return y
+
+
 @lowering("MatMul", since=1, dtypes=NUMBERS)
 def matmul(site: Site) -> Lower:
     multiply = Multiplier(site)
     if site.input_ranks[1] == 2:
-        site.store_as(1, _BY_OUTPUT)
-
-    def lower(plan: Recorder, a: Tensor, b: Tensor) -> Tensor:
-        y = plan.empty(multiplied(a.shape, b.shape), a.dtype)
-        if a.ndim == 1:
-            a = a.broadcast_to((1, *a.shape))
-        if b.ndim == 1:
-            b = b.view((*b.shape, 1), (*b.strides, 1))
-        if prod(b.shape[:-2]) == 1:  # a weight: one large product is faster than a batch of small ones
-            a = plan.reshape(a, (1, prod(a.shape[:-1]), a.shape[-1]))
-            b = b.view((1, *b.shape[-2:]), (0, *b.strides[-2:]))
-        else:
-            batch = broadcast(a.shape[:-2], b.shape[:-2])
-            a, b = _stacked(plan, a, batch), _stacked(plan, b, batch)
-        multiply(plan, y.view((*a.shape[:2], b.shape[2])), a, b)
-        return y
-
-    return lower
+        site.store_as(1, BY_OUTPUT)
+    return lambda plan, a, b: batched_product(plan, multiply, a, b, a.dtype)
 
 
 @lowering("FusedMatMul", since=1, domain=FUSED, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
 def fused_matmul(site: Site, *, activation: str) -> Lower:
     """activation(x weight + bias), for a matrix and a vector."""
     multiply = Multiplier(site, activation)
-    site.store_as(1, _BY_OUTPUT)
+    site.store_as(1, BY_OUTPUT)
 
     def lower(plan: Recorder, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         shape = multiplied(x.shape, weight.shape)

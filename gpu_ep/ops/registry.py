@@ -79,18 +79,28 @@ class Lowering:
     prepare: Callable[..., Lower]
     dtypes: frozenset[DType]  # of the first input
     host_inputs: frozenset[int]
+    other_types: frozenset[DType]  # that its inputs and outputs may have
 
 
 LOWERINGS: Registry[Lowering] = Registry()
 
 
 def lowering(
-    op_type: str, *, since: int, dtypes: frozenset[DType] = PLAIN, host: Sequence[int] = (), domain: str = ""
+    op_type: str,
+    *,
+    since: int,
+    dtypes: frozenset[DType] = PLAIN,
+    host: Sequence[int] = (),
+    domain: str = "",
+    also: frozenset[DType] = frozenset(),
 ) -> Callable[[Function], Function]:
-    """Attributes are keyword-only, with the specification's defaults. `host` lists the inputs read while planning."""
+    """Attributes are keyword-only, with the specification's defaults. `host` lists the inputs read while planning.
+
+    `also` admits types that most kernels do not know.
+    """
 
     def register(prepare: Function) -> Function:
-        LOWERINGS.add(domain, op_type, since, Lowering(prepare, dtypes, frozenset(host)))
+        LOWERINGS.add(domain, op_type, since, Lowering(prepare, dtypes, frozenset(host), PLAIN | also))
         return prepare
 
     return register

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 
 from cpu_ep.dtypes import Array, DType, Shape
 
-from ..device.protocol import Dimensions, Multiply, Product
+from ..device.protocol import Convolution, Dimensions, Libraries, Product
 from ..kernels import Module
 from . import copying, faults
 from .layout import BLOCK, blocks
@@ -17,8 +17,8 @@ from .tensor import Buffer, Tensor, scalar_bits
 
 
 class Recorder:
-    def __init__(self, prepare_product: Callable[[Product], Multiply | None]) -> None:
-        self.prepare_product = prepare_product
+    def __init__(self, libraries: Libraries) -> None:
+        self.libraries = libraries
         self.steps: list[PlacedStep] = []
         self.checks: list[faults.Check] = []
         self.node = ""  # the one being lowered
@@ -113,11 +113,19 @@ class Recorder:
         return placed
 
 
+class NoLibraries:
+    def prepare_product(self, product: Product) -> None:
+        return None
+
+    def prepare_convolution(self, convolution: Convolution) -> None:
+        return None
+
+
 class ShapesOnly(Recorder):
     """For a node of which only the shape is read, such as one that a fused node has replaced. It records nothing."""
 
     def __init__(self) -> None:
-        super().__init__(lambda product: None)
+        super().__init__(NoLibraries())
 
     def add(self, step: Step) -> None:
         pass

@@ -1,11 +1,11 @@
-"""The two kinds of work in a plan, and how each is handed to a device."""
+"""The kinds of work in a plan, and how each is handed to a device."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..device.protocol import Device, Dimensions, Multiply
+from ..device.protocol import Convolve, Device, Dimensions, Multiply
 from ..kernels import Module
 from .layout import words
 from .tensor import Buffer, Tensor
@@ -71,7 +71,15 @@ class LibraryProduct:
             self._fallback().enqueue(device, bases)
 
 
-Step = Launch | LibraryProduct
+class LibraryConvolution:
+    def __init__(self, convolve: Convolve, operands: Sequence[Tensor | None]) -> None:
+        self._convolve, self.operands = convolve, operands
+
+    def enqueue(self, device: Device, bases: Bases) -> None:
+        self._convolve.enqueue(*[address(x, bases) if x else 0 for x in self.operands])
+
+
+Step = Launch | LibraryProduct | LibraryConvolution
 # A template's step comes with its own regions: for each, a buffer and where in that it starts.
 PlacedStep = tuple[Step, Sequence[Buffer] | None, Sequence[int]]
 

@@ -73,7 +73,7 @@ class Templates:
 
 class _Trial(Recorder):
     def __init__(self, plan: Recorder) -> None:
-        super().__init__(plan.prepare_product)
+        super().__init__(plan.libraries)
         self.used: list[Sequence[Buffer]] = []
 
     def use(self, buffers: Sequence[Buffer]) -> None:

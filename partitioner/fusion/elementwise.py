@@ -28,16 +28,19 @@ def _tensors(node: ir.Node) -> set[ir.Value]:
     return {value for _, value in present_inputs(node) if not is_number(value, node)}
 
 
+def _is_free(node: ir.Node) -> bool:
+    """Repeating it costs less than reading its wider result."""
+    return is_widening_cast(node) or node.op_type == "DequantizeLinear"
+
+
 def _grow(fuser: Fuser, root: ir.Node, position: dict[ir.Node, int]) -> list[ir.Node]:
-    """Takes producers, latest first, that only the group reads. A widening Cast costs nothing, so any reader may."""
+    """Takes producers, latest first, that only the group reads. Any reader may take one that is free."""
     group, inputs = list[ir.Node](), set[ir.Value]()
     pending, seen = [(0, root)], {root}
     while pending and len(group) < _MAX_NODES:
         node = heapq.heappop(pending)[1]
         needed = (inputs - {node.outputs[0]}) | _tensors(node)
-        if group and (
-            len(needed) > _MAX_INPUTS or (fuser.escapes(node.outputs[0], group) and not is_widening_cast(node))
-        ):
+        if group and (len(needed) > _MAX_INPUTS or (fuser.escapes(node.outputs[0], group) and not _is_free(node))):
             continue
         group.append(node)
         inputs = needed

@@ -12,15 +12,30 @@ from cpu_ep.dtypes import FLOATS
 
 from ..copies import reads_on_device
 from ..editing import Editor
-from ..nodes import FUSED, ORIGIN, SOURCES, constant, describe, dtype, origin, present_inputs, reads_only_shapes
+from ..nodes import (
+    FUSED,
+    ORIGIN,
+    SOURCES,
+    constant,
+    describe,
+    dtype,
+    origin,
+    present_inputs,
+    reads_only_shapes,
+    standard_domain,
+)
 from ..placement import Placement, Role
-from ..provider import Provider, Refusal
+from ..provider import Claim, Provider, Refusal
 from ..report import Declined
+
+
+def _is_one_of(node: ir.Node, op_types: Sequence[str]) -> bool:
+    return node.op_type in op_types and not standard_domain(node)
 
 
 def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     node = value.producer() if value else None
-    return node if node and not node.domain and node.op_type in op_types else None
+    return node if node and _is_one_of(node, op_types) else None
 
 
 def operand(node: ir.Node, index: int = 0) -> ir.Value:
@@ -66,7 +81,7 @@ class Fuser:
 
     def nodes(self, *op_types: str) -> Iterator[ir.Node]:
         """The standard nodes of these types, less those that a fusion has replaced meanwhile."""
-        found = [node for node in self.graph if not node.domain and node.op_type in op_types]
+        found = [node for node in self.graph if _is_one_of(node, op_types)]
         return filter(self.is_live, found)
 
     def formula(self, node: ir.Node | None) -> object:
@@ -89,9 +104,7 @@ class Fuser:
         readers = self.readers(value)
         if len(readers) != 1 or value.is_graph_output():
             return None
-        return (
-            readers[0] if not readers[0].domain and readers[0].op_type in op_types and self.on_gpu(readers[0]) else None
-        )
+        return readers[0] if _is_one_of(readers[0], op_types) and self.on_gpu(readers[0]) else None
 
     def escapes(self, value: ir.Value, nodes: Sequence[ir.Node]) -> bool:
         return value.is_graph_output() or any(reader not in nodes for reader in self.readers(value))
@@ -118,6 +131,18 @@ class Fuser:
             output.type, output.shape = ir.TensorType(model.dtype or ir.DataType.UNDEFINED), model.shape
         node.meta[ORIGIN] = origin(named_after)
         return node
+
+    def remake(self, node: ir.Node, inputs: Sequence[ir.Value | None], like: Sequence[ir.Value]) -> ir.Node:
+        """The same operator on other inputs."""
+        made = self.make(node.op_type, inputs, like, node, domain=node.domain, version=node.version)
+        made.attributes.update(node.attributes)
+        return made
+
+    def reclaim(self, node: ir.Node) -> None:
+        """After a change of its types that the provider is known to accept."""
+        claim = self.provider.claim(node)
+        assert isinstance(claim, Claim), claim
+        self.placements[node] = replace(self.placements[node], claim=claim)
 
     def cast(self, x: ir.Value, to: ir.DataType, named_after: ir.Node, made: list[ir.Node]) -> ir.Value:
         """x in another type. A constant is converted now; a Cast that is needed is added to `made`."""

@@ -7,22 +7,26 @@ constants keep their values.
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
 from ..nodes import FUSED, constant, present_inputs, reads_only_shapes, standard_domain
-from ..provider import Claim
 from .fuser import Fuser
 from .norms import NORM_NAMES
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
-_PRODUCTS = {("", "MatMul"), ("", "Gemm"), ("", "Conv"), (FUSED, "FusedMatMul"), (FUSED, "Attention")}
-_PACKED = ("com.microsoft", "MatMulNBits")  # only its activations are converted: scales are often tiny
+_PRODUCTS = {
+    "": ("Conv", "ConvTranspose", "Gemm", "MatMul"),
+    FUSED: ("Attention", "FusedConv", "FusedMatMul"),
+    "com.microsoft": ("MatMulNBits",),
+}
+# How many inputs have the result's type, where not all do. Masks and scales stay in float32.
+_DATA_INPUTS = {"Attention": 3, "MatMulNBits": 1, "Resize": 1, "Upsample": 1}
 _MOVES = {
-    "AveragePool", "Concat", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Slice", "Split",
-    "Squeeze", "Tile", "Transpose", "Unsqueeze",
+    "AveragePool", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GlobalAveragePool", "GlobalMaxPool",
+    "Identity", "MaxPool", "Pad", "Reshape", "Resize", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile",
+    "Transpose", "Unsqueeze", "Upsample",
 }  # fmt: skip
 _REASON = "converts for precision float16"
 
@@ -47,7 +51,7 @@ class _Conversion:
         self._wanted: set[ir.Value] = set()  # by a product, maybe through moves
         for node in reversed(self._nodes):
             if node in self._products or (self._is_move(node) and not self._wanted.isdisjoint(node.outputs)):
-                self._wanted.update(value for index, value in present_inputs(node) if index < 3 or self._is_move(node))
+                self._wanted.update(_data(node).values())
 
     def _is_move(self, node: ir.Node) -> bool:
         return (
@@ -59,7 +63,7 @@ class _Conversion:
 
     def _is_convertible_product(self, node: ir.Node) -> bool:
         if (
-            (standard_domain(node), node.op_type) not in (*_PRODUCTS, _PACKED)
+            node.op_type not in _PRODUCTS.get(standard_domain(node), ())
             or not self._fuser.on_gpu(node)
             or node.outputs[0].dtype != FLOAT
         ):
@@ -97,21 +101,20 @@ class _Conversion:
 
     def _convert(self, node: ir.Node) -> None:
         floats = {index: x for index, x in present_inputs(node) if x.dtype == FLOAT or x in self._narrowed}
-        narrow = [x in self._narrowed for x in floats.values()]
+        data = {index: x for index, x in _data(node).items() if index in floats}
+        narrow = [x in self._narrowed for x in data.values()]
         result = node.outputs[0]
         if node in self._products or any(x in self._narrowed or x in self._inexact for x in floats.values()):
             self._inexact.update(node.outputs)
         feeds_a_product = result in self._wanted and result.dtype == FLOAT and not result.is_graph_output()
-        if node in self._products:
-            halves = {index: HALF for index in floats if index < 3}
-            is_packed = (node.domain, node.op_type) == _PACKED
-            self._retype(node, dict.fromkeys(floats, FLOAT) | {0: HALF} if is_packed else halves, node.outputs)
-        elif (
+        moves_halves = (
             self._is_move(node)
             and any(narrow)
-            and (all(narrow) or (feeds_a_product and all(map(_fits, floats.values()))))
-        ):
-            self._retype(node, dict.fromkeys(floats, HALF), node.outputs)
+            and (all(narrow) or (feeds_a_product and all(map(_fits, data.values()))))
+        )
+        if node in self._products or moves_halves:
+            others = {} if node.op_type == "Attention" else dict.fromkeys(floats, FLOAT)  # it takes any mask
+            self._retype(node, others | dict.fromkeys(data, HALF), [y for y in node.outputs if y.dtype == FLOAT])
         elif node.domain == FUSED and node.op_type in (*NORM_NAMES, "RotaryEmbedding"):  # these take any mix
             parts = {} if node.op_type in NORM_NAMES or len(set(narrow[2:4])) < 2 else {2: FLOAT, 3: FLOAT}
             self._retype(node, parts, [result] * feeds_a_product)
@@ -133,9 +136,7 @@ class _Conversion:
             value.type = ir.TensorType(HALF)
         self._narrowed.update(narrowed)
         if self._fuser.on_gpu(node):
-            claim = self._fuser.provider.claim(node)
-            assert isinstance(claim, Claim), claim
-            self._fuser.placements[node] = replace(self._fuser.placements[node], claim=claim)
+            self._fuser.reclaim(node)
 
     def _as(self, to: ir.DataType, value: ir.Value, near: ir.Node) -> ir.Value:
         if value.dtype != to and value not in self._converted:
@@ -149,10 +150,15 @@ class _Conversion:
         return value if value.dtype == to else self._converted[value]
 
 
+def _data(node: ir.Node) -> dict[int, ir.Value]:
+    count = _DATA_INPUTS.get(node.op_type, len(node.inputs))
+    return {index: value for index, value in present_inputs(node) if index < count}
+
+
 def _weights_fit(product: ir.Node) -> bool:
-    if (product.domain, product.op_type) == _PACKED:
+    if product.op_type == "MatMulNBits":
         return _fits(product.inputs[2], times=1 << product.attributes.get_int("bits", 4))
-    return all(map(_fits, product.inputs[:3]))
+    return all(map(_fits, _data(product).values()))
 
 
 def _fits(value: ir.Value | None, times: int = 1) -> bool:

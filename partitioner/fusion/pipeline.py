@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from .activations import fuse_activations
 from .attention import fuse_attention
+from .convolutions import fuse_convolutions
 from .elementwise import fuse_elementwise
 from .fuser import Fuser
 from .half import convert_to_half
+from .integer_layers import fuse_integer_layers
 from .norms import fuse_norms
 from .products import fuse_products
 from .rotary import fuse_rotary
@@ -14,7 +16,9 @@ from .rotary import fuse_rotary
 
 def fuse(fuser: Fuser, *, optimize: bool, half: bool) -> None:
     if optimize:
+        fuse_integer_layers(fuser)
         fuse_activations(fuser)
+        fuse_convolutions(fuser)
         fuse_attention(fuser)
         fuse_products(fuser)  # before the norms, so that a bias goes to the product's epilogue
         fuse_norms(fuser)

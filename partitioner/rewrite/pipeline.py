@@ -14,6 +14,7 @@ from .dead_nodes import remove_dead_nodes
 from .duplicates import remove_duplicates
 from .einsum import spell_einsums
 from .fold_constants import fold_constants
+from .fold_into_conv import fold_into_convolutions
 from .no_ops import simplify_no_ops
 
 # Each is named for the nodes that it removes.
@@ -22,6 +23,7 @@ REWRITES: list[tuple[str, Callable[[ir.Model], object]]] = [
     ("identity", simplify_no_ops),
     ("identity", IdentityEliminationPass()),
     ("folded", fold_constants),
+    ("folded", fold_into_convolutions),
     ("duplicate", remove_duplicates),
     ("unused", remove_dead_nodes),
 ]
@@ -42,7 +44,9 @@ def clean_up(model: ir.Model, saving: bool = False, after: Observer = unobserved
     after(STAGES[0])
     before = len(model.graph)
     optimize_transposes(model.graph, Policy(saving))
-    if (count := before - len(model.graph)) > 0:
-        removed["cancelled"] = count
+    if len(model.graph) < before:
+        fold_into_convolutions(model)  # TensorFlow's have a Transpose before the bias
+        remove_dead_nodes(model)
+        removed["cancelled"] = before - len(model.graph)
     after(STAGES[1])
     return removed

@@ -9,7 +9,7 @@ import pytest
 
 import gpu_ep
 from gpu_ep.executor import plan_cache
-from gpu_ep.ops import conv
+from gpu_ep.ops import unfolding
 from tests.cases import CASES
 from tests.cases.case import normal
 from tests.support.backends import assert_all_on_gpu, explain, open_session
@@ -224,10 +224,11 @@ def test_a_product_refused_only_when_called_runs_on_our_own_kernel(device):
 
 
 def test_a_large_convolution_is_unfolded_in_passes(device, monkeypatch):
-    monkeypatch.setattr(conv, "MAX_UNFOLDED_BYTES", 10_000)
-    case = CASES["windows/Conv"]
+    monkeypatch.setattr(unfolding, "MAX_UNFOLDED_BYTES", 10_000)
+    case = CASES["convolutions/Conv"]
     model, feeds = case.build()
     session = open_session(model, device)
+    session._device.prepare_convolution = lambda convolution: None
     assert_close(session.run(None, feeds), case.expected())
     assert session.last_run.launches > 10
 

@@ -17,7 +17,10 @@ ROWS = [
     "attention/grouped-key-heads",
     "fused/MatMul-silu-gate",
     "products/Gemm-scaled-bias",
-    "windows/Conv-groups",
+    "convolutions/Conv-groups",
+    "convolutions/Conv-depthwise-relu6",
+    "convolutions/Conv-residual-relu",
+    "convolutions/ConvTranspose-batch-norm-relu",
 ]
 
 

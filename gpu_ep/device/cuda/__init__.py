@@ -1,1 +1,1 @@
-"""The real device: CuPy, NVRTC and cuBLASLt."""
+"""The real device: CuPy, NVRTC, cuBLASLt and cuDNN."""

@@ -13,14 +13,23 @@ from ctypes import CDLL, addressof, byref, c_double, c_float, c_int32, c_int64, 
 from typing import Any, NamedTuple
 
 from cpu_ep import errors
-from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, DType
 
 from ..protocol import Memory, Multiply, Product
 
 log = logging.getLogger("gpu_ep")
 
-_DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, BFLOAT16: 14}
-_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
+_DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, INT8: 3, INT32: 10, BFLOAT16: 14}
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32I, _COMPUTE_TF32 = 68, 70, 72, 77
+_COMPUTE_TYPES = {
+    FLOAT32: _COMPUTE_32F,
+    FLOAT16: _COMPUTE_32F,
+    BFLOAT16: _COMPUTE_32F,
+    FLOAT64: _COMPUTE_64F,
+    INT8: _COMPUTE_32I,
+}
+_SCALE_TYPES = {_COMPUTE_32F: FLOAT32, _COMPUTE_TF32: FLOAT32, _COMPUTE_64F: FLOAT64, _COMPUTE_32I: INT32}
+_SCALARS: dict[DType, Callable[[float], Any]] = {FLOAT32: c_float, FLOAT64: c_double, INT32: lambda x: c_int32(int(x))}
 _TRANSPOSE_A, _TRANSPOSE_B, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
 _EPILOGUE_BIAS, _EPILOGUE_ACTIVATIONS = 4, {"": 0, "relu": 2, "gelu_tanh": 32}
 _BATCH_COUNT, _BATCH_STRIDE = 5, 6
@@ -92,7 +101,7 @@ def _preference(workspace: int, alignments: tuple[int, ...], schemes: int) -> _O
 
 
 def _operation(compute: int, transpose_a: bool, transpose_b: bool, epilogue: int) -> _Object:
-    operation = _Object("MatmulDesc", compute, _DATA_TYPES[FLOAT64 if compute == _COMPUTE_64F else FLOAT32])
+    operation = _Object("MatmulDesc", compute, _DATA_TYPES[_SCALE_TYPES[compute]])
     operation.set(_TRANSPOSE_A, c_int32(transpose_a))
     operation.set(_TRANSPOSE_B, c_int32(transpose_b))
     if epilogue:
@@ -112,20 +121,20 @@ class _Prepared:
 
     def __init__(self, context: _Context, product: Product) -> None:
         self._handle, self._workspace, self._stream, operation = context
-        double = product.dtype == FLOAT64
-        compute = _COMPUTE_64F if double else _COMPUTE_TF32 if product.tf32 else _COMPUTE_32F
-        scalar = c_double if double else c_float
+        compute = _COMPUTE_TF32 if product.tf32 else _COMPUTE_TYPES[product.dtype]
+        scalar = _SCALARS[_SCALE_TYPES[compute]]
         self._alpha, self._beta = byref(scalar(product.alpha)), byref(scalar(product.beta if product.c else 0))
         epilogue = _EPILOGUE_ACTIVATIONS[product.activation] | (_EPILOGUE_BIAS if product.bias_alignment else 0)
         self._operation = operation(compute, product.b.transposed, product.a.transposed, epilogue)
         if product.bias_alignment:
             # The heuristic reads the bias's alignment off its pointer, so it sees one that is aligned no better.
             self._operation.set(_BIAS_POINTER, c_void_p(self._workspace.address + product.bias_alignment))
-        m, n, k, data_type = product.m, product.n, product.k, _DATA_TYPES[product.dtype]
+        m, n, k = product.m, product.n, product.k
+        types = [_DATA_TYPES[product.dtype]] * 2 + [_DATA_TYPES[product.result_type]] * 2
         matrices = (product.b, product.a, product.c or product.y, product.y)
         self._layouts = [
             _layout(data_type, *(shape if x.transposed else shape[::-1]), x.leading, product.batch, x.batch_stride)
-            for x, shape in zip(matrices, ((k, n), (m, k), (m, n), (m, n)))
+            for x, data_type, shape in zip(matrices, types, ((k, n), (m, k), (m, n), (m, n)))
         ]
 
         alignments = tuple(x.alignment for x in matrices)
@@ -167,7 +176,7 @@ class _Prepared:
 
 def _prepare(context: _Context, product: Product) -> Multiply | None:
     sizes = (product.batch, product.m, product.n, product.k, product.y.leading, product.a.leading, product.b.leading)
-    if product.dtype not in _DATA_TYPES or max(sizes) > _LARGEST_SIZE:
+    if product.dtype not in _COMPUTE_TYPES or max(sizes) > _LARGEST_SIZE:
         return None
     try:
         return _Prepared(context, product)

@@ -17,9 +17,10 @@ from cpu_ep.dtypes import Array
 
 from ...kernels import Module
 from .. import cache
-from ..protocol import Argument, Dimensions, Memory, Multiply, Product, Replay
+from ..protocol import Argument, Convolution, Convolve, Dimensions, Memory, Multiply, Product, Replay
 from . import nvrtc
 from .cublaslt import CublasLt, open_cublaslt
+from .cudnn import Cudnn, open_cudnn
 
 runtime = cupy.cuda.runtime
 _CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
@@ -95,6 +96,13 @@ class CudaDevice:
 
     def prepare_product(self, product: Product) -> Multiply | None:
         return self._cublaslt.prepare(product) if self._cublaslt else None
+
+    @functools.cached_property
+    def _cudnn(self) -> Cudnn | None:
+        return open_cudnn(self._stream.ptr)
+
+    def prepare_convolution(self, convolution: Convolution) -> Convolve | None:
+        return self._cudnn.prepare(convolution) if self._cudnn else None
 
     def capture(self, enqueue: Callable[[], object]) -> Replay | None:
         try:

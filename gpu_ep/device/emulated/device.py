@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from cpu_ep.dtypes import FLOATS, Array
+from cpu_ep.dtypes import FLOATS, INT8, Array
 
 from ...kernels import Module
 from .. import cache
-from ..protocol import Argument, Dimensions, Memory, Multiply, Product, Replay
-from . import compiler, products
+from ..protocol import Argument, Convolution, Convolve, Dimensions, Memory, Multiply, Product, Replay
+from . import compiler, libraries
 
 _ALIGNMENT = 256
 _libraries: dict[Module, ctypes.CDLL] = {}
@@ -95,10 +95,13 @@ class EmulatedDevice:
 
     def prepare_product(self, product: Product) -> Multiply | None:
         def enqueue(*addresses: int) -> bool:
-            self._enqueue(products.multiply, product, *addresses)
+            self._enqueue(libraries.multiply, product, *addresses)
             return True
 
-        return enqueue if product.dtype in FLOATS else None
+        return enqueue if product.dtype in FLOATS or product.dtype == INT8 else None
+
+    def prepare_convolution(self, convolution: Convolution) -> Convolve | None:
+        return Convolve(functools.partial(self._enqueue, libraries.convolve, convolution), 0)
 
     def capture(self, enqueue: Callable[[], object]) -> Replay | None:
         calls: list[Callable[[], object]] = []

@@ -1,0 +1,59 @@
+"""The emulated device's libraries: NumPy, on the memory that a Product or a Convolution describes."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+
+import numpy as np
+
+from cpu_ep.dtypes import FLOAT64, INT8, INT64, Array, DType, Shape, widen
+from cpu_ep.ops.conv import correlate, spread
+from cpu_ep.ops.unary import gelu
+
+from ..protocol import Convolution, Matrix, Product, channels_last_strides
+
+
+def _view(address: int, dtype: DType, shape: Shape, strides: Sequence[int]) -> Array:
+    span = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides))
+    memory = (ctypes.c_char * (span * dtype.itemsize)).from_address(address)
+    return np.ndarray(shape, dtype, memoryview(memory), strides=[stride * dtype.itemsize for stride in strides])
+
+
+def multiply(product: Product, y: int, a: int, b: int, c: int, bias: int) -> None:
+    m, n, k = product.m, product.n, product.k
+
+    def view(address: int, matrix: Matrix, rows: int, columns: int, dtype: DType = product.dtype) -> Array:
+        strides = (matrix.batch_stride, *((1, matrix.leading) if matrix.transposed else (matrix.leading, 1)))
+        return _view(address, dtype, (product.batch, rows, columns), strides)
+
+    left, right = view(a, product.a, m, k), view(b, product.b, k, n)
+    with np.errstate(all="ignore"):
+        if product.dtype == INT8:  # exact in float64, for which NumPy has BLAS
+            result = (left.astype(FLOAT64) @ right.astype(FLOAT64)).astype(INT64)
+        else:
+            result = widen(left) @ widen(right)
+        if product.alpha != 1:
+            result *= product.alpha
+        if product.c:
+            result += product.beta * widen(view(c, product.c, m, n))
+        if bias:
+            result += widen(view(bias, Matrix(False, 0, 0, 0), m, n))
+        if product.activation:
+            result = np.fmax(result, 0) if product.activation == "relu" else gelu(result, approximate="tanh")
+        view(y, product.y, m, n, product.result_type)[...] = result
+
+
+def convolve(problem: Convolution, y: int, x: int, w: int, residual: int, bias: int, workspace: int) -> None:
+    def view(address: int, shape: Shape) -> Array:
+        return _view(address, problem.dtype, shape, channels_last_strides(shape))
+
+    x_shape, w_shape, y_shape = problem.shapes
+    apply = spread if problem.transposed else correlate
+    with np.errstate(all="ignore"):
+        result = apply(widen(view(x, x_shape)), widen(view(w, w_shape)), problem.window, problem.groups)
+        if residual:
+            result += widen(view(residual, y_shape))
+        if bias:
+            result += widen(view(bias, (1, y_shape[1], *[1] * len(problem.window))))
+        view(y, y_shape)[...] = np.fmax(result, 0) if problem.relu else result

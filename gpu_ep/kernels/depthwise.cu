@@ -1,0 +1,59 @@
+// y = formula(conv(x, w) + bias), where each filter reads one channel. x and y are channels-last, and w is
+// [taps, filters]. Sums are kept as Sum; formula() comes from ops/formula.py.
+// A thread takes neighbouring pixels of one row, which share each load of the weights.
+#include "window.cuh"
+
+constexpr int PIXELS = 2;
+
+struct Sizes { i64 threads, filters, channels; };
+
+template <int LANES>
+DEVICE void depthwise(Out* __restrict__ y, const T* __restrict__ x, const T* __restrict__ w, const T* __restrict__ bias,
+                      const Window& window, const Sizes& sizes, const Numbers<NUMBERS>& numbers) {
+    const Sweep &depth = window.depth, &height = window.height, &width = window.width;
+    i64 image = thread_index();
+    if (image >= sizes.threads) return;
+    i64 filter = peel(image, sizes.filters / LANES) * LANES;
+    i64 column = peel(image, (width.outputs + PIXELS - 1) / PIXELS) * PIXELS, pixel = image * width.outputs + column;
+    i64 left = column * width.stride - width.pad_begin, top = height.peel_start(image), front = depth.peel_start(image);
+    x += LANES > 1 ? filter : filter * sizes.channels / sizes.filters;
+    w += filter;
+
+    Sum sums[PIXELS][LANES] = {};
+#pragma unroll 1
+    for (i64 kd = 0, d = front; kd < depth.kernel; kd++, d += depth.dilation) {
+#pragma unroll 1
+        for (i64 kh = 0, h = top; kh < height.kernel; kh++, h += height.dilation, w += width.kernel * sizes.filters) {
+            if (!depth.inside(d) || !height.inside(h)) continue;
+            const T* row = x + window.pixel(image, d, h, 0) * sizes.channels;
+#pragma unroll 3
+            for (int kw = 0; kw < width.kernel; kw++) {
+                Pack<T, LANES> weights = load<LANES>(w + kw * sizes.filters);
+#pragma unroll
+                for (int p = 0; p < PIXELS; p++) {
+                    i64 at = left + p * width.stride + kw * width.dilation;
+                    Pack<T, LANES> pack = width.inside(at) ? load<LANES>(row + at * sizes.channels) : Pack<T, LANES>{};
+#pragma unroll
+                    for (int i = 0; i < LANES; i++) sums[p][i] += Sum(widen(pack.lane[i])) * Sum(widen(weights.lane[i]));
+                }
+            }
+        }
+    }
+
+    Pack<T, LANES> addend = bias ? load<LANES>(bias + filter) : Pack<T, LANES>{};
+    bool fault = false;  // no formula that can fault is fused
+#pragma unroll
+    for (int p = 0; p < PIXELS; p++) {
+        Pack<Out, LANES> result;
+#pragma unroll
+        for (int i = 0; i < LANES; i++)
+            result.lane[i] = convert<Out>(formula(fault, numbers, sums[p][i] + Sum(widen(addend.lane[i]))));
+        if (column + p < width.outputs) store(y + (pixel + p) * sizes.filters + filter, result);
+    }
+}
+
+#define PARAMETERS \
+    Out* __restrict__ y, const T* __restrict__ x, const T* __restrict__ w, const T* __restrict__ bias, \
+        PARAMETER Window window, PARAMETER Sizes sizes, PARAMETER Numbers<NUMBERS> numbers
+KERNEL(depthwise_scalar, BLOCK, PARAMETERS) { depthwise<1>(y, x, w, bias, window, sizes, numbers); }
+KERNEL(depthwise_packed, BLOCK, PARAMETERS) { depthwise<FULL_PACK<T>>(y, x, w, bias, window, sizes, numbers); }

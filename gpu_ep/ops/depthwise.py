@@ -1,0 +1,51 @@
+"""Convolutions in which each filter reads one channel (kernels/depthwise.cu)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, DType
+from cpu_ep.shapes.windows import Sweep
+
+from ..plan.layout import blocks, words
+from ..plan.recorder import Recorder
+from ..plan.tensor import PACK_BYTES, Tensor
+from .formula import Link, generate
+from .registry import Site
+from .windows import channels_last, encode_window
+
+_PIXELS = 2  # of a thread
+
+
+def taps_first(rank: int) -> list[int]:
+    """The order in which the kernel reads the weights' axes."""
+    return [*range(2, rank), 1, 0]
+
+
+class Depthwise:
+    """`chain` is elementwise work on the result, which costs nothing here."""
+
+    def __init__(self, site: Site, dtype: DType, chain: Sequence[Link] = ()) -> None:
+        total = FLOAT64 if dtype == FLOAT64 else FLOAT32 if dtype in FLOATS else INT32
+        code, self._numbers = generate(chain, [total])
+        self._result = site.result_type
+        self._module = site.module("depthwise.cu", code, T=dtype, Sum=total, Out=self._result)
+
+    def __call__(self, plan: Recorder, x: Tensor, w: Tensor, bias: Tensor | None, window: Sequence[Sweep]) -> Tensor:
+        order, channels, filters = channels_last(x.ndim), x.shape[1], w.shape[0]
+        y = plan.empty((x.shape[0], *(each.outputs for each in window), filters), self._result)
+        if y.size:
+            operands = (
+                plan.dense(x.permute(order)),
+                plan.dense(w.permute(taps_first(w.ndim))),
+                bias and plan.dense(bias),
+            )
+            lanes, width = PACK_BYTES // x.dtype.itemsize, y.shape[-2]
+            aligned = all(each.alignment == PACK_BYTES for each in operands if each)
+            kernel, lanes = (
+                ("packed", lanes) if aligned and filters == channels and not filters % lanes else ("scalar", 1)
+            )
+            threads = y.size // (width * lanes) * blocks(width, _PIXELS)
+            arguments = (y, *operands, encode_window(window), words(threads, filters, channels), self._numbers)
+            plan.launch_threads(self._module, f"depthwise_{kernel}", arguments, threads)
+        return y.unpermute(order)

@@ -1,0 +1,64 @@
+"""Hands a convolution to the device's library. Tensors here have their channels as the last axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cpu_ep.shapes.windows import Sweep
+
+from ..device.protocol import Convolution
+from ..plan.recorder import Recorder
+from ..plan.steps import LibraryConvolution
+from ..plan.tensor import BYTE, PACK_BYTES, Tensor
+
+
+def convolve_by_library(plan: Recorder, problem: Convolution, y: Tensor, *operands: Tensor | None) -> bool:
+    """The operands are x, w, the residual and the bias. False: the library refuses, and nothing was recorded."""
+    x, *others = operands
+    assert x is not None
+    window = tuple(filter(None, map(_evened, problem.window)))
+    if not x.size or len(window) < len(problem.window):
+        return False
+    convolve = plan.libraries.prepare_convolution(problem._replace(window=window))
+    if not convolve and not problem.transposed and any(each.pad_begin != each.pad_end for each in window):
+        padded = [each._replace(extent=_padded_extent(each), pad_begin=0, pad_end=0) for each in window]
+        if convolve := plan.libraries.prepare_convolution(problem._replace(window=tuple(padded))):
+            x = _with_zeros(plan, x, window)  # fewer engines take uneven pads
+    if convolve:
+        workspace = plan.empty((convolve.workspace_bytes,), BYTE) if convolve.workspace_bytes else None
+        plan.add(
+            LibraryConvolution(convolve, (y, *[each and _aligned(plan, each) for each in (x, *others)], workspace))
+        )
+    return bool(convolve)
+
+
+def _padded_extent(sweep: Sweep) -> int:
+    return sweep.pad_begin + sweep.extent + sweep.pad_end
+
+
+def _evened(sweep: Sweep) -> Sweep | None:
+    """The same windows, with equal pads if a stride leaves room for that. None if it takes a negative pad."""
+    for end in (sweep.pad_begin, max(sweep.pad_end, 0)):
+        room = sweep.pad_begin + sweep.extent + end - (sweep.kernel - 1) * sweep.dilation - 1
+        if room // sweep.stride + 1 == sweep.outputs:
+            return sweep._replace(pad_end=end)
+    return None
+
+
+def _with_zeros(plan: Recorder, x: Tensor, window: Sequence[Sweep]) -> Tensor:
+    inside = padded = plan.empty((x.shape[0], *map(_padded_extent, window), x.shape[-1]), x.dtype)
+    for axis, each in enumerate(window, 1):
+        inside = inside.take(axis, range(each.pad_begin, each.pad_begin + each.extent))
+    plan.copy(padded, plan.literal(np.zeros((), x.dtype)).broadcast_to(padded.shape))
+    plan.copy(inside, x)
+    return padded
+
+
+def _aligned(plan: Recorder, x: Tensor) -> Tensor:
+    x = plan.dense(x)
+    if x.alignment == PACK_BYTES:
+        return x
+    plan.copy(copy := plan.empty(x.shape, x.dtype), x)
+    return copy

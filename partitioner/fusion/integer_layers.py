@@ -1,0 +1,133 @@
+"""Runs quantised layers as one int8 product each, with the weights laid out for tensor cores at load.
+
+    sum((x - alpha)(w - beta)) = sum(x w) - alpha sum(w - beta) - beta sum(x)
+
+The second sum is a constant, and a column of ones in the weights gives the third. Those two terms, the scales and the
+bias become elementwise nodes, and so part of the one kernel that follows.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from cpu_ep.dtypes import FLOAT32, INT8, INT32, UINT8, Array
+from cpu_ep.shapes.windows import ConvOptions
+
+from ..nodes import NHWC, attributes, constant, dtype
+from .convolutions import along_channels
+from .draft import Draft
+from .fuser import Fuser
+from .integer_patterns import FUSION, Layer, find_layers
+from .quantized_values import make_signed, move_integers, signed
+
+_LEAST_STEP, _FAST_STEP = 4, 16  # of a matrix's sizes: what cuBLASLt needs, and what gives it whole 16-byte loads
+
+
+def fuse_integer_layers(fuser: Fuser) -> None:
+    make_signed(fuser)
+    move_integers(fuser)
+    siblings: dict[Hashable, list[Layer]] = defaultdict(list)
+    for layer in find_layers(fuser):
+        siblings[_input_of(fuser, layer) or id(layer)].append(layer)
+    for layers in reversed(siblings.values()):  # so that no layer's inputs have been replaced yet
+        _replace(fuser, layers)
+
+
+def _input_of(fuser: Fuser, layer: Layer) -> Hashable:
+    """Equal for layers that can be one product. One that is quantised again keeps that in its own kernel."""
+    columns, depth = len(layer.weights.integers), layer.weights.integers.shape[1]
+    if (
+        layer.is_convolution
+        or not layer.x_scale
+        or columns % _LEAST_STEP
+        or any(map(fuser.formula, fuser.readers(layer.result)))
+    ):
+        return None
+    return layer.x, layer.x_zero, layer.x_scale, layer.result.dtype, depth
+
+
+def _replace(fuser: Fuser, layers: Sequence[Layer]) -> None:
+    first, product = layers[0], layers[0].nodes[0]
+    draft, shape = Draft(fuser, product), along_channels(product, first.weights.integers.ndim)
+    y = _sums(fuser, draft, layers, shape)
+    if first.x_scale:
+        scales = np.concatenate([each.weights.scales for each in layers if each.weights.scales is not None]).reshape(
+            shape
+        )
+        x_scale = constant(first.x_scale)
+        step = (
+            draft.Mul(draft.cast(first.x_scale, ir.DataType.FLOAT), scales)
+            if x_scale is None
+            else scales * np.float32(x_scale.item())
+        )
+        y = draft.Mul(draft.Cast(y, to=ir.DataType.FLOAT), step)
+        if any(each.bias is not None for each in layers):
+            biases = [
+                np.zeros(len(each.weights.integers), FLOAT32) if each.bias is None else each.bias for each in layers
+            ]
+            y = draft.Add(y, np.concatenate(biases).reshape(shape))
+        y = draft.cast(y, first.result.dtype)
+    widths = [len(each.weights.integers) for each in layers]
+    results = draft.Split(y, np.array(widths, np.int64), axis=-1, outputs=len(layers)) if len(layers) > 1 else [y]
+    sources, replacements = (
+        [node for each in layers for node in each.nodes],
+        dict(zip([x.result for x in layers], results)),
+    )
+    fuser.commit(FUSION, sources, draft.nodes, replacements, before=product)
+
+
+def _sums(fuser: Fuser, draft: Draft, layers: Sequence[Layer], shape: tuple[int, ...]) -> ir.Value:
+    first, product = layers[0], layers[0].nodes[0]
+    filters = np.concatenate([signed(each.weights.integers) for each in layers])
+    rows = np.moveaxis(filters, 1, -1).reshape(len(filters), -1)  # in the order of an unfolded, channels-last input
+    beta = np.concatenate([signed(each.weights.zero_points) for each in layers]).astype(INT32)
+    x, alpha = _signed(draft, first.x), _signed(draft, first.x_zero or draft.value(np.zeros((), dtype(first.x))))
+
+    options: dict[str, Any] = {"depth": rows.shape[1], "columns": len(rows)}
+    if first.is_convolution:
+        options = {
+            "options": ConvOptions(**attributes(product)),
+            "filters": filters.shape,
+            "nhwc": product.domain == NHWC,
+        }
+    unfolds = first.is_convolution and rows.shape[1] != filters.shape[1]
+    weights = draft.value(_padded(rows, ones=bool(beta.any()), depth_step=_FAST_STEP if unfolds else _LEAST_STEP).T)
+    name, inputs = ("IntegerConv", [x, weights, alpha]) if first.is_convolution else ("IntegerMatMul", [x, weights])
+    draft.nodes.append(
+        raw := fuser.make(name, inputs, [product.outputs[0]] * (1 + bool(beta.any())), product, **options)
+    )
+    for output, channels in zip(raw.outputs, (len(rows), 1)):
+        output.dtype, output.shape = ir.DataType.INT32, _with_channels(output.shape, -len(shape), channels)
+
+    y, centred = raw.outputs[0], (rows.sum(1, dtype=INT32) - rows.shape[1] * beta).astype(INT32).reshape(shape)
+    if beta.any():
+        y = draft.Sub(y, draft.Mul(raw.outputs[1], beta.reshape(shape)))
+    if (known := constant(alpha)) is None:
+        return draft.Sub(y, draft.Mul(draft.Cast(alpha, to=ir.DataType.INT32), centred))
+    return draft.Sub(y, centred * np.int32(known.item())) if known.any() else y
+
+
+def _signed(draft: Draft, x: ir.Value) -> ir.Value:
+    if dtype(x) != UINT8:
+        return x
+    if (array := constant(x)) is not None:
+        return draft.value(signed(array))
+    return draft.Cast(draft.BitwiseXor(x, np.uint8(0x80)), to=ir.DataType.INT8)
+
+
+def _padded(rows: Array, ones: bool, depth_step: int) -> Array:
+    count, depth = rows.shape
+    padded = np.zeros((-(-(count + ones) // _FAST_STEP) * _FAST_STEP, -(-depth // depth_step) * depth_step), INT8)
+    padded[:count, :depth], padded[count : count + ones, :depth] = rows, 1
+    return padded
+
+
+def _with_channels(shape: ir.Shape | None, axis: int, channels: int) -> ir.Shape | None:
+    return (
+        None if shape is None else ir.Shape([channels if at == len(shape) + axis else n for at, n in enumerate(shape)])
+    )

@@ -1,0 +1,103 @@
+"""Keeps quantised tensors in the form that products want: as int8, and not as floats on their way between two."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from cpu_ep.dtypes import FLOAT32, INT8, UINT8, Array
+
+from ..nodes import constant, dtype, reads_only_shapes, standard_domain
+from ..quantized import BYTES, dequantizer
+from .fuser import Fuser, operand, producer
+
+_ZERO_POINTS = {("DequantizeLinear", 0): 2, ("MatMulInteger", 0): 2, ("MatMulInteger", 1): 3, ("ConvInteger", 0): 2}
+# Their results are elements of their first input, or the largest of some.
+_MOVES = (
+    "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Resize", "Slice", "SpaceToDepth",
+    "Squeeze", "Tile", "Transpose", "Unsqueeze",
+)  # fmt: skip
+
+
+def signed(array: Array) -> Array:
+    """uint8 less 128. A tensor and its zero point that are both shifted so stand for the same numbers."""
+    return np.asarray(array ^ 0x80).view(INT8) if array.dtype == UINT8 else array
+
+
+def make_signed(fuser: Fuser) -> None:
+    """A quantiser whose readers all take a zero point gives int8, which saves a kernel before each product."""
+    for node in filter(fuser.on_gpu, fuser.nodes("QuantizeLinear", "DynamicQuantizeLinear")):
+        if dtype(node.outputs[0]) != UINT8 or (slots := _zero_point_slots(fuser, node)) is None:
+            continue
+        for value in node.outputs[::2]:
+            value.type = ir.TensorType(ir.DataType.INT8)
+        node.attributes.pop("output_dtype", None)
+        for reader, index in slots:
+            reader.resize_inputs(max(len(reader.inputs), index + 1))
+            if (zero := reader.inputs[index]) is None or zero.const_value is not None:
+                like = constant(reader.inputs[1]) if reader.op_type.endswith("Linear") else None
+                array = constant(zero) if zero else np.zeros(() if like is None else like.shape, UINT8)
+                assert array is not None
+                reader.replace_input_with(index, fuser.editor.constant(signed(array)))
+        for changed in {node, *(reader for reader, _ in slots)}:
+            fuser.reclaim(changed)
+
+
+def _zero_point_slots(fuser: Fuser, quantizer: ir.Node) -> list[tuple[ir.Node, int]] | None:
+    """Every input that holds a zero point of its result. None unless all can be shifted with it."""
+    y, computed = quantizer.outputs[0], [*quantizer.outputs, None, None][2]
+    slots = [] if quantizer.op_type == "DynamicQuantizeLinear" else [(quantizer, 2)]
+    for reader, index in y.uses():
+        if not reads_only_shapes(reader):
+            if standard_domain(reader) or (reader.op_type, index) not in _ZERO_POINTS or not fuser.on_gpu(reader):
+                return None
+            slots.append((reader, _ZERO_POINTS[reader.op_type, index]))
+    for reader, index in slots:
+        zero = [*reader.inputs, None, None][index]
+        if zero is None and reader.op_type.endswith("Linear") and constant(reader.inputs[1]) is None:
+            return None  # its shape would be the scale's
+        if zero is not None and zero is not computed and zero.const_value is None:
+            return None
+    if computed and (computed.is_graph_output() or any(tuple(use) not in slots for use in computed.uses())):
+        return None
+    return None if y.is_graph_output() else slots
+
+
+def move_integers(fuser: Fuser) -> None:
+    """DQ, some moves, and a Q with the same parameters, are those moves on the integers."""
+    for quantizer in fuser.nodes("QuantizeLinear"):
+        moves, value = list[ir.Node](), operand(quantizer)
+        while (move := producer(value, *_MOVES)) and len(move.outputs) == 1 and _only_picks(move):
+            moves.insert(0, move)
+            value = operand(move)
+        source, result = dequantizer(value), quantizer.outputs[0]
+        if source is None or not _undoes(quantizer, source) or (not moves and result.is_graph_output()):
+            continue
+        made, value = list[ir.Node](), operand(source)
+        for move in moves:
+            made.append(fuser.remake(move, [value, *move.inputs[1:]], move.outputs))
+            value = made[-1].outputs[0]
+            value.type = result.type
+        if moves or ((origin := value.producer()) and fuser.on_gpu(origin)):
+            fuser.commit("moves quantised values", [source, *moves, quantizer], made, {result: value})
+
+
+def _only_picks(move: ir.Node) -> bool:
+    options = move.attributes
+    crops = options.get_string("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return move.op_type != "Resize" or (options.get_string("mode", "nearest") == "nearest" and not crops)
+
+
+def _undoes(quantizer: ir.Node, source: ir.Node) -> bool:
+    if dtype(operand(source)) not in BYTES or operand(source).dtype != quantizer.outputs[0].dtype:
+        return False
+    if dtype(source.outputs[0]) != FLOAT32 or quantizer.attributes.get_int("precision"):
+        return False
+    parameters = _scale_and_zero(source)
+    return parameters is not None and parameters == _scale_and_zero(quantizer) and 1e-30 < parameters[0] < 1e30
+
+
+def _scale_and_zero(node: ir.Node) -> tuple[float, ...] | None:
+    arrays = [constant(value) for value in node.inputs[1:] if value]
+    numbers = [float(each.item()) for each in arrays if each is not None and each.size == 1]
+    return (*numbers, 0.0)[:2] if len(numbers) == len(arrays) else None

@@ -1,0 +1,110 @@
+"""Folds into a convolution the zero padding before it, and the batch norms and per-channel arithmetic after it."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from cpu_ep.dtypes import FLOAT64, FLOATS, Array
+
+from ..editing import Editor
+from ..nodes import attributes, constant, dtype
+
+Affine = tuple[Array, Array]  # a factor and an addend for each channel, in float64
+
+
+def fold_into_convolutions(model: ir.Model) -> None:
+    convolutions = [node for node in model.graph if not node.domain and node.op_type in ("Conv", "ConvTranspose")]
+    if convolutions:
+        editor = Editor(model.graph)
+        for conv in convolutions:
+            _take_padding(conv)
+            while _take_follower(editor, conv):
+                pass
+
+
+def _take_padding(conv: ir.Node) -> None:
+    pad = conv.inputs[0].producer() if conv.inputs[0] else None
+    if conv.op_type != "Conv" or pad is None or (pad.domain, pad.op_type) != ("", "Pad"):
+        return
+    options, given = attributes(pad), [*pad.inputs[1:], None, None, None]
+    pads = options.get("pads", constant(given[0]))
+    fill = options.get("value", constant(given[1]) if given[1] else 0)
+    if pads is None or fill is None or np.any(fill) or given[2] or options.get("mode", "constant") != "constant":
+        return
+    pads, auto_pad = np.ravel(pads), conv.attributes.get_string("auto_pad", "NOTSET")
+    if (
+        len(pads) % 2
+        or len(pads) < 6
+        or pads.min() < 0
+        or pads.reshape(2, -1)[:, :2].any()
+        or auto_pad.startswith("SAME")
+    ):
+        return
+    added = pads.reshape(2, -1)[:, 2:].ravel()
+    own = np.array((auto_pad != "VALID" and conv.attributes.get_ints("pads")) or 0 * added)
+    if own.shape == added.shape and own.min() >= 0:
+        conv.attributes.pop("auto_pad", None)
+        conv.attributes["pads"] = ir.AttrInt64s("pads", (own + added).tolist())
+        conv.replace_input_with(0, pad.inputs[0])
+
+
+def batch_norm_terms(node: ir.Node) -> tuple[Array, Array, Array] | None:
+    """The mean, the factor and the addend of an inference batch norm with constant parameters, in float64."""
+    options, parameters = attributes(node), [each for each in map(constant, node.inputs[1:]) if each is not None]
+    if len(node.outputs) > 1 or options.get("training_mode") or not options.get("spatial", 1) or len(parameters) < 4:
+        return None
+    if any(each.ndim != 1 or each.shape != parameters[0].shape for each in parameters):
+        return None
+    gain, bias, mean, variance = (each.astype(FLOAT64) for each in parameters)
+    with np.errstate(all="ignore"):
+        return mean, gain / np.sqrt(variance + np.float32(options.get("epsilon", 1e-5))), bias
+
+
+def _affine(node: ir.Node, y: ir.Value, rank: int, channels: int) -> Affine | None:
+    if node.op_type == "BatchNormalization" and node.inputs[0] is y and (terms := batch_norm_terms(node)):
+        mean, factor, addend = terms
+        return (factor, addend - mean * factor) if len(mean) == channels else None
+    if node.op_type not in ("Add", "Mul") or (other := constant(node.inputs[node.inputs[0] is y])) is None:
+        return None
+    shape = (1,) * (rank - other.ndim) + other.shape
+    if shape not in ((1,) * rank, (1, channels, *[1] * (rank - 2))):
+        return None
+    numbers = np.broadcast_to(other.astype(FLOAT64).ravel(), channels)
+    return (numbers, np.zeros(channels)) if node.op_type == "Mul" else (np.ones(channels), numbers)
+
+
+def _take_follower(editor: Editor, conv: ir.Node) -> bool:
+    y, (_, w_value, bias_value) = conv.outputs[0], [*conv.inputs, None][:3]
+    w, group = constant(w_value), conv.attributes.get_int("group", 1)
+    if w is None or w.ndim < 3 or not w.size or group < 1 or len(w) % group or dtype(w_value) not in FLOATS:
+        return False
+    transposed, uses = conv.op_type == "ConvTranspose", y.uses()
+    channels = w.shape[1] * group if transposed else len(w)
+    bias = constant(bias_value) if bias_value else np.zeros(channels)
+    if bias is None or bias.shape != (channels,) or len(uses) != 1 or y.is_graph_output():
+        return False
+    ((follower, _),) = uses
+    if follower.domain or (affine := _affine(follower, y, w.ndim, channels)) is None:
+        return False
+    factor, addend = affine
+    with np.errstate(all="ignore"):
+        new_bias = (bias.astype(FLOAT64) * factor + addend).astype(w.dtype)
+        new_w = w if (factor == 1).all() else _scaled(w, factor, group if transposed else None)
+    if not (np.isfinite(new_w).all() and np.isfinite(new_bias).all()):
+        return False
+    conv.resize_inputs(3)
+    conv.replace_input_with(2, editor.constant(new_bias, f"{conv.name}_bias"))
+    if new_w is not w:
+        conv.replace_input_with(1, editor.constant(new_w, f"{conv.name}_weights"))
+    y.name, follower.outputs[0].name = follower.outputs[0].name, y.name
+    follower.outputs[0].replace_all_uses_with(y, replace_graph_outputs=True)
+    editor.graph.remove(follower, safe=True)
+    return True
+
+
+def _scaled(w: Array, factor: Array, transposed_groups: int | None) -> Array:
+    """A transposed convolution's output channels are its weights' second axis, in groups along the first."""
+    groups = transposed_groups or len(w)
+    blocks = w.astype(FLOAT64).reshape(groups, len(w) // groups, len(factor) // groups, -1)
+    return (blocks * factor.reshape(groups, 1, -1, 1)).reshape(w.shape).astype(w.dtype)
