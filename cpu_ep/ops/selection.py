@@ -24,7 +24,7 @@ def sort_keys(x: Array) -> Array:
     return np.where(np.isnan(x), largest, np.where(bits < 0, -(bits & largest), bits))
 
 
-def _smallest(keys: Array, count: int) -> Array:
+def smallest_first(keys: Array, count: int) -> Array:
     """The positions of each row's smallest keys, in order; of equal ones, the earlier first."""
     width = keys.shape[-1]
     if keys.itemsize == 8 or width > 1 << 31 or not count:
@@ -38,7 +38,7 @@ def _smallest(keys: Array, count: int) -> Array:
 def top_k(x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Array, Array]:
     axis = normal_axis(axis, x.ndim)
     keys = sort_keys(np.moveaxis(x, axis, -1))
-    order = np.moveaxis(_smallest(~keys if largest else keys, top_count(k, x.shape[axis])), -1, axis)
+    order = np.moveaxis(smallest_first(~keys if largest else keys, top_count(k, x.shape[axis])), -1, axis)
     return np.take_along_axis(x, order, axis), order
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..dtypes import INT64, Array
 from ..registry import op
 from ..shapes.selection import OVERLAP_RANGE, check_suppression
-from .selection import sort_keys
+from .selection import smallest_first, sort_keys
 
 _TILE = 256
 
@@ -20,11 +20,14 @@ def _describe(boxes: Array, centred: int) -> Array:
 
 
 def _overlap(a: Array, b: Array, threshold: float) -> Array:
-    """For each box of a and each of b."""
-    a, b = a[:, :, None], b[:, None]
+    """For each box of a and each of b. Few pairs meet at all, which comparisons tell faster than arithmetic."""
+    meet = (a[0, :, None] < b[2]) & (a[2, :, None] > b[0]) & (a[1, :, None] < b[3]) & (a[3, :, None] > b[1])
+    rows, columns = np.divmod(np.flatnonzero(meet), b.shape[1])
+    a, b = a.take(rows, 1), b.take(columns, 1)
     height, width = np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2])
     shared = height * width
-    return (height > 0) & (width > 0) & (shared / (a[4] + b[4] - shared) > threshold)
+    meet[rows, columns] = (height > 0) & (width > 0) & (shared / (a[4] + b[4] - shared) > threshold)
+    return meet
 
 
 def _suppress(boxes: Array, candidates: Array, most: int, threshold: float) -> Array:
@@ -33,8 +36,8 @@ def _suppress(boxes: Array, candidates: Array, most: int, threshold: float) -> A
         if len(kept) >= most:
             break
         tile = candidates[start : start + _TILE]
-        tile = tile[~_overlap(boxes[:, kept], boxes[:, tile], threshold).any(0)]
-        beats = np.triu(_overlap(boxes[:, tile], boxes[:, tile], threshold), 1)
+        tile = tile[~_overlap(boxes.take(kept, 1), boxes.take(tile, 1), threshold).any(0)]
+        beats = np.triu(_overlap(boxes.take(tile, 1), boxes.take(tile, 1), threshold), 1)
         alive: Array = np.ones(len(tile), bool)
         # A box stays if no earlier one that stays beats it. Each round settles one more link of every such chain.
         while ((staying := ~beats[alive].any(axis=0)) != alive).any():
@@ -63,7 +66,7 @@ def non_max_suppression(
     rows = [np.empty((0, 3), INT64)]
     for image, kind in np.argwhere(passing.any(-1)):
         candidates = np.flatnonzero(passing[image, kind])
-        order = (~sort_keys(scores[image, kind, candidates])).argsort(kind="stable")
+        order = smallest_first(~sort_keys(scores[image, kind, candidates]), len(candidates))
         kept = _suppress(described[image], candidates[order], limit, threshold)
         rows.append(np.stack(np.broadcast_arrays(image, kind, kept), 1))
     return np.concatenate(rows)
