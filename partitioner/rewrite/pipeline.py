@@ -12,6 +12,7 @@ from ..transposes.candidates import Policy
 from ..transposes.optimizer import optimize_transposes
 from .dead_nodes import remove_dead_nodes
 from .duplicates import remove_duplicates
+from .early_shapes import read_shapes_early
 from .einsum import spell_einsums
 from .fold_constants import fold_constants
 from .fold_into_conv import fold_into_convolutions
@@ -22,6 +23,7 @@ REWRITES: list[tuple[str, Callable[[ir.Model], object]]] = [
     ("unused", remove_dead_nodes),
     ("identity", simplify_no_ops),
     ("identity", IdentityEliminationPass()),
+    ("unused", read_shapes_early),
     ("folded", fold_constants),
     ("folded", fold_into_convolutions),
     ("duplicate", remove_duplicates),

@@ -38,6 +38,18 @@ def test_equal_searches_are_one():
     assert len(explain(masked_selection(3)).copies) == 1
 
 
+def test_a_search_does_not_wait_for_the_shape_of_a_scatter():
+    g = Graph()
+    x = g.input("x", ["n"])
+    found = g.Transpose(g.NonZero(x))
+    assigned = g.ScatterND(x, found, g.Neg(g.GatherND(x, found)))
+    model = g.model(assigned, g.NonZero(g.Expand(g.Relu(x), g.Shape(assigned))))
+    session, feeds = open_session(model, "emulated"), {"x": normal(30).round()}
+    for _ in range(2):
+        assert_close(session.run(None, feeds), run_onnxruntime(model, feeds))
+    assert session.last_run.graph_launches == 2
+
+
 @pytest.mark.parametrize("name", ["NonZero", "find0"])
 def test_it_can_be_kept_on_the_cpu(name):
     model, feeds = masked_selection(), {"x": normal(4, 7)}

@@ -1,0 +1,22 @@
+"""Reads the shape of a scatter's result from its data.
+
+The indices often come from NonZero, as in `x[mask] = y`. What needs only x's shape then does not wait for that
+read-back, and its own can share the transfer.
+"""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+_SCATTERS = frozenset({"Scatter", "ScatterElements", "ScatterND"})
+
+
+def read_shapes_early(model: ir.Model) -> None:
+    for node in model.graph:
+        if not node.domain and node.op_type in ("Shape", "Size"):
+            while (x := node.inputs[0]) and (source := x.producer()) and _is_scatter(source, model.graph):
+                node.replace_input_with(0, source.inputs[0])
+
+
+def _is_scatter(node: ir.Node, graph: ir.Graph) -> bool:
+    return node.graph is graph and not node.domain and node.op_type in _SCATTERS
