@@ -25,6 +25,7 @@ _MOST_LAUNCHES = {
     "minilm": 56, "minilm-fp16": 56, "distilbert": 58, "bert-base": 108, "distilgpt2": 70, "whisper-encoder": 44,
     "minilm-int8": 130, "resnet50-qdq": 130,
 }  # fmt: skip
+_MOST_COPIES = {"piper": 14}  # its sizes depend on data; any other model has none
 
 
 def check(name: str, device: str, cpu: list[str], precision: str) -> tuple[str, ...]:
@@ -40,7 +41,7 @@ def check(name: str, device: str, cpu: list[str], precision: str) -> tuple[str, 
             error = max(error, *map(corpus.relative_error, got, want))
             if seen and (differing := mismatches(session.last_run, seen)):
                 problems.add(f"last_run differs from the device's counts: {differing}")
-        if seen and not cpu and (replay := {key: seen[key] for key in REPLAY}) != REPLAY:
+        if seen and not cpu and name not in _MOST_COPIES and (replay := {key: seen[key] for key in REPLAY}) != REPLAY:
             problems.add(f"the third run is not a plain replay: {replay}")
         runs.append(session.last_run)
 
@@ -50,7 +51,10 @@ def check(name: str, device: str, cpu: list[str], precision: str) -> tuple[str, 
         problems.add(f"the error is above {tolerance}")
     if not cpu and precision == "float32" and stats.launches > _MOST_LAUNCHES.get(name, stats.launches):
         problems.add(f"expected at most {_MOST_LAUNCHES[name]} launches")
-    if any(run.interior_copies != explained for run in runs):
+    if name in _MOST_COPIES and not cpu:
+        if any(run.interior_copies > _MOST_COPIES[name] for run in runs):
+            problems.add(f"expected at most {_MOST_COPIES[name]} interior copies")
+    elif any(run.interior_copies != explained for run in runs):
         problems.add(f"expected {explained} interior copies")
     if stats.cpu_nodes and device != "cpu" and not cpu:
         problems.add("nodes ran on the CPU")
