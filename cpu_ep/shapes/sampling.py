@@ -8,7 +8,7 @@ from math import prod
 from ..dtypes import Shape
 from .axes import Ints, extents
 from .images import check_channels, check_choice
-from .windows import Sweep, check_conv, sweeps
+from .windows import ConvOptions, Sweep, sweeps
 
 PADDINGS = ("zeros", "border", "reflection")
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "bilinear": 2, "bicubic": 4}  # the last two are opset 16's names
@@ -86,7 +86,7 @@ def check_deformation(
     x: Shape, w: Shape, offsets: Shape, bias: Shape | None, mask: Shape | None, window: Sequence[Sweep], group: int,
     offset_group: int, kernel_shape: Sequence[int] | None,
 ) -> None:  # fmt: skip
-    check_conv(x, w, bias, group, kernel_shape)
+    ConvOptions(group=group, kernel_shape=kernel_shape).check(x, w, bias)
     if offset_group < 1 or x[1] % offset_group:
         raise ValueError(f"the channels of shape {list(x)} do not divide into {offset_group} offset groups")
     samples, pixels = offset_group * prod(w[2:]), [each.outputs for each in window]

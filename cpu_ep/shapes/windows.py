@@ -84,12 +84,12 @@ class ConvOptions(NamedTuple):
     output_shape: Sequence[int] | None = None
 
     def window(self, x: Shape, w: Shape, bias: Shape | None) -> list[Sweep]:
-        self._check(x, w, bias, transposed=False)
+        self.check(x, w, bias)
         return sweeps(x, w[2:], self.auto_pad, self.pads, self.strides, self.dilations)
 
     def transposed_window(self, x: Shape, w: Shape, bias: Shape | None) -> list[Sweep]:
         """That of the convolution which leads from the result back to x. Its `pad_end` may be negative."""
-        self._check(x, w, bias, transposed=True)
+        self.check(x, w, bias, transposed=True)
         rank, auto_pad = len(w) - 2, self.auto_pad
         pads, strides, dilations = _checked(x, w[2:], auto_pad, self.pads, self.strides, self.dilations)
         extras, wanted = self.output_padding or [0] * rank, self.output_shape
@@ -111,7 +111,7 @@ class ConvOptions(NamedTuple):
             result.append(Sweep(max(extent, 0), kernel, stride, dilation, begin, end, size))
         return result
 
-    def _check(self, x: Shape, w: Shape, bias: Shape | None, transposed: bool) -> None:
+    def check(self, x: Shape, w: Shape, bias: Shape | None, transposed: bool = False) -> None:
         group = self.group
         if (
             len(x) != len(w)

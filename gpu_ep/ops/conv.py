@@ -28,7 +28,8 @@ from .library_conv import convolve_by_library
 from .map_generator import Map
 from .products import Multiplier
 from .registry import Lower, Site, lowering
-from .unfolding import Fold, Unfold, is_pointwise
+from .sampling import Fold
+from .unfolding import Unfold, is_pointwise
 from .windows import channels_last, require_spatial_axes
 
 
@@ -145,6 +146,16 @@ def fused_conv(site: Site, *, options: ConvOptions, nhwc: bool, relu: bool, chai
     return lower
 
 
+def _blocks(plan: Recorder, multiply: Multiplier, x: Tensor, w: Tensor, groups: int) -> Tensor:
+    """What each pixel of the channels-last x adds to a transposed convolution: [images, channels, taps, pixels]."""
+    filters, images, pixels, taps = as_filters(plan, w, groups), x.shape[0], prod(x.shape[1:-1]), prod(w.shape[2:])
+    inputs = plan.reshape(x, (images * pixels, groups, filters.shape[1]))
+    rows = plan.empty((images * pixels, groups, filters.shape[2]), x.dtype)
+    multiply(plan, rows.permute((1, 0, 2)), inputs.permute((1, 0, 2)), filters)
+    by_channel = rows.view((images, pixels, groups, taps, w.shape[1])).permute((0, 2, 4, 3, 1))
+    return plan.reshape(by_channel, (images, groups * w.shape[1], taps, pixels))
+
+
 @lowering("ConvTranspose", since=1, dtypes=FLOATS)
 @attributes_of(ConvOptions._fields)
 def conv_transpose(site: Site, **attributes: Any) -> Lower:
@@ -158,13 +169,10 @@ def conv_transpose(site: Site, **attributes: Any) -> Lower:
         order, batch, channels = channels_last(x.ndim), x.shape[0], w.shape[1] * groups
         x, y = x.permute(order), plan.empty((batch, *(each.extent for each in window), channels), x.dtype)
         problem = Convolution(x.dtype, True, batch, channels, w.shape[0], groups, window, False, False, False, tf32)
-        if y.size and not convolve_by_library(plan, problem, y, x, w.permute(order), None, None):
-            filters, pixels = as_filters(plan, w, groups), prod(x.shape[:-1])
-            rows = plan.empty((pixels, groups, filters.shape[2]), x.dtype)
-            inputs = plan.reshape(x, (pixels, groups, filters.shape[1]))
-            multiply(plan, rows.permute((1, 0, 2)), inputs.permute((1, 0, 2)), filters)
-            fold(plan, y, rows, window, groups)
-        y = y.unpermute(order)
+        if not y.size or convolve_by_library(plan, problem, y, x, w.permute(order), None, None):
+            y = y.unpermute(order)
+        else:
+            y = fold(plan, _blocks(plan, multiply, x, w, groups), window)
         return add(plan, y, _along_channels(plan, bias, y.ndim)) if add and bias else y
 
     return lower

@@ -9,7 +9,7 @@ from math import prod
 
 from cpu_ep.dtypes import FLOATS, Array
 from cpu_ep.shapes import sampling as rules
-from cpu_ep.shapes.windows import sweeps
+from cpu_ep.shapes.windows import Sweep, sweeps
 
 from ..plan.layout import blocks, words
 from ..plan.recorder import Recorder
@@ -64,6 +64,25 @@ def affine_grid(site: Site, *, align_corners: int = 0) -> Lower:
     return lower
 
 
+class Fold:
+    """Adds up overlapping blocks. It serves ConvTranspose too."""
+
+    def __init__(self, site: Site) -> None:
+        self._sample = Sampler(site, "fold.cu")
+
+    def __call__(self, plan: Recorder, x: Tensor, window: Sequence[Sweep]) -> Tensor:
+        """x is [images, channels, taps, blocks]."""
+        kernel, places = tuple(each.kernel for each in window), tuple(each.outputs for each in window)
+        covering = [min(blocks((each.kernel - 1) * each.dilation + 1, each.stride), each.outputs) for each in window]
+        axes = [
+            (*each, most, tap * x.strides[2], place * x.strides[3])
+            for each, most, tap, place in zip(window, covering, dense_strides(kernel), dense_strides(places))
+        ]
+        problem, extents = words(len(window), prod(covering)) + _by_axis(axes), [each.extent for each in window]
+        y = self._sample(plan, "fold", x, (*x.shape[:2], 1, prod(extents)), (2, 3), [coordinate(3, 4)], problem)
+        return plan.reshape(y, (*x.shape[:2], *extents))
+
+
 @lowering("Col2Im", since=18, host=(1, 2))
 def col2im(
     site: Site,
@@ -72,20 +91,13 @@ def col2im(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Lower:
-    sample = Sampler(site, "fold.cu")
+    fold = Fold(site)
 
     def lower(plan: Recorder, x: Tensor, image: Array, block: Array) -> Tensor:
         channels, window = rules.folding(x.shape, image, block, pads, strides, dilations)
-        kernel, places = tuple(each.kernel for each in window), tuple(each.outputs for each in window)
-        x = plan.reshape(x, (x.shape[0], channels, prod(kernel), x.shape[2]))
-        covering = [min(blocks((each.kernel - 1) * each.dilation + 1, each.stride), each.outputs) for each in window]
-        axes = [
-            (*each, most, tap * x.strides[2], place * x.strides[3])
-            for each, most, tap, place in zip(window, covering, dense_strides(kernel), dense_strides(places))
-        ]
-        problem, extents = words(len(window), prod(covering)) + _by_axis(axes), [each.extent for each in window]
-        y = sample(plan, "fold", x, (*x.shape[:2], 1, prod(extents)), (2, 3), [coordinate(3, 4)], problem)
-        return plan.reshape(y, (*x.shape[:2], *extents))
+        return fold(
+            plan, plan.reshape(x, (x.shape[0], channels, prod(each.kernel for each in window), x.shape[2])), window
+        )
 
     return lower
 

@@ -12,7 +12,7 @@ from cpu_ep.shapes.windows import Sweep
 
 from ..plan.layout import BLOCK, blocks, power_of_two_above, words
 from ..plan.recorder import Recorder
-from ..plan.tensor import PACK_BYTES, Tensor
+from ..plan.tensor import Tensor
 from .registry import Site
 from .windows import encode_window
 
@@ -59,17 +59,3 @@ class Unfold:
             grid, block = (blocks(count, BLOCK // threads),), (threads, BLOCK // threads)
             plan.launch(self._module, f"unfold_{unit}", (rows, x, fill, encode_window(window), sizes), grid, block)
             yield range(first, first + count), rows.permute((1, 0, 2))
-
-
-class Fold:
-    """The transpose of Unfold."""
-
-    def __init__(self, site: Site) -> None:
-        self._module = site.module("conv_transpose.cu", T=site.dtype)
-
-    def __call__(self, plan: Recorder, y: Tensor, rows: Tensor, window: Sequence[Sweep], groups: int) -> None:
-        """Both are dense, and the rows are [pixels, groups, depth]."""
-        lanes, channels = PACK_BYTES // y.dtype.itemsize, y.shape[-1] // groups
-        kernel, threads = ("fold_scalar", y.size) if channels % lanes else ("fold_packed", y.size // lanes)
-        operands = (y, rows, encode_window(window), words(y.size, groups, channels))
-        plan.launch_threads(self._module, kernel, operands, threads)
