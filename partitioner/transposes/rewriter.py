@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ..editing import Editor
 from ..fusion.fuser import operand, producer
-from ..nodes import attributes, constant, opset, present_inputs
+from ..nodes import constant, opset, present_inputs
 from ..rewrite.dead_nodes import is_used
 from .handlers import list_order
 from .perms import IDENTITY, Perm, compose, invert, normal, perm_of, permuted, source_of
@@ -63,7 +63,8 @@ class Rewriter:
     ) -> ir.Value:
         """A new node's result, which has the type of its first input."""
         assert inputs[0] is not None
-        node = self.editor.node(op_type, inputs, options, name=f"{inputs[0].name}/{op_type}", version=opset(before))
+        node = self.editor.node(op_type, inputs, {}, name=f"{inputs[0].name}/{op_type}", version=opset(before))
+        _set_attributes(node, options)
         result = node.outputs[0]
         node.name, result.shape = result.name, shape
         result.type = None if inputs[0].dtype is None else ir.TensorType(inputs[0].dtype)
@@ -77,11 +78,12 @@ class Rewriter:
         self, node: ir.Node, inputs: Sequence[ir.Value | None], perms: Sequence[Perm], before: ir.Node, **changes: Any
     ) -> ir.Node:
         """A node like this one, whose results are its results after these Transposes."""
-        options = {name: value for name, value in (attributes(node) | changes).items() if value is not None}
         made = self.editor.node(
-            node.op_type, inputs, options,
+            node.op_type, inputs, {},
             name=node.name or "", outputs=len(perms), domain=node.domain, version=opset(node),
         )  # fmt: skip
+        made.attributes.update(node.attributes)
+        _set_attributes(made, changes)
         made.meta.update(node.meta)
         for new, old, perm in zip(made.outputs, node.outputs, perms):
             new.type, new.shape = None if old.dtype is None else ir.TensorType(old.dtype), permuted(old.shape, perm)
@@ -165,6 +167,17 @@ class Rewriter:
         if (array := constant(vector)) is not None:
             return self.editor.constant(array.ravel()[picks], f"{vector.name}_transposed")
         return self.add("Gather", [vector, self.editor.constant(picks)], ir.Shape([len(picks)]), before)
+
+
+def _set_attributes(node: ir.Node, values: Mapping[str, Any]) -> None:
+    """None removes one. onnx-ir would take longer to tell a list's type than to make the node."""
+    for name, value in values.items():
+        if value is None:
+            node.attributes.pop(name, None)
+        elif isinstance(value, int):
+            node.attributes[name] = ir.AttrInt64(name, value)
+        else:
+            node.attributes[name] = (ir.AttrFloat32s if name == "scales" else ir.AttrInt64s)(name, value)
 
 
 def _merging(node: ir.Node) -> Push | None:

@@ -1,5 +1,6 @@
 """The transpose optimiser: what is left of each graph, and that its outputs are unchanged."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -104,6 +105,7 @@ HANDLED = {
     "Gather": (18, lambda g, x: g.Gather(x, -1, axis=1), [0, 2, 1]),
     "Reshape-splits": (18, lambda g, x: g.Reshape(x, [0, 2, -1, 5, 3]), [0, 4, 1, 2, 3]),
     "Resize": (18, lambda g, x: g.Resize(x, None, [1.0, 2.0, 1.5, 1.0], mode="linear"), F),
+    "Upsample-7": (7, lambda g, x: g.Upsample(x, scales=[1.0, 2.0, 3.0, 1.0]), F),
     "Resize-10": (10, lambda g, x: g.Resize(x, [1.0, 2.0, 3.0, 1.0]), F),
     "Resize-sizes-11": (11, lambda g, x: g.Resize(x, np.float32([]), np.float32([]), [2, 6, 7, 3]), F),
     "Resize-axes": (18, lambda g, x: g.Resize(x, None, None, [7, 6], axes=[2, 1]), F),
@@ -199,6 +201,15 @@ UNITS = {
 def test_node_units_stay_whole(name):
     function, left = UNITS[name]
     assert spelt(optimized(build(function))) == left
+
+
+def test_a_blocked_4_bit_weight_is_transposed_at_load():
+    def product(g):
+        weight = np.arange(-6, 6).reshape(3, 4).astype(ml_dtypes.int4)
+        return g.MatMul(g.input("x", [2, 4]), g.Transpose(g.DequantizeLinear(weight, normal(3, 2), block_size=2)))
+
+    proto = optimized(build(product, 21))
+    assert (spelt(proto), sorted(constant_shapes(proto))) == ("DQ:0 MatMul", [[2, 3], [4, 3]])
 
 
 def test_a_session_transposes_the_integers_instead_of_adding_a_pair():
