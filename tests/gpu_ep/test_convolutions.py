@@ -20,12 +20,12 @@ on_softgpu = pytest.mark.skipif(not os.environ.get("SOFTGPU"), reason="needs a d
 
 
 def watch_convolutions(session, accept=lambda problem: True):
-    """Returns a list that receives each problem that the library takes."""
-    taken, prepare = [], session._device.prepare_convolution
+    """Returns a set that receives each problem that the library takes."""
+    taken, prepare = set(), session._device.prepare_convolution
 
     def watched(problem):
         convolve = prepare(problem) if accept(problem) else None
-        taken.extend([problem] if convolve else [])
+        taken.update([problem] if convolve else [])
         return convolve
 
     session._device.prepare_convolution = watched

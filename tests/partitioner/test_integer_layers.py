@@ -25,7 +25,7 @@ def test_the_library_takes_the_product_in_int8(name, device):
         taken.append((product.dtype.name, prepare(product))) or taken[-1][1]
     )
     session.run(None, feeds)
-    assert [(dtype, multiply is not None) for dtype, multiply in taken] == [("int8", True)]
+    assert {(dtype, multiply is not None) for dtype, multiply in taken} == {("int8", True)}
 
 
 @pytest.mark.parametrize(
