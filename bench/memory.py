@@ -54,7 +54,7 @@ def arena(batch: int, length: int) -> tuple[str, ...]:
     runner, (segment,) = executor._segments, executor._schedule(frozenset(executor._program.outputs))
     key = Key(((batch, length),) * len(segment.measured), (), ())
     plan = runner.make_plan(segment, key, Templates())
-    size = plan.region_bytes[ARENA] / 1e6
+    size = plan.arena_bytes / 1e6
     largest = max(buffer.nbytes for _, buffers, _ in plan.steps for buffer in buffers or () if buffer.region == ARENA)
     scores = batch * 12 * length * length * np.dtype("float32").itemsize
     text = f"arena {size:.1f} MB; largest buffer {largest / 1e6:.1f} MB; scores would take {scores / 1e6:.1f} MB"

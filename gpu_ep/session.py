@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from cpu_ep import errors
 from partitioner import Partition, partition
+from partitioner.control.bodies import all_graphs
 from partitioner.read import Source, read_bytes
 from partitioner.signature import Port
 from partitioner.types import type_name
@@ -91,7 +92,7 @@ class InferenceSession:
 
     def _build(self, placed: Partition) -> _Variant:
         executor = Executor(placed, self._device, self._device_lock)
-        for value in placed.graph.initializers.values():
+        for value in (value for graph in all_graphs(placed.graph) for value in graph.initializers.values()):
             value.const_value = None  # a graph is cyclic, so its weights would linger until a full collection
         return _Variant(FeedChecker(placed.signature.inputs), executor)
 

@@ -11,16 +11,18 @@ from cpu_ep import errors
 from cpu_ep.registry import keywords
 
 from .infer import find_schema
-from .nodes import describe, find_cpu_kernel, opset, present_inputs, standard_domain
+from .nodes import FUSED, describe, find_cpu_kernel, opset, present_inputs, standard_domain
 
 
 def check_graph(graph: ir.Graph) -> None:
     if graph.opset_imports.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
         raise errors.NotImplemented(f"the model has opset {graph.opset_imports['']}; expected {newest} at most")
-    for node in graph:
+    for node in graph.all_nodes():
         for _, value in present_inputs(node):
             if not _is_defined(value):
                 raise errors.InvalidGraph(f"{describe(node)} reads '{value.name}', which nothing produces")
+        if node.domain == FUSED and find_cpu_kernel(node):
+            raise errors.InvalidGraph(f"{describe(node)} is of the domain '{FUSED}', which is internal")
         if schema := find_schema(standard_domain(node), node.op_type, opset(node)):
             _check_schema(node, schema)
     for output in graph.outputs:

@@ -5,11 +5,13 @@ Constants need none, since each side that reads one gets its own at load. Feeds 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
-from .nodes import describe, reads_only_shapes
+from .nodes import LOOP_END, describe, is_choice, is_loop, reads_only_shapes
+from .phases import order_steps
 from .placement import Placement, Role
 from .report import Argument, Copy
 
@@ -22,45 +24,60 @@ def reads_on_device(placement: Placement, index: int) -> bool:
     return placement.claim is not None and index not in placement.claim.host_inputs
 
 
-def insert_copies(graph: ir.Graph, placements: Placements, *, greedy: bool) -> tuple[list[Copy], list[Argument]]:
-    """Adds the nodes to the graph and to `placements`. Greedy placement passes nothing as an argument."""
-    copies, arguments = [], []
-    for node in list(graph):
-        origin = placements[node]
-        for value in node.outputs:
-            if origin.role is Role.GPU:
-                if uses := [use for use in value.uses() if _reads_on_host(use, placements)]:
-                    copies.append(_explain_download(value, uses, placements, greedy))
-                    _insert(graph, placements, node, value, uses, copies[-1])
-            elif uses := [use for use in value.uses() if reads_on_device(placements[use.node], use.idx)]:
-                if origin.small and not greedy:
-                    arguments.append(Argument(value.name or "", f"a shape value that {_readers(uses)} reads as data"))
-                else:
-                    copies.append(_explain_upload(node, value, uses, origin))
-                    _insert(graph, placements, node, value, uses, copies[-1])
-    return copies, arguments
-
-
-def _reads_on_host(use: Use, placements: Placements) -> bool:
+def reads_on_host(use: Use, placements: Placements) -> bool:
     reader, index = use
     return not reads_on_device(placements[reader], index) and not reads_only_shapes(reader)
 
 
-def _insert(
-    graph: ir.Graph, placements: Placements, producer: ir.Node, value: ir.Value, uses: Sequence[Use], copy: Copy
-) -> None:
-    up = copy.direction == "to_gpu"
-    twin = ir.Value(name=f"{value.name}@{'gpu' if up else 'cpu'}", type=value.type, shape=value.shape)
-    op_type = "MemcpyFromHost" if up else "MemcpyToHost"
-    node = ir.Node("", op_type, [value], outputs=[twin], name=f"{op_type}_{value.name}")
+def is_made_on_device(value: ir.Value, placements: Mapping[ir.Node, Placement]) -> bool:
+    claim = placements[node].claim if (node := value.producer()) else None
+    return claim is not None and (not claim.host_outputs or value.index() not in claim.host_outputs)
+
+
+def insert_copies(
+    graph: ir.Graph, placements: Placements, *, greedy: bool, fetches_outputs: bool
+) -> tuple[list[Copy], list[Argument]]:
+    """Adds the nodes to the graph and to `placements`. Greedy placement passes nothing as an argument."""
+    copies, arguments = dict[ir.Node, Copy](), []
+    for node in list(graph):
+        origin = placements[node]
+        for value in node.outputs:
+            if is_made_on_device(value, placements):
+                if uses := [use for use in value.uses() if reads_on_host(use, placements)]:
+                    decides = not greedy and all(placements[use.node].role is not Role.CPU for use in uses)
+                    copy = _explain_download(value, uses, placements, greedy)
+                    copies[memcpy := _insert(graph, node, value, uses, "MemcpyToHost", "cpu")] = copy
+                    placements[memcpy] = Placement(Role.DOWNLOAD, copy.reason, read_back=decides)
+                    if fetches_outputs:  # the caller gets the same download
+                        for position in [at for at, output in enumerate(graph.outputs) if output is value]:
+                            graph.outputs[position] = memcpy.outputs[0]
+            elif uses := [use for use in value.uses() if reads_on_device(placements[use.node], use.idx)]:
+                if origin.small and not greedy:
+                    arguments.append(Argument(value.name or "", f"a shape value that {_readers(uses)} reads as data"))
+                else:
+                    copy = _explain_upload(node, value, uses, origin)
+                    copies[memcpy := _insert(graph, node, value, uses, "MemcpyFromHost", "gpu")] = copy
+                    placements[memcpy] = Placement(Role.UPLOAD, copy.reason)
+    return _share_read_backs(graph, placements, copies), arguments
+
+
+def _insert(graph: ir.Graph, producer: ir.Node, value: ir.Value, uses: Sequence[Use], op: str, side: str) -> ir.Node:
+    twin = ir.Value(name=f"{value.name}@{side}", type=value.type, shape=value.shape)
+    node = ir.Node("", op, [value], outputs=[twin], name=f"{op}_{value.name}")
     graph.insert_after(producer, node)
-    placements[node] = Placement(Role.UPLOAD if up else Role.DOWNLOAD, copy.reason)
     for reader, index in uses:
         reader.replace_input_with(index, twin)
-    if not up and value.is_graph_output():  # the caller gets the same download
-        for position, output in enumerate(graph.outputs):
-            if output is value:
-                graph.outputs[position] = twin
+    return node
+
+
+def _share_read_backs(graph: ir.Graph, placements: Placements, copies: dict[ir.Node, Copy]) -> list[Copy]:
+    """One entry for each transfer."""
+    if sum(placements[node].read_back for node in copies) > 1:
+        first: dict[int, ir.Node] = {}
+        for node, _, phase in order_steps(graph, placements):
+            if placements[node].read_back and (host := first.setdefault(phase, node)) is not node:
+                copies[host] = replace(copies[host], shared_with=(*copies[host].shared_with, copies.pop(node).value))
+    return list(copies.values())
 
 
 def _readers(uses: Sequence[Use]) -> str:
@@ -70,12 +87,18 @@ def _readers(uses: Sequence[Use]) -> str:
 
 def _explain_upload(producer: ir.Node, value: ir.Value, uses: Sequence[Use], origin: Placement) -> Copy:
     reason = f"{describe(producer)} runs on the CPU ({origin.reason}), and {_readers(uses)} reads it on the GPU"
+    if is_loop(producer):
+        reason = f"{describe(producer)} carries it on the host, and {_readers(uses)} reads it on the GPU"
+        return Copy(value.name or "", "to_gpu", reason, "use it for neither the loop's condition nor a size")
     return Copy(value.name or "", "to_gpu", reason, _GREEDY_REMEDY if origin.small else origin.remedy)
 
 
 def _explain_download(value: ir.Value, uses: Sequence[Use], placements: Placements, greedy: bool) -> Copy:
     reader = placements[uses[0][0]]
-    if reader.role is Role.GPU:
+    if reader.role is not Role.CPU and (is_choice(uses[0][0]) or is_loop(uses[0][0]) or uses[0][0].meta.get(LOOP_END)):
+        reason = f"it is computed on the GPU, and {_readers(uses)} needs it on the host to decide what runs"
+        remedy = "compute conditions and trip counts from shapes, small constants and small inputs alone"
+    elif reader.role is Role.GPU:
         reason = f"it is computed on the GPU, and {_readers(uses)} needs it on the host to decide a size"
         remedy = _GREEDY_REMEDY if greedy else "compute the size from shapes, small constants and small inputs alone"
     else:

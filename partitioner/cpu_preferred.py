@@ -17,7 +17,7 @@ from cpu_ep.dtypes import INTEGERS, PLAIN
 
 from .custom import needs_gpu
 from .growth import Growth, is_small
-from .nodes import cpu_kernel, dtype, present_inputs, static_size
+from .nodes import cpu_kernel, dtype, is_loop, present_inputs, static_size
 from .placement import Placement, Role
 from .provider import Claim, Refusal
 
@@ -93,6 +93,8 @@ def _size_arithmetic(graph: ir.Graph, answers: Answers) -> set[ir.Node]:
         if cpu_kernel(node).metadata_only:
             growth.measure(node)
             on_host.update(node.outputs)
+        elif is_loop(node) and isinstance(answer := answers[node], Claim):
+            on_host.update(node.outputs[index] for index in answer.host_outputs)
         elif not needs_gpu(node) and all(x in on_host for _, x in present_inputs(node)) and not growth.grows(node):
             computable.add(node)
             on_host.update(node.outputs)

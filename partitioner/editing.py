@@ -14,8 +14,10 @@ from cpu_ep.dtypes import Array
 class Editor:
     def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph
-        values = (*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs))
-        self._names = {value.name for value in values} | {node.name for node in graph}
+        self._names = {value.name for value in (*graph.inputs, *graph.initializers.values())}
+        for each in (graph, *graph.subgraphs()):
+            self._names.update(value.name for node in each for value in node.outputs)
+            self._names.update(node.name for node in each)
 
     def _new_name(self, stem: str) -> str:
         name, number = stem, len(self._names)

@@ -7,13 +7,15 @@ file are ignored, since they may be stale.
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 import onnx
 import onnx_ir as ir
 
 from cpu_ep import errors
 
+from .control.shapes import infer_own_operator
 from .nodes import NHWC, constant, describe, opset, present_inputs
 from .packed_types import RULES, infer_packed
 from .resized_shape import correct_resized_shape
@@ -35,22 +37,42 @@ class Inference:
     """Is shown the nodes in order."""
 
     def __init__(self) -> None:
-        self._shape_values = ShapeValues()
+        self.shape_values = ShapeValues()
         self._answers: dict[Hashable, list[Inferred]] = {}  # layers repeat
+        self._conditional = False
+
+    @contextmanager
+    def conditionally(self) -> Iterator[None]:
+        """For nodes that may never run, so that shapes which do not fit them are no error yet."""
+        before, self._conditional = self._conditional, True
+        try:
+            yield
+        finally:
+            self._conditional = before
+
+    def _answer(self, node: ir.Node) -> list[Inferred]:
+        question = _question(node)
+        if question not in self._answers:
+            try:
+                packed = (node.domain, node.op_type) in RULES
+                self._answers[question] = infer_packed(node) if packed else _ask_onnx(node)
+            except errors.InvalidGraph:
+                if not self._conditional:
+                    raise
+                return _ask_onnx(node, shapes=False)
+        return self._answers[question]
 
     def visit(self, node: ir.Node) -> None:
         if node.domain == NHWC:
             return self._visit_channels_last(node)
-        question = _question(node)
-        if question not in self._answers:
-            self._answers[question] = infer_packed(node) if (node.domain, node.op_type) in RULES else _ask_onnx(node)
-        for value, (kind, shape) in zip(node.outputs, self._answers[question]):
+        for value, (kind, shape) in zip(node.outputs, self._answer(node)):
             if value.is_graph_output() and kind and value.dtype not in (None, kind.dtype):
                 raise errors.InvalidGraph(f"output '{value.name}' is declared {value.dtype}, but is {kind.dtype}")
             value.type = ir.TensorType(kind.dtype) if isinstance(kind, ir.TensorType) else kind or value.type
             value.shape = None if shape is None else shape.copy()
         correct_resized_shape(node)
-        self._shape_values.visit(node)
+        infer_own_operator(node)
+        self.shape_values.visit(node)
         if (node.domain, node.op_type) == ("", "Reshape") and constant(node.inputs[1]) is None:
             self._infer_computed_reshape(node)
 
@@ -68,7 +90,7 @@ class Inference:
 
     def _infer_computed_reshape(self, node: ir.Node) -> None:
         """onnx loses even the rank here in old opsets, and always the sizes that a computed target holds."""
-        target = self._shape_values.elements(node.inputs[1])
+        target = self.shape_values.elements(node.inputs[1])
         if target is not None and target.ndim == 1:
             node.outputs[0].shape = ir.Shape([_dimension(element) for element in target])
 
@@ -105,15 +127,15 @@ def _question(node: ir.Node) -> Hashable:
     return node.domain, node.op_type, opset(node), inputs, attributes, tuple(bool(each.name) for each in node.outputs)
 
 
-def _ask_onnx(node: ir.Node) -> list[Inferred]:
+def _ask_onnx(node: ir.Node, shapes: bool = True) -> list[Inferred]:
     schema = find_schema(node.domain, node.op_type, opset(node))
     inputs = {value.name or "": value for _, value in present_inputs(node)}
     if schema is None or any(value.type is None for value in inputs.values()):
         return [(None, None)] * len(node.outputs)
     if not schema.has_type_and_shape_inference_function:  # GreaterOrEqual got one only at opset 16
         schema = onnx.defs.get_schema(node.op_type, node.domain)
-    types = {name: to_proto(value) for name, value in inputs.items()}
-    tensors = {name: _readable(value) for name, value in inputs.items()}
+    types = {name: to_proto(value if shapes else ir.val(name, type=value.type)) for name, value in inputs.items()}
+    tensors = {name: _readable(value) for name, value in inputs.items() if shapes}
     data = {name: ir.serde.serialize_tensor(tensor) for name, tensor in tensors.items() if tensor is not None}
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, ir.serde.serialize_node(node), types, data)

@@ -11,6 +11,8 @@ from onnx_ir.passes import common as passes
 from cpu_ep import errors
 
 from .check import check_graph, require_kernel
+from .control.subgraphs import normalize_subgraphs, subgraphs
+from .control.walk import Walk
 from .custom import bind_custom
 from .editing import Editor
 from .expand import EXPANSIONS, expand
@@ -56,16 +58,19 @@ def load(
 
 def _infer_and_expand(graph: ir.Graph, for_saving: bool) -> None:
     editor, inference = Editor(graph), Inference()
-    for node in list(graph):
+
+    def visit_plain(node: ir.Node, keep: bool) -> None:
         if bind_custom(node):
-            continue
+            return
         function = EXPANSIONS.find(node.domain, node.op_type, opset(node))
         with last_resort(node, inference):
             if function and not find_cpu_kernel(node):
-                expand(node, function, editor, inference, keep=for_saving)
+                expand(node, function, editor, inference, keep)
             else:
                 require_kernel(node)
                 inference.visit(node)
+
+    Walk(editor, inference, visit_plain, for_saving).visit(graph)
 
 
 def _deserialize(source: Source) -> ir.Model:
@@ -82,6 +87,7 @@ def _deserialize(source: Source) -> ir.Model:
         model.graph.sort()
         _name_nodes(model.graph)
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+        normalize_subgraphs(model.graph)
     except Exception as error:  # onnx-ir reports a malformed model with many classes, the detail in the first cause
         cause: BaseException = error
         while cause.__cause__:
@@ -92,9 +98,9 @@ def _deserialize(source: Source) -> ir.Model:
 
 def _name_nodes(graph: ir.Graph) -> None:
     """Reports and errors speak of nodes by name, which ONNX does not require."""
-    for index, node in enumerate(graph):
+    for index, node in enumerate(graph.all_nodes()):
         node.name = node.name or f"{node.op_type}_{index}"
-        while node.outputs and not node.outputs[-1].name and node.op_type != "Split":
+        while node.outputs and not node.outputs[-1].name and node.op_type != "Split" and not subgraphs(node):
             node.resize_outputs(len(node.outputs) - 1)  # optional outputs that are left out
 
 
@@ -104,7 +110,7 @@ def _read_tensors(graph: ir.Graph, reader: TensorReader) -> None:
         value.const_value = tensor = reader.read(value.const_value, value.name)
         if not value.is_graph_input():
             value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
-    for node in graph:
+    for node in graph.all_nodes():
         for name, attribute in node.attributes.items():
             if attribute.value is None:
                 raise errors.InvalidGraph(f"{describe(node)}: attribute '{name}' has no value")

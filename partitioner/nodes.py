@@ -26,6 +26,17 @@ LAYOUT_SENSITIVE = frozenset({
 SOURCES = "sources"  # in a fused node's `meta`: the names of the nodes that it stands for
 OWN_KERNEL = "kernel"  # in the `meta` of a custom node, or of one that runs on onnx.reference
 ORIGIN = "origin"  # in a node's `meta`: the name and operator of the node that it was expanded from
+BRANCH = "branch"  # in a node's `meta`: the innermost branch of an If that it came from
+LOOP_END = "loop end"  # in the `meta` of a node that stands for a Loop's reading an output of its body on the host
+
+
+def is_choice(node: ir.Node) -> bool:
+    """It picks one output of an If from the results of the two branches."""
+    return node.op_type == "If" and node.domain == FUSED
+
+
+def is_loop(node: ir.Node) -> bool:
+    return node.op_type == "Loop" and node.domain == FUSED
 
 
 def origin(node: ir.Node) -> tuple[str, str]:

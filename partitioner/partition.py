@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +12,8 @@ import onnx_ir as ir
 
 from cpu_ep import errors
 
-from .copies import insert_copies, reads_on_device
+from .control.bodies import PLACED, all_graphs, place_body, place_in_body
+from .copies import Placements, insert_copies, is_made_on_device, reads_on_device
 from .counting import split_counting
 from .cpu_preferred import place
 from .fusion.dimensions import fuse_dimensions
@@ -19,13 +21,14 @@ from .fusion.fuser import Fuser
 from .fusion.pipeline import fuse
 from .layout import STAGES, transform_layout
 from .load import load
-from .nodes import SOURCES, origin
+from .nodes import LOOP_END, SOURCES, is_loop, origin
 from .packed_weights import pack_weights
 from .placement import Placement, Role
 from .provider import Claim, Provider, Refusal
 from .quantized import dequantize_weights
 from .read import Source
 from .report import PlacedNode, Report
+from .rewrite.dead_nodes import remove_dead_nodes
 from .rewrite.pipeline import clean_up
 from .save import save
 from .signature import Signature
@@ -55,40 +58,56 @@ def partition(source: Source, provider: Provider | None, settings: Settings) -> 
     """With no provider, everything runs on the CPU."""
     model, signature = load(source, settings.dims, settings.overridden)
     graph = model.graph
-    if unknown := settings.cpu - {name for node in graph for name in _names(node)}:
+    everything = [node for each in all_graphs(graph) for node in each]
+    if unknown := settings.cpu - {name for node in everything for name in _names(node)}:
         raise errors.InvalidArgument(
             f"cannot keep '{min(unknown)}' on the CPU: expected the name of a node of the model, or one of its "
-            f"operators ({', '.join(sorted({origin(node)[1] for node in graph}))})"
+            f"operators ({', '.join(sorted({origin(node)[1] for node in everything}))})"
         )
+    placements, report = _stages(model, provider, settings)
+    report.feeds.extend(
+        port.name
+        for port, value in zip(signature.inputs, graph.inputs)
+        if any(reads_on_device(placements[reader], index) for reader, index in value.uses())
+    )
+    report.fetches.extend(
+        port.name for port, value in zip(signature.outputs, graph.outputs) if is_made_on_device(value, placements)
+    )
+    return Partition(graph, placements, signature, report)
+
+
+def _stages(
+    model: ir.Model, provider: Provider | None, settings: Settings, loop: ir.Node | None = None
+) -> tuple[Placements, Report]:
+    """Of the main graph, or of the body of `loop`."""
+    graph, traverse = model.graph, not settings.greedy
     pack_weights(graph, settings.optimize)
     removed = clean_up(model) if settings.optimize else {}
     if settings.optimize and dequantize_weights(graph, integer_products=provider is not None):
         removed = dict(Counter(removed) + Counter(clean_up(model)))
+    for node in filter(is_loop, graph):
+        inner = provider if settings.cpu.isdisjoint(_names(node)) else None
+        place_body(node, functools.partial(_stages, provider=inner, settings=settings, loop=node))
+    if any(map(is_loop, graph)):
+        remove_dead_nodes(model)  # those that only a dead part of a body read
 
     answers = _lay_out_and_ask(model, provider, settings)
-    placements = place(graph, answers, traverse=not settings.greedy)
+    placements = place_in_body(loop, answers, traverse=traverse) if loop else place(graph, answers, traverse=traverse)
     if provider:
         split_counting(graph, placements, provider)
     fuser = Fuser(graph, placements, provider) if provider else None
     if fuser:
         fuse(fuser, optimize=settings.optimize, half=settings.half)
-    nodes = [_placed_node(node, placements[node]) for node in graph]
+    rows = {node: _placed_node(node, placements[node]) for node in graph if LOOP_END not in node.meta}
     if fuser and settings.optimize:
         fuse_dimensions(fuser)  # after the report: it changes nothing that a user could act on
-    copies, arguments = insert_copies(graph, placements, greedy=settings.greedy)
-
-    feeds = [
-        port.name
-        for port, value in zip(signature.inputs, graph.inputs)
-        if any(reads_on_device(placements[reader], index) for reader, index in value.uses())
-    ]
-    fetches = [
-        port.name
-        for port, value in zip(signature.outputs, graph.outputs)
-        if (producer := value.producer()) is not None and placements[producer].role is Role.GPU
-    ]
-    report = Report(nodes, copies, feeds, fetches, arguments, fuser.declined if fuser else [], removed)
-    return Partition(graph, placements, signature, report)
+    copies, arguments = insert_copies(graph, placements, greedy=settings.greedy, fetches_outputs=loop is None)
+    report = Report([], copies, [], [], arguments, fuser.declined if fuser else [], removed)
+    for node, row in rows.items():
+        report.nodes.append(row)
+        if is_loop(node):
+            report.include(node.meta[PLACED].report)
+    return placements, report
 
 
 def _lay_out_and_ask(model: ir.Model, provider: Provider | None, settings: Settings) -> dict[ir.Node, Claim | Refusal]:
@@ -119,9 +138,12 @@ def _names(node: ir.Node) -> tuple[str | None, ...]:
 
 
 def _ask(provider: Provider | None, node: ir.Node, kept_on_cpu: frozenset[str]) -> Claim | Refusal:
+    if provider is None and kept_on_cpu:
+        return Refusal("its loop, or the whole session, runs there", "run that on the GPU")
     if provider is None:
         return Refusal("the session uses only the CPU provider", "use the CUDA provider")
     for name in _names(node):
         if name in kept_on_cpu:
             return Refusal(f"kept there by --cpu {name}", f"drop --cpu {name}")
-    return provider.claim(node)
+    claim: Claim | Refusal = node.meta[PLACED].claim if is_loop(node) else provider.claim(node)
+    return claim

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import onnx_ir as ir
@@ -14,6 +14,7 @@ class Claim:
 
     host_inputs: frozenset[int] = frozenset()  # inputs that it reads on the host, such as Reshape's target
     formula: object = None  # of an elementwise node that can join a chain; only the provider knows what it holds
+    host_outputs: frozenset[int] = field(default=frozenset(), kw_only=True)  # only a Loop has any
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from google.protobuf.message import DecodeError
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
+from .types import graph_protos
+
 Source = str | os.PathLike[str] | bytes
 
 
@@ -32,7 +34,8 @@ def read_proto(source: Source) -> onnx.ModelProto:
         proto = onnx.ModelProto()
     if not proto.HasField("graph") or not proto.opset_import:
         raise errors.InvalidProtobuf(f"cannot load {what}: expected an ONNX model, but {_what_it_is(data)}")
-    if not all(isinstance(text, str) for text in _texts(proto.graph)):  # protobuf gives bytes for broken UTF-8
+    texts = (text for graph in graph_protos(proto.graph) for text in _texts(graph))
+    if not all(isinstance(text, str) for text in texts):  # protobuf gives bytes for broken UTF-8
         raise errors.InvalidProtobuf(f"cannot load {what}: it is corrupt, with a name that is not text")
     return proto
 
@@ -48,7 +51,8 @@ def _texts(graph: onnx.GraphProto) -> Iterator[object]:
 
 def external_files(source: Source) -> list[str]:
     """The names, relative to the model's folder, of the files that hold its weights."""
-    entries = (entry for tensor in read_proto(source).graph.initializer for entry in tensor.external_data)
+    graphs = graph_protos(read_proto(source).graph)
+    entries = (entry for graph in graphs for tensor in graph.initializer for entry in tensor.external_data)
     return sorted({entry.value for entry in entries if entry.key == "location"})
 
 

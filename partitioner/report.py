@@ -30,6 +30,7 @@ class Copy:
     direction: Literal["to_gpu", "to_cpu"]
     reason: str
     remedy: str
+    shared_with: tuple[str, ...] = ()  # other sizes that are ready at the same time, and come in the same download
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,10 @@ class Report:
     arguments: list[Argument]
     declined: list[Declined]
     removed: dict[str, int]  # how many nodes the clean-up removed, by cause
+
+    def include(self, body: Report) -> None:
+        self.nodes.extend(body.nodes)
+        self.copies.extend(body.copies)
+        self.arguments.extend(body.arguments)
+        self.declined.extend(body.declined)
+        self.removed.update({cause: self.removed.get(cause, 0) + count for cause, count in body.removed.items()})

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 
 from . import layout
+from .control.subgraphs import reopened
 from .fusion.portable import fuse_portably, unplaced_fuser
 from .load import DEFAULT
 from .nodes import NHWC, opset
@@ -65,7 +66,7 @@ def save(model: ir.Model, destination: str, source: str | None = None) -> None:
     try:
         if clash := next((x for x in written for y in originals if x.exists() and x.samefile(y)), None):
             raise errors.InvalidArgument(f"'{clash}' is part of the model that is being read; choose another name")
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder, reopened(model.graph):
             if len(written) > 1:
                 ir.save(model, Path(folder, path.name), format="protobuf", external_data=data.name)
             else:

@@ -43,6 +43,8 @@ class ShapeValues:
         return np.full(value.shape.numpy(), None) if array is None else array.astype(object)
 
     def visit(self, node: ir.Node) -> None:
+        for value in node.outputs:  # a Loop's body is visited again as its shapes widen
+            self._elements.pop(value, None)
         if node.domain or not node.inputs or (first := node.inputs[0]) is None:
             return
         if node.op_type == "Shape" and first.shape is not None:

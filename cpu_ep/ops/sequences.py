@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -53,16 +54,42 @@ def sequence_erase(items: Items, position: Array | None = None) -> Items:
     return result
 
 
+def part_ranges(extent: int, split: Array | None) -> list[range]:
+    """Where SplitToSequence cuts an axis."""
+    if split is not None and split.ndim:
+        sizes = split_sizes(extent, split, split.size)
+        return [range(end - size, end) for size, end in zip(sizes, accumulate(sizes))]
+    if (step := 1 if split is None else int(split)) <= 0:
+        raise ValueError(f"cannot split into parts of length {step}")
+    return [range(start, min(start + step, extent)) for start in range(0, extent, step)]
+
+
+def part_at(extent: int, split: Array | None, position: Array) -> range:
+    parts = part_ranges(extent, split)
+    return parts[_place(position, len(parts), len(parts) - 1)]
+
+
+def _cut(x: Array, axis: int, part: range, keepdims: int) -> Array:
+    return x[(*[slice(None)] * axis, slice(part.start, part.stop) if keepdims else part.start, ...)]
+
+
 @op("SplitToSequence", since=11, sizes=(1,))
 def split_to_sequence(x: Array, split: Array | None = None, *, axis: int = 0, keepdims: int = 1) -> Items:
     axis = normal_axis(axis, x.ndim)
-    extent = x.shape[axis]
-    if split is not None and split.ndim:
-        return Items(np.split(x, np.cumsum(split_sizes(extent, split, split.size))[:-1], axis))
-    if (step := 1 if split is None else int(split)) <= 0:
-        raise ValueError(f"cannot split into parts of length {step}")
-    parts = np.split(x, range(step, extent, step), axis) if extent else []
-    return Items(parts if keepdims or split is not None else [part.squeeze(axis) for part in parts])
+    return Items(_cut(x, axis, part, keepdims or split is not None) for part in part_ranges(x.shape[axis], split))
+
+
+@op("SplitPart", since=1, domain="gpu_ep", sizes=(1, 2))
+def split_part(x: Array, position: Array, split: Array | None = None, *, axis: int, keepdims: int) -> Array:
+    """SequenceAt of SplitToSequence."""
+    axis = normal_axis(axis, x.ndim)
+    return _cut(x, axis, part_at(x.shape[axis], split, position), keepdims)
+
+
+@op("SplitCount", since=1, domain="gpu_ep")
+def split_count(extent: Array, split: Array | None = None) -> Array:
+    """SequenceLength of SplitToSequence."""
+    return np.array(len(part_ranges(int(extent), split)), np.int64)
 
 
 @op("ConcatFromSequence", since=11)

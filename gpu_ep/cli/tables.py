@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from partitioner.report import Report
 
 from ..executor.stats import RunStats
+from ..feeds import listed
 from ..session import InferenceSession
 
 _DIRECTIONS = {"to_gpu": "to the GPU", "to_cpu": "to the CPU"}
@@ -50,6 +51,8 @@ def placement_summary(report: Report) -> str:
 def print_copies(report: Report) -> None:
     for number, copy in enumerate(report.copies, 1):
         print(printable(f"Copy {number}: '{copy.value}' {_DIRECTIONS[copy.direction]}"))
+        if copy.shared_with:
+            print(printable(f"  with:   {listed(copy.shared_with)}, in the same download"))
         print(printable(f"  cause:  {copy.reason}"))
         print(printable(f"  remedy: {copy.remedy}"))
 

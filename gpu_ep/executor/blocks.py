@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .program import ABSENT, Operation
+from .program import ABSENT, Guard, Operation
 
 
 class Block(NamedTuple):
@@ -18,6 +18,7 @@ class Block(NamedTuple):
     inputs: Sequence[int]  # less host constants
     outputs: Sequence[int]
     kind: object  # shared by the blocks that are alike
+    guard: Guard
 
 
 def cut_blocks(operations: Sequence[Operation], constants: Mapping[int, Any], leaving: Collection[int]) -> list[Block]:
@@ -30,15 +31,15 @@ def cut_blocks(operations: Sequence[Operation], constants: Mapping[int, Any], le
         inputs = [register for register in read if register not in (ABSENT, *made) and register not in constants]
         outputs = [register for register in made if register in read_later]
         kind = kinds.setdefault(_pattern(run, [*inputs, *made], outputs, constants), object())
-        blocks.append(Block(run, inputs, outputs, kind))
-        read_later.update(inputs)
+        blocks.append(Block(run, inputs, outputs, kind, run[0].guard))
+        read_later.update(inputs, dict(run[0].guard))
     return blocks[::-1]
 
 
 def _runs(operations: Sequence[Operation]) -> Iterator[Sequence[Operation]]:
     start = 0
     for end, operation in enumerate(operations, 1):
-        if operation.has_kernel or end == len(operations):
+        if operation.has_kernel or end == len(operations) or operations[end].guard != operation.guard:
             yield operations[start:end]
             start = end
 

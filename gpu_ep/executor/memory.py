@@ -1,8 +1,9 @@
-"""A session's memory: its weights, and the regions and pinned buffers that all its plans share."""
+"""A session's memory: its weights, and the arena and pinned buffers that all its plans share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -12,39 +13,54 @@ from cpu_ep import errors
 from ..device.protocol import Device, Memory
 from ..plan import faults
 from ..plan.arena import aligned
-from ..plan.tensor import ABSOLUTE, ARENA, Buffer, Tensor, scalar_bits
+from ..plan.tensor import ABSOLUTE, Buffer, Tensor, scalar_bits
 from .planner import Plan
 from .program import Weight
 
 Allocation = TypeVar("Allocation")
+_SAMPLED = 64  # elements, by which weights are told apart before they are compared whole
 
 
-def _allocate(allocate: Callable[[int], Allocation], what: str, needed: int, had: int = 0) -> Allocation:
+def allocate(allocator: Callable[[int], Allocation], what: str, needed: int, had: int = 0) -> Allocation:
     """Grows by half at least, so that steadily growing inputs move it only a few times."""
     for nbytes in sorted({max(needed, had * 3 // 2), needed}, reverse=True):
         try:
-            return allocate(nbytes)
+            return allocator(nbytes)
         except MemoryError:
             continue
     raise errors.Fail(f"out of memory: cannot allocate {needed:,} bytes for {what}")
 
 
-def upload_weights(device: Device, weights: Mapping[int, Weight]) -> tuple[Memory, dict[int, Tensor]]:
+def _first_twins(weights: Sequence[Weight]) -> list[Weight]:
+    """For each, the first that is stored alike. Branches and bodies often have their own copy of one weight."""
+    alike, firsts = defaultdict[object, list[Weight]](list), []
+    for weight in weights:
+        x = weight.array
+        sample = x.flat[:: x.size // _SAMPLED + 1].tobytes() if weight.shared else weight
+        earlier = alike[x.shape, x.dtype, weight.order, sample]
+        first = next((each for each in earlier if each.array is x or each.array.tobytes() == x.tobytes()), weight)
+        earlier += [weight] * (first is weight)
+        firsts.append(first)
+    return firsts
+
+
+def upload_weights(device: Device, weights: Sequence[Weight]) -> tuple[Memory, list[Tensor]]:
     """One allocation holds them all, since the driver rounds each large one up to 2 MB."""
-    total = sum(aligned(weight.array.nbytes) for weight in weights.values())
-    memory = _allocate(device.allocate, "the weights", max(total, 1))
+    firsts = _first_twins(weights)
+    total = sum(aligned(weight.array.nbytes) for weight in set(firsts))
+    memory = allocate(device.allocate, "the weights", max(total, 1))
     tensors, address = {}, memory.address
-    for register, weight in weights.items():
+    for weight in dict.fromkeys(firsts):
         order = weight.order or range(weight.array.ndim)
         stored = np.asarray(weight.array.transpose(order), order="C")
         buffer = Buffer(stored.nbytes, ABSOLUTE, address)
         buffer.scalar = scalar_bits(stored)
-        tensors[register] = Tensor(buffer, stored.dtype, stored.shape).unpermute(order)
+        tensors[weight] = Tensor(buffer, stored.dtype, stored.shape).unpermute(order)
         if stored.nbytes:
             device.upload(address, stored.ctypes.data, stored.nbytes)
             device.wait()  # `stored` may be a temporary
         address += aligned(stored.nbytes)
-    return memory, tensors
+    return memory, [tensors[weight] for weight in firsts]
 
 
 class Workspace:
@@ -52,33 +68,27 @@ class Workspace:
 
     def __init__(self, device: Device, before_moving: Callable[[], None]) -> None:
         self._device, self._before_moving = device, before_moving
-        self._regions: dict[int, Memory] = {}
-        self.bases = [0, 0]
+        self._arena: Memory | None = None
+        self.bases = (0, 0)  # of the regions ABSOLUTE and ARENA
+        self.device_bytes = 0
         self.incoming = self.outgoing = np.empty(0, np.uint8)
 
-    @property
-    def device_bytes(self) -> int:
-        return sum(memory.nbytes for memory in self._regions.values())
+    def fits(self, plan: Plan) -> bool:
+        pinned = plan.upload_bytes <= len(self.incoming) and plan.download_bytes <= len(self.outgoing)
+        return pinned and plan.arena_bytes <= self.device_bytes
 
     def fit(self, plan: Plan) -> None:
-        for region, nbytes in plan.region_bytes.items():
-            if region not in self._regions or self._regions[region].nbytes < nbytes:
-                self._grow(region, max(nbytes, 1))
+        """The device must be idle. The arena's contents are dead between segments."""
+        self._before_moving()
+        if (had := self.device_bytes) < plan.arena_bytes:
+            self._arena, self.device_bytes = None, 0  # freed first, to lower the peak
+            self._arena = allocate(self._device.allocate, "intermediate values", plan.arena_bytes, had)
+            self.bases, self.device_bytes = (0, self._arena.address), self._arena.nbytes
+            self.clear_fault()
         for name, nbytes in (("incoming", plan.upload_bytes), ("outgoing", plan.download_bytes)):
             if (had := len(getattr(self, name))) < nbytes:
-                self._before_moving()
-                setattr(self, name, _allocate(self._device.allocate_pinned, "pinned host memory", nbytes, had))
-
-    def _grow(self, region: int, nbytes: int) -> None:
-        """Its contents are dead: a segment asks only for the arena, and for the slots that it is about to fill."""
-        self._before_moving()
-        had = self._regions.pop(region).nbytes if region in self._regions else 0  # freed first, to lower the peak
-        self._regions[region] = _allocate(self._device.allocate, "intermediate values", nbytes, had)
-        self.bases += [0] * (region + 1 - len(self.bases))
-        self.bases[region] = self._regions[region].address
-        if region == ARENA:
-            self.clear_fault()
+                setattr(self, name, allocate(self._device.allocate_pinned, "pinned host memory", nbytes, had))
 
     def clear_fault(self) -> None:
-        if ARENA in self._regions:
-            self._device.zero(self.bases[ARENA], faults.HEADER_BYTES)
+        if self._arena is not None:
+            self._device.zero(self._arena.address, faults.HEADER_BYTES)

@@ -1,7 +1,4 @@
-"""Sorts operations into alternating phases: even ones on the host, odd ones segments of GPU work.
-
-Everything runs as early as it can, which gives the fewest segments, and so the fewest waits.
-"""
+"""Picks the operations that a run needs, and settles their phases (partitioner/phases.py)."""
 
 from __future__ import annotations
 
@@ -22,33 +19,21 @@ def needed_operations(program: Program, outputs: Collection[int]) -> list[Operat
     for operation in reversed(program.operations):
         if not wanted.isdisjoint(operation.outputs):
             needed.append(operation)
-            wanted.update(operation.inputs, (_origin(program, register) for register in operation.inputs))
+            wanted.update(operation.needs, (_origin(program, register) for register in operation.inputs))
     return needed[::-1]
 
 
 def assign_phases(program: Program, operations: Sequence[Operation]) -> dict[Operation, int]:
-    phases, ready = {}, dict[int, int]()
-    for operation in operations:
-        phase = max((ready.get(r, ready.get(_origin(program, r), 0)) for r in operation.inputs), default=0)
-        if operation.role in (Role.GPU, Role.DOWNLOAD):
-            phase |= 1
-        elif operation.role is not Role.SHAPE:  # an upload's value, too, must be complete before a segment starts
-            phase += phase % 2
-        phases[operation] = phase
-        ready |= dict.fromkeys(operation.outputs, phase + (operation.role is Role.DOWNLOAD))
-    _defer_shape_arithmetic(program, operations, phases)
-    return phases
-
-
-def _defer_shape_arithmetic(program: Program, operations: Sequence[Operation], phases: dict[Operation, int]) -> None:
-    """On the host it would run every time; in the next segment, only when a plan is made."""
-    last_segment = max((phase for operation, phase in phases.items() if operation.role is Role.GPU), default=0)
+    """Defers shape arithmetic. On the host it would run every time; in the next segment, only when a plan is made."""
+    phases = {operation: operation.phase for operation in operations}
+    segments = {operation.phase for operation in operations if operation.role is Role.GPU}
     first_read: dict[int, int] = {}
     for operation in reversed(operations):
-        phase = phases[operation]
-        movable = operation.role is Role.SHAPE and phase % 2 == 0 and phase < last_segment
-        if movable and all(first_read.get(register, last_segment) > phase for register in operation.outputs):
+        phase = operation.phase
+        movable = operation.role is Role.SHAPE and phase + 1 in segments
+        if movable and all(first_read.get(register, phase + 1) > phase for register in operation.outputs):
             phases[operation] = phase = phase + 1
-        for register in operation.inputs:
+        for register in operation.needs:
             origin = _origin(program, register)
             first_read[origin] = min(first_read.get(origin, phase), phase)
+    return phases

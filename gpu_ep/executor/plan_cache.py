@@ -8,15 +8,19 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ..device.protocol import Replay
+from ..device.protocol import Device, Replay
 from ..plan.templates import Templates
 from .planner import Key, Plan
 from .stats import RunStats
 
 MAX_PLANS = 256  # the least recently used goes first
 _MAX_REMEMBERED_KEYS = 1024
+_MAX_GRAPHS, _MAX_FAILED_CAPTURES = 32, 3  # of one plan
+_CONVINCING_STREAK, _MOST_PATIENCE = 3, 8
+
+Addresses = tuple[int, ...]  # of a segment's values from the pool
 
 
 @dataclass(slots=True)
@@ -24,12 +28,18 @@ class CachedPlan:
     plan: Plan
     repeats: bool = False
     counts: RunStats | None = None  # what enqueueing it last did
-    replay: Replay | None = None
+    graphs: dict[Addresses, Replay] = field(default_factory=dict)
+    unreplayed: set[Addresses] = field(default_factory=set)  # graphs that have run only once
+    direct_runs: int = 1  # since the graphs were last dropped; its first run comes before it is kept
     failed_captures: int = 0
 
 
 class PlanCache:
-    def __init__(self) -> None:
+    def __init__(self, is_steady: bool) -> None:
+        """Unless it `is_steady`, the segment's sizes may depend on data, and a repeat may be mere chance."""
+        self._is_steady, self._wasted_captures = is_steady, 0
+        self._last: CachedPlan | None = None
+        self._streak = 0
         self.repeated: OrderedDict[Key, CachedPlan] = OrderedDict()
         self._seen_once: OrderedDict[Key, None] = OrderedDict()
         self._latest: dict[Key, CachedPlan] = {}  # of those seen once, since a repeat often follows at once
@@ -54,6 +64,34 @@ class PlanCache:
                 self._seen_once.popitem(last=False)
         return cached
 
+    def graph(
+        self, cached: CachedPlan, addresses: Addresses, device: Device, enqueue: Callable[[], None]
+    ) -> Replay | None:
+        """The plan's graph for these addresses, which is captured now if that is likely to pay."""
+        self._last, self._streak = cached, self._streak + 1 if cached is self._last else 1
+        if (replay := cached.graphs.get(addresses)) is not None:
+            if addresses in cached.unreplayed:
+                cached.unreplayed.remove(addresses)
+                self._wasted_captures -= 1
+        elif cached.repeats and self._is_worth_capturing(cached) and (replay := device.capture(enqueue)):
+            cached.graphs[addresses] = replay
+            cached.unreplayed.add(addresses)
+            self._wasted_captures += 1  # until it is replayed
+        else:
+            cached.failed_captures += cached.repeats and self._is_worth_capturing(cached)
+            cached.direct_runs += cached.repeats
+        return replay
+
+    def _is_worth_capturing(self, cached: CachedPlan) -> bool:
+        """Where repeats may be chance, each capture that has not paid makes the next wait for one more repeat."""
+        plan = cached.plan
+        if not (plan.steps or plan.uploads or plan.downloads):
+            return False
+        if len(cached.graphs) >= _MAX_GRAPHS or cached.failed_captures >= _MAX_FAILED_CAPTURES:
+            return False
+        patience = min(self._wasted_captures, _MOST_PATIENCE)
+        return self._is_steady or self._streak >= _CONVINCING_STREAK or cached.direct_runs > patience
+
     def drop_graphs(self) -> None:
         for cached in self.repeated.values():
-            cached.replay = None
+            cached.graphs, cached.unreplayed, cached.direct_runs = {}, set(), 1

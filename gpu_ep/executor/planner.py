@@ -17,20 +17,20 @@ from ..plan import arena, faults
 from ..plan.recorder import Recorder, ShapesOnly
 from ..plan.steps import PlacedStep
 from ..plan.templates import Templates
-from ..plan.tensor import ARENA, BYTE, PACK_BYTES, Buffer, Tensor
+from ..plan.tensor import ARENA, BYTE, FIRST_SLOT, PACK_BYTES, Buffer, Tensor
 from .blame import BLAMEABLE, blame
 from .blocks import Block
+from .program import Registers, holds
 from .schedule import Segment
-
-Registers = list[Any]
 
 
 class Key(NamedTuple):
     """All that a plan may know about a run, in the order of the segment's lists."""
 
-    measured: tuple[Shape, ...]
-    read: tuple[tuple[Shape, DType, bytes], ...]
-    resident: tuple[Shape, ...]
+    measured: tuple[Shape | None, ...]
+    read: tuple[tuple[Shape, DType, bytes] | None, ...]
+    resident: tuple[Shape | None, ...]
+    unchecked: bool = False  # earlier work may have reported a fault
 
 
 class Parcel(NamedTuple):
@@ -56,12 +56,12 @@ class Plan:
     incoming: list[Parcel] = field(default_factory=list)
     uploads: list[Transfer] = field(default_factory=list)
     steps: Sequence[PlacedStep] = ()
-    checks: Sequence[faults.Check] = ()
+    has_checks: bool = False
     downloads: list[Transfer] = field(default_factory=list)
     outgoing: list[Parcel] = field(default_factory=list)
     exported: dict[int, Array] = field(default_factory=dict)
-    kept: dict[int, Shape] = field(default_factory=dict)
-    region_bytes: dict[int, int] = field(default_factory=dict)
+    kept: list[tuple[int, Shape, DType]] = field(default_factory=list)
+    arena_bytes: int = 0
     upload_bytes: int = 0  # of pinned memory
     download_bytes: int = 0
 
@@ -76,33 +76,36 @@ def make_plan(
     segment: Segment,
     key: Key,
     registers: Registers,
-    dtypes: Sequence[Any],
     libraries: Libraries,
     templates: Templates,
+    checks: faults.Numbers,
 ) -> Plan:
     """`registers` holds the constants and weights, and is this function's to fill."""
-    plan, recorder = Plan(), Recorder(libraries)
+    plan, recorder = Plan(), Recorder(libraries, checks)
+    dtypes: Sequence[Any] = segment.program.dtypes
     for register, shape in zip(segment.measured, key.measured):
-        registers[register] = _Measured(shape)
-    for register, (shape, dtype, data) in zip(segment.read, key.read):
-        registers[register] = np.frombuffer(data, dtype).reshape(shape)
-    for (register, slot), shape in zip(segment.resident.items(), key.resident):
-        registers[register] = Tensor(Buffer(0, slot), dtypes[register], shape)
+        registers[register] = None if shape is None else _Measured(shape)
+    for register, known in zip(segment.read, key.read):
+        registers[register] = known and np.frombuffer(known[2], known[1]).reshape(known[0])
+    for region, (register, shape) in enumerate(zip(segment.resident, key.resident), FIRST_SLOT):
+        registers[register] = None if shape is None else Tensor(Buffer(0, region), dtypes[register], shape)
 
     for group, interior in [(segment.feeds, False), *(([pair], True) for pair in segment.uploads)]:
         _receive(plan, recorder, group, interior, registers, dtypes)
     _lower(segment, recorder, registers, templates)
-    _send(plan, recorder, segment, registers)
-    for register, slot in segment.kept.items():
-        kept = recorder.deliver(registers[register], slot, 0)
-        plan.kept[register], plan.region_bytes[slot] = kept.shape, kept.nbytes
+    _send(plan, recorder, segment, registers, key.unchecked)
+    for region, register in enumerate(segment.kept, FIRST_SLOT + len(segment.resident)):
+        if registers[register] is not None:
+            kept = recorder.deliver(registers[register], region, 0)
+            plan.kept.append((register, kept.shape, kept.dtype))
     for register in segment.exported:
-        plan.exported[register] = array = np.array(registers[register])
-        array.flags.writeable = False
+        if registers[register] is not None:
+            plan.exported[register] = array = np.array(registers[register])
+            array.flags.writeable = False
 
     reserved = faults.HEADER_BYTES + plan.download_bytes - faults.RECORD_BYTES
-    plan.region_bytes[ARENA] = arena.lay_out(recorder.temporaries(), reserved)
-    plan.steps, plan.checks = recorder.steps, recorder.checks
+    plan.arena_bytes = arena.lay_out(recorder.temporaries(), reserved)
+    plan.steps, plan.has_checks = recorder.steps, bool(recorder.checks)
     return plan
 
 
@@ -117,6 +120,8 @@ def _receive(
     """Packs host values into one upload."""
     block, start = Buffer(0), arena.aligned(plan.upload_bytes, PACK_BYTES)
     for host, device in pairs:
+        if registers[host] is None:
+            continue
         offset = arena.aligned(block.nbytes, PACK_BYTES)
         registers[device] = tensor = Tensor(block, dtypes[device], registers[host].shape, offset=offset)
         if tensor.nbytes:
@@ -132,6 +137,8 @@ def _receive(
 def _lower(segment: Segment, recorder: Recorder, registers: Registers, templates: Templates) -> None:
     with np.errstate(all="ignore"):
         for block in segment.blocks:
+            if block.guard and not holds(block.guard, registers):
+                continue
             inputs = [registers[register] for register in block.inputs]
             outputs = templates.lower(recorder, block.kind, functools.partial(_lower_block, block, registers), inputs)
             for register, value in zip((*block.inputs, *block.outputs), (*inputs, *outputs)):  # no stand-in may stay
@@ -156,13 +163,16 @@ def _lower_block(block: Block, registers: Registers, recorder: Recorder, inputs:
     return list(map(read, block.outputs))
 
 
-def _send(plan: Plan, recorder: Recorder, segment: Segment, registers: Registers) -> None:
-    """Lays the results out after the fault record, as in pinned memory. The fetches share one download."""
+def _send(plan: Plan, recorder: Recorder, segment: Segment, registers: Registers, unchecked: bool) -> None:
+    """Lays the results out after the fault record, as in pinned memory. Fetches share a download, as do read-backs."""
     record = faults.RECORD.buffer
     end = faults.RECORD_BYTES
     spans: list[tuple[int, int, bool]] = []
-    fetches = [(register, register) for register in segment.fetches]
-    for group, interior in [(fetches, False), *(([pair], True) for pair in segment.downloads)]:
+    groups: dict[object, list[tuple[int, int]]] = {}
+    for each in segment.downloads:
+        if holds(each.guard, registers):
+            groups.setdefault(each.read_back or each, []).append((each.outputs[0], each.inputs[0]))
+    for group, interior in [(segment.fetches, False), *((pairs, True) for pairs in groups.values())]:
         start = arena.aligned(end, PACK_BYTES)
         for host, device in group:
             tensor = registers[device]
@@ -173,7 +183,7 @@ def _send(plan: Plan, recorder: Recorder, segment: Segment, registers: Registers
                 end = offset + tensor.nbytes
         if end > start:
             spans.append((start, end, interior))
-    if recorder.checks:  # the record rides with the first download, or else is fetched alone
-        spans[:1] = [(0, *spans[0][1:])] if spans else [(0, end, False)]
+    if spans and (unchecked or recorder.checks):  # the record rides with the first download, or else waits for one
+        spans[0] = (0, *spans[0][1:])
     plan.downloads = [Transfer(faults.RECORD.view((), (), at), at, to - at, interior) for at, to, interior in spans]
     plan.download_bytes = end

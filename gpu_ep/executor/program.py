@@ -1,39 +1,58 @@
-"""A placed graph as a list of operations on numbered registers. Kernels and attributes are resolved here, once."""
+"""A placed graph as a list of operations on numbered registers."""
 
 from __future__ import annotations
 
 import enum
-import pickle
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import onnx_ir as ir
-
-from cpu_ep.dtypes import Array, DType
-from partitioner import Partition, nodes
-from partitioner.copies import reads_on_device
-from partitioner.placement import Placement, Role
+from cpu_ep.dtypes import Array, DType, Shape
+from partitioner.placement import Role
 
 from ..kernels import Module
-from ..plan.copying import COPY
-from ..plan.tensor import Buffer, Tensor
-from ..provider import GpuClaim
+from ..plan.tensor import Tensor
 
 ABSENT = 0  # the register of an optional input that is left out; it always holds None
+
+
+Registers = list[Any]
+Guard = tuple[tuple[int, bool], ...]  # the registers of conditions, outermost first, and the value that each must have
+
+
+def holds(guard: Guard, registers: Registers) -> bool:
+    """A condition of the wrong size is left for its If to report."""
+    return all(bool(registers[register].any()) is wanted for register, wanted in guard)
+
+
+@dataclass(frozen=True)
+class Loop:
+    body: Program
+    iteration_shape: Shape
+    carried: int
+    joined: Sequence[tuple[Shape | None, DType | None]]  # for each further output: its shape if empty, and its type
+    on_device: Sequence[bool]  # for each output
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Operation:
     label: str
     role: Role
-    function: Callable[..., Any]  # a NumPy kernel, or on the GPU a lowering; a copy has no use for it
+    function: Callable[..., Any]  # a NumPy kernel, or on the GPU a lowering; a copy and a loop have no use for it
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    metadata_only: bool  # it reads only its inputs' shapes
-    shape_only: bool  # only its results' shapes are read
-    has_kernel: bool  # unlike a view
-    kind: Hashable  # operations of one kind do the same to the same inputs
+    phase: int
+    guard: Guard = ()  # unless it holds, the operation is skipped, and its outputs stay None
+    kind: Hashable = None  # operations of one kind do the same to the same inputs
+    metadata_only: bool = False  # it reads only its inputs' shapes
+    shape_only: bool = False  # only its results' shapes are read
+    has_kernel: bool = False  # unlike a view
+    read_back: bool = False  # a download that shares a transfer with its like
+    loop: Loop | None = None
+
+    @property
+    def needs(self) -> tuple[int, ...]:
+        return (*self.inputs, *dict(self.guard)) if self.guard else self.inputs
 
 
 class Crossing(enum.Enum):
@@ -44,108 +63,38 @@ class Crossing(enum.Enum):
     ARGUMENT = enum.auto()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Weight:
+    program: Program
+    register: int
     array: Array
-    order: tuple[int, ...] | None  # of its axes in device memory
+    order: tuple[int, ...] | None = None  # of its axes in device memory
+    shared: bool = True  # with any other that is equal, since no kernel changes it
 
 
-@dataclass
+@dataclass(eq=False)
 class Program:
-    """A register holds an array on the host or a Tensor on the device. A value on both sides has one for each."""
+    """A register holds a value on the host or one on the device. A value on both sides has one for each.
 
+    A device register holds a Tensor while a plan is made, and a DeviceArray between segments.
+    """
+
+    is_body: bool  # then what it takes and gives may be on the device
     operations: list[Operation] = field(default_factory=list)
     dtypes: list[DType | None] = field(default_factory=lambda: [None])
     on_device: set[int] = field(default_factory=set)
     inputs: list[int] = field(default_factory=list)
+    twins: dict[int, int] = field(default_factory=dict)  # for an input, the device register that the caller fills too
     outputs: list[int] = field(default_factory=list)
+    fetched: dict[int, int] = field(default_factory=dict)  # for an output on the device, the host register it goes to
     constants: dict[int, Array | Tensor] = field(default_factory=dict)
     weights: set[int] = field(default_factory=set)  # constants on the device
     # Device registers that are filled from a host register by the first segment that reads them.
     sources: dict[int, tuple[int, Crossing]] = field(default_factory=dict)
-    modules: dict[Module, None] = field(default_factory=dict)
+    modules: dict[Module, None] = field(default_factory=dict)  # its bodies' too
 
+    def initial_registers(self) -> Registers:
+        return [self.constants.get(register) for register in range(len(self.dtypes))]
 
-def build_program(partition: Partition) -> tuple[Program, dict[int, Weight]]:
-    """The weights come apart, so that the host's copies can go once they are uploaded."""
-    builder, graph = _Builder(), partition.graph
-    program = builder.program
-    program.inputs = [builder.home(value) for value in graph.inputs]
-    for node in graph:
-        builder.add(node, partition.placements[node])
-    program.outputs = [builder.home(value) for value in graph.outputs]
-    program.weights = set(builder.weights)
-    return program, builder.weights
-
-
-class _Builder:
-    def __init__(self) -> None:
-        self.program = Program()
-        self.weights: dict[int, Weight] = {}
-        self._homes: dict[ir.Value, int] = {}
-        self._device_twins: dict[tuple[ir.Value, tuple[int, ...] | None], int] = {}
-
-    def _new(self, value: ir.Value, on_device: bool) -> int:
-        register = len(self.program.dtypes)
-        self.program.dtypes.append(nodes.dtype(value))
-        if on_device:
-            self.program.on_device.add(register)
-        return register
-
-    def home(self, value: ir.Value | None) -> int:
-        """The register on the side where the value is made: the host, for feeds and constants."""
-        if value is None:
-            return ABSENT
-        if value not in self._homes:
-            self._homes[value] = self._new(value, on_device=False)
-            if (array := nodes.constant(value)) is not None:
-                self.program.constants[self._homes[value]] = array
-        return self._homes[value]
-
-    def _on_device(self, value: ir.Value, order: tuple[int, ...] | None, shape_only: bool) -> int:
-        array = nodes.constant(value)
-        if array is not None and shape_only:  # not worth uploading
-            register = self._new(value, on_device=True)
-            self.program.constants[register] = Tensor(Buffer(0), array.dtype, array.shape)
-            return register
-        if array is None and self.home(value) in self.program.on_device:
-            return self.home(value)
-        key = (value, None if array is None else order)
-        if key not in self._device_twins:
-            self._device_twins[key] = register = self._new(value, on_device=True)
-            if array is not None:
-                self.weights[register] = Weight(array, order)
-            else:  # the partitioner leaves only these two without a Memcpy node
-                crossing = Crossing.FEED if value.is_graph_input() else Crossing.ARGUMENT
-                self.program.sources[register] = (self.home(value), crossing)
-        return self._device_twins[key]
-
-    def add(self, node: ir.Node, placement: Placement) -> None:
-        role, claim = placement.role, placement.claim
-        orders = claim.storage_orders if isinstance(claim, GpuClaim) else {}
-        inputs = tuple(
-            self._on_device(value, orders.get(index), placement.shape_only)
-            if value is not None and reads_on_device(placement, index)
-            else self.home(value)
-            for index, value in enumerate(node.inputs)
-        )
-        self._homes |= {value: self._new(value, role in (Role.GPU, Role.UPLOAD)) for value in node.outputs}
-        outputs = tuple(self._homes[value] for value in node.outputs)
-
-        function: Callable[..., Any] = tuple
-        metadata_only, has_kernel, kind = False, False, None
-        if isinstance(claim, GpuClaim):
-            function, has_kernel, kind = claim.lower, bool(claim.modules), claim.kind
-            self.program.modules |= dict.fromkeys((COPY, *claim.modules))
-            if claim.state is not None:  # a weight that no other node shares, and that its kernels may change
-                inputs = (self._new(ir.Value(), on_device=True), *inputs)
-                self.weights[inputs[0]] = Weight(claim.state, None)
-        elif role is Role.UPLOAD:
-            self.program.sources[outputs[0]] = (inputs[0], Crossing.INTERIOR)
-        elif role is not Role.DOWNLOAD:
-            function, metadata_only = nodes.bind_cpu_kernel(node), nodes.cpu_kernel(node).metadata_only
-            kind = (nodes.cpu_kernel(node), len(outputs), pickle.dumps(nodes.attributes(node)))
-        label = nodes.describe(node)
-        self.program.operations.append(
-            Operation(label, role, function, inputs, outputs, metadata_only, placement.shape_only, has_kernel, kind)
-        )
+    def with_bodies(self) -> list[Program]:
+        return [self, *(body for each in self.operations if each.loop for body in each.loop.body.with_bodies())]

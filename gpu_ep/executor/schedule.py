@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from cpu_ep.dtypes import Array
 from partitioner.placement import Role
 
 from ..plan.recorder import Recorder
-from ..plan.tensor import FIRST_SLOT
+from ..plan.tensor import Tensor
 from .blocks import Block, cut_blocks
 from .phases import assign_phases, needed_operations
 from .program import ABSENT, Crossing, Operation, Program
@@ -18,29 +18,31 @@ from .program import ABSENT, Crossing, Operation, Program
 @dataclass(eq=False)
 class HostPhase:
     steps: list[tuple[Operation, list[int]]]  # each with the registers that die there
-    cpu_nodes: int
 
 
 @dataclass(eq=False)
 class Segment:
     """A longest stretch of GPU work whose results the host does not need. Registers come as (host, device)."""
 
+    program: Program
+    is_steady: bool  # the feeds alone decide its plan, so a plan that repeats is likely to go on repeating
     blocks: list[Block] = field(default_factory=list)  # GPU nodes, and the shape arithmetic among them
 
     # A plan is keyed by these, and is made from its key alone, so it cannot be stale.
     measured: list[int] = field(default_factory=list)  # host values of which only the shape matters
     read: list[int] = field(default_factory=list)  # host values whose contents matter
-    resident: dict[int, int] = field(default_factory=dict)  # device values of earlier segments, and their slots
+    resident: list[int] = field(default_factory=list)  # device values from before it
 
     feeds: list[tuple[int, int]] = field(default_factory=list)
     uploads: list[tuple[int, int]] = field(default_factory=list)
 
-    fetches: list[int] = field(default_factory=list)  # after the run, these device registers hold arrays
-    downloads: list[tuple[int, int]] = field(default_factory=list)
-    kept: dict[int, int] = field(default_factory=dict)  # device values for later segments, and their slots
+    fetches: list[tuple[int, int]] = field(default_factory=list)
+    downloads: list[Operation] = field(default_factory=list)
+    kept: list[int] = field(default_factory=list)  # device values that are needed later
     exported: list[int] = field(default_factory=list)  # results of its shape arithmetic that are needed later
 
-    dying: list[int] = field(default_factory=list)  # host values that nothing reads afterwards
+    regions: list[int] = field(default_factory=list)  # the resident and the kept values, from FIRST_SLOT on
+    dying: list[int] = field(default_factory=list)  # values that nothing reads afterwards
 
 
 Stage = HostPhase | Segment
@@ -55,7 +57,7 @@ def build_schedule(program: Program, outputs: Collection[int]) -> list[Stage]:
             grouped[phase].append(operation)
 
     last_read = _last_reads(program, grouped)
-    slots = _Slots()
+    uploaded: set[int] = set()
     stages: list[Stage] = []
     for phase, operations in enumerate(grouped):
         if not operations:
@@ -63,9 +65,11 @@ def build_schedule(program: Program, outputs: Collection[int]) -> list[Stage]:
         if phase % 2 == 0:
             stages.append(_host_phase(operations, phase, last_read, outputs))
             continue
-        segment, work = _find_entries(program, operations, slots.assigned)
-        _find_exits(program, segment, operations, phase, last_read, outputs, slots)
-        leaving = {*segment.fetches, *(device for _, device in segment.downloads), *segment.kept, *segment.exported}
+        segment = Segment(program, is_steady=phase == 1 and not program.is_body)
+        work = _find_entries(segment, operations, uploaded)
+        _find_exits(segment, operations, phase, last_read, outputs)
+        leaving = {*(device for _, device in segment.fetches), *segment.kept, *segment.exported}
+        leaving.update(register for download in segment.downloads for register in download.needs)
         segment.blocks = cut_blocks(work, program.constants, leaving)
         stages.append(segment)
     return stages
@@ -74,7 +78,7 @@ def build_schedule(program: Program, outputs: Collection[int]) -> list[Stage]:
 def _last_reads(program: Program, grouped: list[list[Operation]]) -> dict[int, int]:
     last: dict[int, int] = {}
     for phase, operations in enumerate(grouped):
-        for register in (register for operation in operations for register in operation.inputs):
+        for register in (register for operation in operations for register in operation.needs):
             if register in program.sources:
                 source, crossing = program.sources[register]
                 if crossing is Crossing.ARGUMENT or register not in last:  # anything else is uploaded once
@@ -88,82 +92,64 @@ def _host_phase(
 ) -> HostPhase:
     steps, seen = [], {ABSENT, *outputs}
     for operation in reversed(operations):
-        touched = {*operation.inputs, *operation.outputs} - seen
+        touched = {*operation.needs, *operation.outputs} - seen
         steps.append((operation, [register for register in touched if last_read.get(register, phase) == phase]))
         seen |= touched
-    return HostPhase(steps[::-1], sum(operation.role is Role.CPU for operation in operations))
+    return HostPhase(steps[::-1])
 
 
-def _find_entries(
-    program: Program, operations: list[Operation], slots: dict[int, int]
-) -> tuple[Segment, list[Operation]]:
-    """Also returns the operations to lower: less the downloads, and with one for each value passed as an argument."""
-    segment, work = Segment(), []
+def _find_entries(segment: Segment, operations: list[Operation], uploaded: set[int]) -> list[Operation]:
+    """Returns the operations to lower: less the downloads, and with one for each value passed as an argument."""
+    program, work = segment.program, []
     made = {register for operation in operations for register in operation.outputs}
-    measured, read, entered = dict[int, None](), dict[int, None](), set[int]()
+    known = {ABSENT, *made, *program.constants, *program.weights}
+    measured, read, resident, passed = dict[int, None](), dict[int, None](), dict[int, None](), set[object]()
     for operation in operations:
+        read |= {register: None for register, _ in operation.guard if register not in known}
         for register in operation.inputs:
-            if register in made or register == ABSENT or register in program.constants or register in program.weights:
+            if register in known:
                 continue
-            if register in slots:
-                segment.resident[register] = slots[register]
-            elif register not in program.sources:
-                (measured if operation.metadata_only else read)[register] = None
-            elif register not in entered:
-                entered.add(register)
-                source, crossing = program.sources[register]
-                if crossing is Crossing.ARGUMENT:
-                    work.append(_as_argument(operation, source, register))
-                else:
-                    (segment.feeds if crossing is Crossing.FEED else segment.uploads).append((source, register))
-                if source not in made:
-                    (read if crossing is Crossing.ARGUMENT else measured)[source] = None
+            if register not in program.sources or register in uploaded:
+                entries = resident if register in program.on_device else measured if operation.metadata_only else read
+                entries[register] = None
+                continue
+            source, crossing = program.sources[register]
+            if crossing is not Crossing.ARGUMENT:
+                (segment.feeds if crossing is Crossing.FEED else segment.uploads).append((source, register))
+                uploaded.add(register)
+                known.add(register)
+            elif (register, operation.guard) not in passed:
+                passed.add((register, operation.guard))
+                work.append(_as_argument(operation, source, register))
+            if source not in made:
+                (read if crossing is Crossing.ARGUMENT else measured)[source] = None
         if operation.role is not Role.DOWNLOAD:
             work.append(operation)
-    segment.measured, segment.read = [register for register in measured if register not in read], list(read)
-    return segment, work
+    segment.measured = [register for register in measured if register not in read]
+    segment.read, segment.resident = list(read), list(resident)
+    return work
+
+
+def _literal(recorder: Recorder, array: Array | None) -> tuple[Tensor | None]:
+    return (None if array is None else recorder.literal(array),)
 
 
 def _as_argument(reader: Operation, host: int, device: int) -> Operation:
-    return Operation(
-        reader.label, Role.GPU, Recorder.literal, (host,), (device,), False, False, False, Recorder.literal
-    )
+    return Operation(reader.label, Role.GPU, _literal, (host,), (device,), reader.phase, reader.guard, _literal)
 
 
 def _find_exits(
-    program: Program,
-    segment: Segment,
-    operations: list[Operation],
-    phase: int,
-    last_read: dict[int, int],
-    outputs: Collection[int],
-    slots: _Slots,
+    segment: Segment, operations: list[Operation], phase: int, last_read: dict[int, int], outputs: Collection[int]
 ) -> None:
-    segment.downloads = [(each.outputs[0], each.inputs[0]) for each in operations if each.role is Role.DOWNLOAD]
+    program = segment.program
+    segment.downloads = [each for each in operations if each.role is Role.DOWNLOAD]
     made = [x for operation in operations if operation.role is not Role.DOWNLOAD for x in operation.outputs]
     for register in (*made, *(device for _, device in (*segment.feeds, *segment.uploads))):
-        read_later = last_read.get(register, phase) > phase
-        if register not in program.on_device:
-            if read_later or register in outputs:
-                segment.exported.append(register)
-            continue
-        if register in outputs:
-            segment.fetches.append(register)
-        if read_later:
-            segment.kept[register] = slots.assign(register, phase, last_read[register])
-    entered = (*segment.measured, *segment.read)
+        is_fetched = register in outputs and register in program.fetched
+        if is_fetched:
+            segment.fetches.append((program.fetched[register], register))
+        if last_read.get(register, phase) > phase or (register in outputs and not is_fetched):
+            (segment.kept if register in program.on_device else segment.exported).append(register)
+    segment.regions = [*segment.resident, *segment.kept]
+    entered = (*segment.measured, *segment.read, *segment.resident)
     segment.dying = [register for register in entered if last_read[register] == phase and register not in outputs]
-
-
-class _Slots:
-    """Regions for the values that cross segments, reused once a value has died. The arena may move between two."""
-
-    def __init__(self) -> None:
-        self.assigned: dict[int, int] = {}
-        self._busy: list[tuple[int, int]] = []  # until which phase, and the region
-
-    def assign(self, register: int, phase: int, last_phase: int) -> int:
-        free = self._busy and self._busy[0][0] < phase
-        self.assigned[register] = region = heapq.heappop(self._busy)[1] if free else FIRST_SLOT + len(self._busy)
-        heapq.heappush(self._busy, (last_phase, region))
-        return region

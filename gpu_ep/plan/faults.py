@@ -6,7 +6,6 @@ It ends the arena's header, and a segment's downloads begin right after, so it c
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from cpu_ep import errors
@@ -24,8 +23,11 @@ class Check(NamedTuple):
     complaint: str  # may use {value} and {limit}
 
 
-def raise_if_reported(record: Array, checks: Sequence[Check]) -> None:
+Numbers = dict[Check, int]  # from 1, in order. All of a session's plans share them, so the record can be read late.
+
+
+def raise_if_reported(record: Array, checks: Numbers) -> None:
     number, value, limit = _FIELDS.unpack_from(record.data)
     if number:
-        node, complaint = checks[number - 1]
+        node, complaint = list(checks)[number - 1]
         raise errors.InvalidArgument(f"{node}: {complaint.format(value=value, limit=limit)}")

@@ -17,8 +17,8 @@ from .tensor import Buffer, Tensor, scalar_bits
 
 
 class Recorder:
-    def __init__(self, libraries: Libraries) -> None:
-        self.libraries = libraries
+    def __init__(self, libraries: Libraries, numbers: faults.Numbers | None = None) -> None:
+        self.libraries, self._numbers = libraries, {} if numbers is None else numbers
         self.steps: list[PlacedStep] = []
         self.checks: list[faults.Check] = []
         self.node = ""  # the one being lowered
@@ -38,7 +38,7 @@ class Recorder:
     def check(self, complaint: str, node: str = "") -> tuple[Tensor, int]:
         """The two operands with which a kernel reports bad data in a node, by default the current one."""
         self.checks.append(faults.Check(node or self.node, complaint))
-        return faults.RECORD, len(self.checks)
+        return faults.RECORD, self._numbers.setdefault(self.checks[-1], len(self._numbers) + 1)
 
     def launch(
         self, module: Module, kernel: str, operands: Sequence[Operand], grid: Dimensions, block: Dimensions

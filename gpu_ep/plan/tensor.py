@@ -16,7 +16,7 @@ BYTE = np.dtype(np.uint8)
 _IMPOSSIBLE_BYTES = 1 << 48
 PACK_BYTES = 16  # the widest load, and the alignment that every buffer has at least
 
-# A buffer's address is its region's plus its offset. Regions from FIRST_SLOT on hold values that cross segments.
+# A buffer's address is its region's plus its offset. Regions from FIRST_SLOT on are a segment's values from the pool.
 ABSOLUTE, ARENA, FIRST_SLOT = 0, 1, 2
 
 

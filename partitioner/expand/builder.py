@@ -131,7 +131,8 @@ def expand(node: ir.Node, function: Callable[..., Results], editor: Editor, infe
                 editor.replace(output, op.Identity(result) if output.is_graph_output() else result)
         elif op.wants(index):
             raise errors.NotImplemented(f"{describe(node)}: output {index} ('{output.name}') is not implemented")
-    editor.graph.remove(op.made if keep else node, safe=True)
+    assert node.graph is not None
+    node.graph.remove(op.made if keep else node, safe=True)
     for attribute in () if keep else node.attributes.values():
         for inner in attribute.value if attribute.type == ir.AttributeType.GRAPH else ():
             inner.resize_inputs(0)  # or it would still count as a reader of the values around it

@@ -19,6 +19,7 @@ from ..nodes import (
     constant,
     describe,
     dtype,
+    is_loop,
     origin,
     present_inputs,
     reads_only_shapes,
@@ -214,7 +215,11 @@ class Fuser:
 
     def _mark_if_shape_only(self, node: ir.Node) -> bool:
         placement = self.placements[node]
-        if placement.role is not Role.GPU or placement.shape_only or any(self.escapes(x, ()) for x in node.outputs):
+        if (
+            placement.role is not Role.GPU or placement.shape_only or is_loop(node)
+        ):  # a Loop's shapes depend on its work
+            return False
+        if any(self.escapes(x, ()) for x in node.outputs):
             return False
         self.placements[node] = replace(placement, shape_only=True, reason="launches nothing: only its shape is read")
         return True

@@ -11,7 +11,7 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from ..nodes import FUSED, constant, present_inputs, reads_only_shapes, standard_domain
+from ..nodes import FUSED, constant, is_loop, present_inputs, reads_only_shapes, standard_domain
 from .fuser import Fuser
 from .norms import NORM_NAMES
 
@@ -135,7 +135,7 @@ class _Conversion:
         for value in narrowed:
             value.type = ir.TensorType(HALF)
         self._narrowed.update(narrowed)
-        if self._fuser.on_gpu(node):
+        if self._fuser.on_gpu(node) and not is_loop(node):
             self._fuser.reclaim(node)
 
     def _as(self, to: ir.DataType, value: ir.Value, near: ir.Node) -> ir.Value:

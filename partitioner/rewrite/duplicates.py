@@ -9,7 +9,7 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from ..nodes import constant, is_deterministic, opset
+from ..nodes import BRANCH, constant, is_deterministic, opset
 
 _LARGEST_COMPARED_CONSTANT = 1024  # elements
 
@@ -42,4 +42,5 @@ def _identity(node: ir.Node) -> Hashable:
         ir.serde.serialize_attribute(attribute).SerializeToString() for attribute in node.attributes.values()
     )
     outputs = tuple(bool(each.name) for each in node.outputs)
-    return node.domain, node.op_type, opset(node), tuple(node.inputs), outputs, attributes
+    branch = node.meta.get(BRANCH)  # what two branches shared would run even if neither is taken
+    return node.domain, node.op_type, opset(node), tuple(node.inputs), outputs, attributes, branch

@@ -14,14 +14,9 @@ TENSOR = helper.make_tensor_type_proto(TensorProto.FLOAT, ["n"])
 SEQUENCE = helper.make_sequence_type_proto(TENSOR)
 
 
-def declare(g, name, kind):
-    g.inputs.append(helper.make_value_info(name, kind))
-    return name
-
-
 def test_a_sequence_goes_in_and_comes_out(backend):
     g = Graph()
-    items = g.SequenceInsert(g.Identity(declare(g, "s", SEQUENCE)), g.Relu(g.input("x", ["n"])), 1)
+    items = g.SequenceInsert(g.Identity(g.input("s", None, SEQUENCE)), g.Relu(g.input("x", ["n"])), 1)
     model = g.model(items, g.SequenceErase(items), g.SequenceLength(items), g.Neg(g.SequenceAt(items, -2)))
     session, feeds = open_session(model, backend), {"s": [normal(2), normal(5)], "x": normal(3)}
     got = session.run(None, feeds)
@@ -44,7 +39,7 @@ def test_split_to_sequence(split, keepdims):
 
 def test_an_optional_may_be_left_out(backend):
     g = Graph()
-    x = declare(g, "x", helper.make_optional_type_proto(TENSOR))
+    x = g.input("x", None, helper.make_optional_type_proto(TENSOR))
     session = open_session(g.model(g.OptionalHasElement(x), g.Identity(x), g.Optional(type=TENSOR)), backend)
     assert (session.get_inputs()[0].type, session.get_inputs()[0].shape) == ("optional(tensor(float))", ["n"])
     assert session.run(None, {}) == session.run(None, {"x": None}) == [False, None, None]
@@ -54,7 +49,7 @@ def test_an_optional_may_be_left_out(backend):
 def test_a_map_keeps_its_type():
     g = Graph()
     scores = helper.make_map_type_proto(TensorProto.STRING, helper.make_tensor_type_proto(TensorProto.FLOAT, []))
-    proto = g.proto(declare(g, "m", helper.make_sequence_type_proto(scores)))
+    proto = g.proto(g.input("m", None, helper.make_sequence_type_proto(scores)))
     proto.graph.output[0].CopyFrom(proto.graph.input[0])
     session = open_session(proto.SerializeToString(), "cpu")
     assert session.get_outputs()[0].type == "seq(map(string,tensor(float)))"
@@ -72,6 +67,6 @@ def test_a_map_keeps_its_type():
 )
 def test_a_bad_sequence_is_explained(feed, complaint):
     g = Graph()
-    session = open_session(g.model(g.SequenceAt(declare(g, "s", SEQUENCE), 0, name="at")), "cpu")
+    session = open_session(g.model(g.SequenceAt(g.input("s", None, SEQUENCE), 0, name="at")), "cpu")
     with pytest.raises(gpu_ep.Error, match=complaint):
         session.run(None, {"s": feed})

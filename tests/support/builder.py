@@ -14,13 +14,16 @@ def element_type(dtype):
 class Graph:
     """A value is its name. Arrays become constants, as do Python floats (of `real`) and ints (int64)."""
 
-    def __init__(self, opset=18, real="float32"):
+    def __init__(self, opset=18, real="float32", numbers=None):
         self.opset, self.real = opset, np.dtype(real)
         self.nodes, self.inputs, self.constants = [], [], []
-        self._numbers = itertools.count()
+        self._numbers = numbers or itertools.count()
 
     def input(self, name, shape, dtype=None):
-        self.inputs.append(helper.make_tensor_value_info(name, element_type(dtype or self.real), shape))
+        """`dtype` may also be the TypeProto of a value that is no tensor."""
+        is_tensor = not isinstance(dtype, onnx.TypeProto)
+        kind = helper.make_tensor_type_proto(element_type(dtype or self.real), shape) if is_tensor else dtype
+        self.inputs.append(helper.make_value_info(name, kind))
         return name
 
     def constant(self, value, name=None):
@@ -42,6 +45,22 @@ class Graph:
             return results[0] if outputs == 1 else results
 
         return add
+
+    def body(self, build, **inputs):
+        """A subgraph. `build` takes its Graph and its inputs, each given as (shape, dtype), and returns its outputs."""
+        g = Graph(self.opset, self.real, self._numbers)
+        outputs = build(g, *(g.input(f"{name}{next(self._numbers)}", *form) for name, form in inputs.items()))
+        return g.proto(*map(g.Identity, [outputs] if isinstance(outputs, str) else outputs)).graph
+
+    def branch(self, condition, when_true, when_false, **options):
+        return self.If(condition, then_branch=self.body(when_true), else_branch=self.body(when_false), **options)
+
+    def loop(self, trips, condition, build, name=None, **carried):
+        """Each carried value is (initial value, dtype). `build` also takes the iteration number and the condition."""
+        forms = {key: (None, dtype) for key, (_, dtype) in carried.items()}
+        body = self.body(build, iteration=([], "int64"), going=([], "bool"), **forms)
+        initial = [value for value, _ in carried.values()]
+        return self.Loop(trips, condition, *initial, body=body, outputs=len(body.output) - 1, name=name)
 
     def proto(self, *outputs):
         graph = helper.make_graph(

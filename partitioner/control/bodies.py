@@ -1,0 +1,120 @@
+"""Places a Loop's body like any graph, and decides on which side each value enters and leaves it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import onnx
+import onnx_ir as ir
+
+from cpu_ep.dtypes import FLOATS, PLAIN
+
+from ..copies import Placements, is_made_on_device, reads_on_device, reads_on_host
+from ..cpu_preferred import Answers, place
+from ..nodes import LOOP_END, ORIGIN, constant, describe, dtype, is_loop, origin, static_size
+from ..placement import Placement, Role
+from ..provider import Claim
+from ..report import Copy, Report
+from .loops import BODY, Body
+
+PLACED = "placed"  # in a Loop node's `meta`
+LARGEST_ARGUMENT = 1024  # bytes of a host value that enters a body inside a launch's arguments, with no copy
+
+
+@dataclass(frozen=True)
+class PlacedBody:
+    placements: Mapping[ir.Node, Placement]
+    report: Report
+    claim: Claim
+
+
+def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
+    yield graph
+    for node in filter(is_loop, graph):
+        yield from all_graphs(node.meta[BODY].graph)
+
+
+def place_body(node: ir.Node, stages: Callable[[ir.Model], tuple[Placements, Report]]) -> None:
+    """`stages` takes the body from its clean-up to its copies, with `place_in_body` as its placement."""
+    body: Body = node.meta[BODY]
+    graph, first_captured = body.graph, 1 + body.carried
+    for value, outer in list(zip(graph.inputs, node.inputs[1:]))[first_captured:]:
+        if outer is not None and outer.const_value is not None:
+            weight = ir.val(value.name, outer.dtype, outer.shape, const_value=outer.const_value)
+            graph.register_initializer(weight)
+            value.replace_all_uses_with(weight)
+    placements, report = stages(ir.Model(graph, ir_version=onnx.IR_VERSION))
+
+    kept = [at for at, value in enumerate(graph.inputs) if at < first_captured or value.uses()]
+    inputs, given = [graph.inputs[at] for at in kept], [node.inputs[0], *(node.inputs[at + 1] for at in kept)]
+    graph.inputs.clear()
+    graph.inputs.extend(inputs)
+    node.resize_inputs(len(given))
+    for index, outer in enumerate(given):
+        node.replace_input_with(index, outer)
+
+    on_host = {0} | _host_inputs(graph, body.carried, placements)
+    host_outputs = {at - 1 for at in on_host if 0 < at < first_captured}
+    host_outputs |= {at for at, value in enumerate(node.outputs) if dtype(value) not in PLAIN}
+    for position, value in enumerate(graph.outputs):
+        if (sink := value.producer()) and LOOP_END in sink.meta and (source := sink.inputs[0]):
+            graph.outputs[position] = source
+            graph.remove(sink, safe=True)
+    claim = Claim(frozenset({0, *(at + 1 for at in on_host)}), host_outputs=frozenset(host_outputs))
+    where = f"in each iteration of {describe(node)}, "
+    copies = [*report.copies, *_uploads(graph, placements, on_host, host_outputs)]
+    copies = [replace(copy, reason=where + copy.reason) for copy in copies]
+    node.meta[PLACED] = PlacedBody(placements, replace(report, copies=copies), claim)
+
+
+def place_in_body(loop: ir.Node, answers: Answers, *, traverse: bool) -> Placements:
+    """A carried value lives on the host if the body reads it there. Then so does its next value, and so on."""
+    body: Body = loop.meta[BODY]
+    graph, answers, wanted, sinks = body.graph, dict(answers), {0}, dict[int, ir.Node]()
+    # Floats are the loop's real work, even if they are few and the condition depends on them.
+    shapes = {value: value.shape for value in graph.inputs[: 1 + body.carried] if dtype(value) in FLOATS}
+    while wanted:
+        for position in wanted:
+            value = graph.outputs[position]
+            sinks[position] = sink = ir.node("Identity", [value], name=f"{loop.name}/{position}")
+            sink.outputs[0].name, sink.outputs[0].type = f"{value.name}@loop", value.type
+            sink.meta[LOOP_END], sink.meta[ORIGIN], answers[sink] = True, origin(loop), Claim(frozenset({0}))
+            graph.append(sink)
+            graph.outputs[position] = sink.outputs[0]
+        for value in shapes:
+            value.shape = None
+        placements = place(graph, answers, traverse=traverse)
+        for value, shape in shapes.items():
+            value.shape = shape
+        placements |= dict.fromkeys(sinks.values(), Placement(Role.SIZE, "the loop needs it there"))
+        wanted = {at for at in _host_inputs(graph, body.carried, placements) if at <= body.carried} - set(sinks)
+    return placements
+
+
+def _host_inputs(graph: ir.Graph, carried: int, placements: Placements) -> set[int]:
+    """The positions of those that the body reads on the host, or that cannot be on a device."""
+    return {
+        position
+        for position, value in enumerate(graph.inputs)
+        if dtype(value) not in PLAIN
+        or any(reads_on_host(use, placements) for use in value.uses())
+        or (position <= carried and (made_by := graph.outputs[position].producer()) and LOOP_END in made_by.meta)
+    }
+
+
+def _uploads(
+    graph: ir.Graph, placements: Placements, host_inputs: Collection[int], host_outputs: Collection[int]
+) -> Iterator[Copy]:
+    """The values that cross to the device as they enter or leave the body, and are too large for an argument."""
+    entering = [graph.inputs[position] for position in host_inputs]
+    crossing = [x for x in entering if any(reads_on_device(placements[node], at) for node, at in x.uses())]
+    for position, value in enumerate(graph.outputs[1:]):
+        on_device = is_made_on_device(value, placements) or (value.is_graph_input() and value not in entering)
+        if position not in host_outputs and not on_device and constant(value) is None:
+            crossing.append(value)
+    for value in crossing:
+        size, kind = static_size(value), dtype(value)
+        if size is None or kind is None or size * kind.itemsize > LARGEST_ARGUMENT:
+            reason = f"it is on the host and needed on the GPU, and may exceed {LARGEST_ARGUMENT} bytes"
+            yield Copy(value.name or "", "to_gpu", reason, "run the nodes that make or read it on the GPU")

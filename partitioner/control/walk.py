@@ -1,0 +1,173 @@
+"""The walk that types every node, at every depth, and rewrites expansions, control flow and sequences as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+import onnx_ir as ir
+
+from cpu_ep import errors
+
+from ..editing import Editor
+from ..infer import Inference
+from ..nodes import describe, opset
+from . import branches, loops
+from .scans import as_loop
+from .sequences import as_tensors
+from .subgraphs import close, subgraphs
+from .writer import Writer
+
+_INT64, _BOOL = ir.TensorType(ir.DataType.INT64), ir.TensorType(ir.DataType.BOOL)
+_CONTROL = ("If", "Loop", "Scan", "SequenceMap")
+
+
+class Walk:
+    """`visit_plain(node, keep)` types a node that has no subgraph, and unless `keep` may expand it.
+
+    A model that is `for_saving` keeps its subgraphs, closed, and they learn only their types.
+    """
+
+    def __init__(
+        self, editor: Editor, inference: Inference, visit_plain: Callable[[ir.Node, bool], None], for_saving: bool
+    ) -> None:
+        self._editor, self._inference, self._visit_plain, self._for_saving = editor, inference, visit_plain, for_saving
+
+    def visit(self, nodes: Iterable[ir.Node], trial: bool = False) -> None:
+        """A `trial` rests on shapes that may yet be widened, so it changes nothing that depends on them."""
+        for node in list(nodes):
+            if node.graph is None:  # the rewrite of a Loop took it
+                continue
+            if node.domain or node.op_type not in _CONTROL:
+                self._visit_plain(node, trial or self._for_saving)
+                if self._for_saving and subgraphs(node):
+                    close(node)
+                elif node.graph is not None and not trial and not self._for_saving:
+                    self._read_as_tensors(node)
+                continue
+            _check_counts(node)
+            if node.op_type == "If":
+                self._visit_if(node, trial)
+            elif self._for_saving:
+                self._type_body(node)
+                close(node)
+            elif node.op_type == "Loop":
+                self._visit_loop(node, trial)
+            else:
+                self._visit_scan(node, trial)
+
+    def _visit_body(self, graph: ir.Graph, trial: bool) -> None:
+        with self._inference.conditionally():
+            self.visit(graph, trial)
+
+    def _read_as_tensors(self, node: ir.Node) -> None:
+        writer = Writer(node, self._editor)
+        result = as_tensors(node, writer)
+        assert node.graph is not None
+        made = writer.place(node.graph, node)
+        if result is None:
+            node.graph.remove(made, safe=True)
+        else:
+            for each in made:
+                self._inference.visit(each)
+            self._editor.replace(node.outputs[0], result)
+            node.graph.remove(node, safe=True)
+
+    def _visit_if(self, node: ir.Node, trial: bool) -> None:
+        both = [node.attributes[name].value for name in ("then_branch", "else_branch")]
+        if (condition := branches.known_condition(node, self._inference)) is not None:
+            taken, other = both if condition else both[::-1]
+            if not trial:
+                return self.visit(branches.inline(node, taken, other, self._editor))
+            both = [taken]
+        for branch in both:
+            self._visit_body(branch, trial)
+        for output, first, second in zip(node.outputs, both[0].outputs, both[-1].outputs):
+            output.type, output.shape = _either(node, first, second)
+        if self._for_saving:
+            close(node)
+        elif not trial:
+            branches.flatten(node, both[0], both[1], self._editor)
+
+    def _visit_loop(self, node: ir.Node, trial: bool) -> None:
+        """Widens the shapes of the carried values until an iteration keeps them."""
+        (body,) = subgraphs(node)
+        loops.skip_unchanging_inputs(node, body, self._editor)
+        for value, initial in zip(body.inputs[2:], node.inputs[2:]):
+            assert initial is not None
+            value.type, value.shape = initial.type, initial.shape
+        while True:
+            self._visit_body(body, trial=True)
+            carried = list(zip(body.inputs[2:], body.outputs[1:]))
+            widened = [_either(node, before, after) for before, after in carried]
+            if widened == [(before.type, before.shape) for before, _ in carried]:
+                break
+            for (before, _), (kind, shape) in zip(carried, widened):
+                before.type, before.shape = kind, shape
+        if body.outputs[0].dtype not in (None, ir.DataType.BOOL):
+            raise errors.InvalidGraph(f"{describe(node)}: the condition is {body.outputs[0].dtype}; expected BOOL")
+        for output, (kind, shape) in zip(node.outputs, widened):
+            output.type, output.shape = kind, shape
+        for output, item in list(zip(node.outputs, body.outputs[1:]))[len(widened) :]:
+            output.type, output.shape = item.type, None if item.shape is None else ir.Shape([None, *item.shape])
+        if not trial:
+            self._visit_body(body, trial=False)
+            loops.finish_loop(node, body, self._editor, self._inference)
+
+    def _visit_scan(self, node: ir.Node, trial: bool) -> None:
+        if node.op_type == "SequenceMap":  # its sequences must start with a type
+            self._type_body(node)
+        outer = Writer(node, self._editor)
+        try:
+            results = as_loop(node, outer, Writer(node, self._editor))
+        except ValueError as error:
+            raise errors.InvalidGraph(f"{describe(node)}: {error}") from None
+        assert node.graph is not None
+        made = outer.place(node.graph, node)
+        for output, result in zip(node.outputs, results):
+            self._editor.replace(output, result)
+        node.graph.remove(node, safe=True)
+        self.visit(made, trial)
+
+    def _type_body(self, node: ir.Node) -> None:
+        (body,) = subgraphs(node)
+        kinds = [value.type if value else None for value in node.inputs]
+        if node.op_type == "Loop":
+            kinds[:2] = _INT64, _BOOL
+        elif node.op_type == "SequenceMap":
+            kinds = [kind.elem_type if isinstance(kind, ir.SequenceType) else kind for kind in kinds]
+        for value, kind in zip(body.inputs, kinds[len(kinds) - len(body.inputs) :]):
+            value.type, value.shape = value.type or kind, None
+        self._visit_body(body, trial=not self._for_saving)
+        for output, item in zip(node.outputs, body.outputs[node.op_type == "Loop" :]):
+            wrapped = node.op_type == "SequenceMap" and item.type
+            output.type, output.shape = ir.SequenceType(wrapped) if wrapped else item.type, None
+
+
+def _check_counts(node: ir.Node) -> None:
+    is_loop = node.op_type == "Loop"
+    inputs = (
+        0 if node.op_type == "If" else max(len(node.inputs), 2 * is_loop) - (node.op_type == "Scan" and opset(node) < 9)
+    )
+    outputs = len(node.outputs) + is_loop
+    for graph in subgraphs(node):
+        if (len(graph.inputs), len(graph.outputs)) != (inputs, outputs) or (is_loop and outputs < inputs - 1):
+            raise errors.InvalidGraph(
+                f"{describe(node)}: a subgraph has {len(graph.inputs)} inputs and {len(graph.outputs)} outputs; "
+                f"expected {inputs} and {max(outputs, (inputs - 1) * is_loop)}"
+            )
+
+
+def _either(node: ir.Node, a: ir.Value, b: ir.Value) -> tuple[ir.TypeProtocol | None, ir.Shape | None]:
+    """The type and the shape of a value that may be one or the other."""
+    if a.type and b.type and _content(a.type) != _content(b.type):
+        raise errors.InvalidGraph(f"{describe(node)}: one value is both {a.type} and {b.type}; expected one type")
+    kind = b.type if isinstance(b.type, ir.OptionalType) else a.type or b.type
+    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+        return kind, None
+    dims: Sequence[int | ir.SymbolicDim | None] = [x if x == y else None for x, y in zip(a.shape, b.shape)]
+    return kind, ir.Shape(dims)
+
+
+def _content(kind: ir.TypeProtocol) -> object:
+    inner = kind.elem_type if isinstance(kind, ir.OptionalType) else kind
+    return type(inner), inner.dtype
