@@ -13,4 +13,6 @@ class Items(list[Any]):
 
 def as_value(result: Any) -> Any:
     """NumPy turns 0-D results into scalars."""
+    if isinstance(result, str):
+        return np.array(result, object)
     return result if result is None or isinstance(result, (Items, dict)) else np.asarray(result)

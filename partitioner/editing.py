@@ -29,7 +29,7 @@ class Editor:
     def constant(self, array: Array, name: str = "constant") -> ir.Value:
         array = np.asarray(array).view()
         array.flags.writeable = False
-        tensor = ir.Tensor(array, name=self._new_name(name))
+        tensor = ir.Tensor(array, ir.DataType.STRING if array.dtype == object else None, name=self._new_name(name))
         value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
         self.graph.register_initializer(value)
         return value

@@ -18,7 +18,9 @@ from tests.support.oracle import assert_close
 
 PRODUCTS = {name: case for name, case in CASES.items() if any(op in name for op in ("MatMul", "Gemm", "Conv"))}
 # A row has only tensors and no subgraph, and runs on the GPU.
-TESTED_APART = {"cpu_ep.ops.sequences", "cpu_ep.ops.control", "cpu_ep.ops.image_decoder"}
+TESTED_APART = {
+    f"cpu_ep.ops.{name}" for name in "sequences control image_decoder maps strings ngrams tokenizer".split()
+}
 COUNTED = {name: case for name, case in CASES.items() if case.launches is not None}
 
 

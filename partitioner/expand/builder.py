@@ -13,7 +13,7 @@ from cpu_ep.registry import Function, Registry, keywords
 
 from ..editing import Editor
 from ..infer import Inference
-from ..nodes import ORIGIN, attributes, describe, opset
+from ..nodes import FUSED, ORIGIN, attributes, describe, opset
 
 OPSET = 23  # of every node that an expansion makes, whatever the model's
 MICROSOFT = "com.microsoft"
@@ -92,6 +92,13 @@ class Builder:
         self.made.append(node)
         self._inference.visit(node)
         return list(node.outputs)
+
+    def own(self, op_type: str, inputs: Sequence[Any], dtype: Any, dims: Sequence[Any] | None, **options: Any) -> Any:
+        """Adds one of our own operators, whose result onnx cannot infer."""
+        (y,) = self.add(op_type, inputs, options, 1)
+        self.made[-1].domain = FUSED
+        y.type, y.shape = ir.TensorType(dtype), None if dims is None else ir.Shape(dims)
+        return y
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         def add(*inputs: Any, outputs: int | None = None, **options: Any) -> Any:

@@ -17,7 +17,7 @@ class Graph:
     def __init__(self, opset=18, real="float32", numbers=None):
         self.opset, self.real = opset, np.dtype(real)
         self.nodes, self.inputs, self.constants = [], [], []
-        self._numbers = numbers or itertools.count()
+        self._numbers, self._versions = numbers or itertools.count(), {}
 
     def input(self, name, shape, dtype=None):
         """`dtype` may also be the TypeProto of a value that is no tensor."""
@@ -34,7 +34,8 @@ class Graph:
         return self.constants[-1].name
 
     def __getattr__(self, op_type):
-        def add(*inputs, outputs=1, name=None, domain=None, **attributes):
+        def add(*inputs, outputs=1, name=None, domain=None, domain_version=1, **attributes):
+            self._versions[domain] = domain_version
             names = ["" if x is None else x if isinstance(x, str) else self.constant(x) for x in inputs]
             name = name or f"{op_type}{next(self._numbers)}"
             results = [f"{name}:{index}" for index in range(outputs)]
@@ -67,7 +68,10 @@ class Graph:
             self.nodes, "test", self.inputs, [onnx.ValueInfoProto(name=name) for name in outputs], self.constants
         )
         others = {node.domain for node in self.nodes} - {""}
-        opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(domain, 1) for domain in others)]
+        opsets = [
+            helper.make_opsetid("", self.opset),
+            *(helper.make_opsetid(x, self._versions.get(x, 1)) for x in others),
+        ]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def model(self, *outputs):
