@@ -29,7 +29,8 @@ def make_signed(fuser: Fuser) -> None:
     for node in filter(fuser.on_gpu, fuser.nodes("QuantizeLinear", "DynamicQuantizeLinear")):
         if dtype(node.outputs[0]) != UINT8 or (slots := _zero_point_slots(fuser, node)) is None:
             continue
-        for value in node.outputs[::2]:
+        transposes = _transposes(fuser, node.outputs[0])
+        for value in (*node.outputs[::2], *(each.outputs[0] for each in transposes)):
             value.type = ir.TensorType(ir.DataType.INT8)
         node.attributes.pop("output_dtype", None)
         for reader, index in slots:
@@ -39,16 +40,23 @@ def make_signed(fuser: Fuser) -> None:
                 array = constant(zero) if zero else np.zeros(() if like is None else like.shape, UINT8)
                 assert array is not None
                 reader.replace_input_with(index, fuser.editor.constant(signed(array)))
-        for changed in {node, *(reader for reader, _ in slots)}:
+        for changed in {node, *transposes, *(reader for reader, _ in slots)}:
             fuser.reclaim(changed)
+
+
+def _transposes(fuser: Fuser, y: ir.Value) -> list[ir.Node]:
+    """The layout transformation leaves one between a quantiser and a network's first convolution."""
+    return [node for node in y.consumers() if (node.domain, node.op_type) == ("", "Transpose") and fuser.on_gpu(node)]
 
 
 def _zero_point_slots(fuser: Fuser, quantizer: ir.Node) -> list[tuple[ir.Node, int]] | None:
     """Every input that holds a zero point of its result. None unless all can be shifted with it."""
     y, computed = quantizer.outputs[0], [*quantizer.outputs, None, None][2]
     slots = [] if quantizer.op_type == "DynamicQuantizeLinear" else [(quantizer, 2)]
-    for reader, index in y.uses():
-        if not reads_only_shapes(reader):
+    transposes = _transposes(fuser, y)
+    results = [y, *(node.outputs[0] for node in transposes)]
+    for reader, index in (use for value in results for use in value.uses()):
+        if not reads_only_shapes(reader) and reader not in transposes:
             if standard_domain(reader) or (reader.op_type, index) not in _ZERO_POINTS or not fuser.on_gpu(reader):
                 return None
             slots.append((reader, _ZERO_POINTS[reader.op_type, index]))
@@ -60,7 +68,7 @@ def _zero_point_slots(fuser: Fuser, quantizer: ir.Node) -> list[tuple[ir.Node, i
             return None
     if computed and (computed.is_graph_output() or any(tuple(use) not in slots for use in computed.uses())):
         return None
-    return None if y.is_graph_output() else slots
+    return None if any(value.is_graph_output() for value in results) else slots
 
 
 def move_integers(fuser: Fuser) -> None:

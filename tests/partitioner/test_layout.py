@@ -60,7 +60,7 @@ NETWORKS = {
     "resize": (
         lambda g: conv(g, g.Resize(conv(g), None, [1.0, 1.0, 2.0, 2.0], mode="linear")), "T0231 Conv Resize Conv T0312",
     ),
-    "pad": (lambda g: conv(g, g.Pad(conv(g), [0, 0, 1, 0, 0, 0, 0, 2])), "T0231 Conv Pad Conv T0312"),
+    "pad": (lambda g: conv(g, g.Pad(conv(g), [0, 0, 1, 0, 0, 0, 0, 2], mode="edge")), "T0231 Conv Pad Conv T0312"),
     "flatten": (lambda g: g.Flatten(g.GlobalAveragePool(conv(g))), "T0231 Conv GlobalAveragePool Flatten"),
     "computed-reshape": (pooled_and_viewed, "T0231 Conv GlobalAveragePool Shape Gather Concat:0 Reshape"),
     "residual": (residual, "T0231 Conv Relu Conv Add Relu Conv Add Relu MaxPool GlobalAveragePool Flatten"),
@@ -135,6 +135,20 @@ def test_a_shared_quantized_constant_exists_in_both_layouts():
     counts = Counter(spelt(proto).split())
     assert counts == {"Conv": 1, "Mul": 2, "T0231": 1, "T0312": 1, "Q": 4, "DQ": 7}
     assert {(1, 1, 1, 3), (3, 1, 1)} <= set(map(tuple, constant_shapes(proto)))
+
+
+def test_the_transpose_before_a_quantized_convolution_costs_no_launch(device, monkeypatch):
+    def network(g):
+        weight = g.DequantizeLinear((30 * normal(16, 16, 3, 3)).astype(np.int8), np.float32(0.002))
+        return g.Conv(dequantized(g, quantized(g, g.input("x", [1, 16, 8, 8]))), weight)
+
+    model = build(network)
+    feeds, sessions = random_feeds(model), [open_session(model, device)]
+    monkeypatch.setattr(GpuProvider, "prefers_nhwc", False)
+    sessions.append(open_session(model, device))
+    for session in sessions:
+        assert_close(session.run(None, feeds), run_onnxruntime(model, feeds))
+    assert sessions[0].last_run.launches <= sessions[1].last_run.launches
 
 
 def test_only_the_providers_nodes_change():
