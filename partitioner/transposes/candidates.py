@@ -30,8 +30,9 @@ class Policy:
     may_change: Callable[[ir.Node], bool] = lambda node: True
 
 
-def find_candidates(graph: ir.Graph, policy: Policy) -> list[Candidate]:
-    return _Sweep(graph, policy).run()
+def find_candidates(graph: ir.Graph, policy: Policy, merging: bool) -> list[Candidate]:
+    """With `merging`, a Transpose that another reaches goes on as the two together."""
+    return _Sweep(graph, policy).run(merging)
 
 
 def _has_handler(node: ir.Node) -> bool:
@@ -48,12 +49,12 @@ class _Sweep:
         self._graph, self._policy = graph, policy
         self._pending: dict[ir.Value, Perm] = {}  # the values that a Transpose gives, or would after the pushes so far
 
-    def run(self) -> list[Candidate]:
+    def run(self, merging: bool) -> list[Candidate]:
         candidates, decided = [], set[ir.Node]()
         for node in filter(_has_handler, self._graph):
             arriving = [(index, self._pending[x]) for index, x in present_inputs(node) if x in self._pending]
             if perm := perm_of(node):
-                self._mark(node.outputs[0], compose(arriving[0][1] if arriving else (), normal(perm)))
+                self._mark(node.outputs[0], compose(arriving[0][1] if arriving and merging else (), normal(perm)))
             elif node not in decided and node.op_type in HANDLERS:
                 pushes = (push for index, perm in arriving if (push := self._push(node, perm)) and index in push.data)
                 if push := next((push for push in pushes if self._is_worth_it(node, push)), None):

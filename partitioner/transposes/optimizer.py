@@ -16,7 +16,11 @@ def optimize_transposes(graph: ir.Graph, policy: Policy) -> None:
     if any(map(perm_of, graph)):
         rewriter = Rewriter(graph)
         rewriter.sweep({})
-        if pushes := select(find_candidates(graph, policy), eager=policy.layout):
-            rewriter.sweep(pushes)
+        for merging in (True, False):  # a Transpose that was to merge with one that never came gets its own turn
+            candidates = find_candidates(graph, policy, merging)
+            if pushes := select(candidates, eager=policy.layout):
+                rewriter.sweep(pushes)
+            if len(pushes) == sum(map(len, candidates)):
+                break
         repair_units(rewriter, policy.saving)
     remove_requantization(graph)

@@ -42,6 +42,9 @@ COST_CHECK = {
         lambda g: [*(parts := g.Split(turned(g), axis=3, num_outputs=3, outputs=3)), back(g, parts[0])],
         "T0231 Split:3 T0312",
     ),
+    "after-a-push-that-is-not-made": (
+        lambda g: [t := turned(g), x := g.Abs(t), g.Transpose(g.Relu(back(g, x)), perm=L)], "T0231 Abs Relu",
+    ),
     "matmul-stops-it": (lambda g: back(g, g.MatMul(turned(g), normal(3, 3))), "T0231 MatMul T0312"),
 }  # fmt: skip
 
