@@ -102,9 +102,9 @@ class _Classifier:
         self._trees, self._base = read_by_ids(attributes, "class_"), floats(attributes, "base_values")
         self._transform = attributes.get("post_transform", "NONE")
         self._sums = add_forest(op, x, self._trees, classes)
-
-    def _every_leaf_weighs(self, target: int) -> bool:
-        return len(np.unique(self._trees.givers[self._trees.targets == target])) == self._trees.leaves
+        given = np.zeros((self._trees.leaves, classes), bool)
+        given[self._trees.givers, self._trees.targets] = True
+        self._always_weighed = bool(given.all())
 
     def _weighed(self) -> ir.Value:
         counting = self._trees._replace(weights=np.ones_like(self._trees.weights))
@@ -113,11 +113,7 @@ class _Classifier:
     def of_many(self) -> tuple[ir.Value, ir.Value]:
         op, scores = self._op, _plus(self._op, self._sums, self._base)
         ranked = scores
-        if not (
-            self._base.size
-            or (self._trees.weights > 0).all()
-            or all(map(self._every_leaf_weighs, range(self._classes)))
-        ):
+        if not (self._base.size or (self._trees.weights > 0).all() or self._always_weighed):
             ranked = op.Where(self._weighed(), scores, op.number(-np.inf, scores))
         return best(op, ranked), transform(op, scores, self._transform, single=self._classes == 1)
 
@@ -125,7 +121,7 @@ class _Classifier:
         op = self._op
         if not self._trees.targets.any():
             return self._binary(np.array([True, False]), has_second=False)
-        if self._every_leaf_weighs(0) and self._every_leaf_weighs(1):
+        if self._always_weighed:
             return self._binary(np.array([True, True]), has_second=True)
         weighed = self._weighed()
         has_second, both, one = column(op, weighed, 1), self._binary(weighed, True), self._binary(weighed, False)
