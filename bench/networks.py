@@ -114,7 +114,7 @@ class Network:
     make: Callable[[], nn.Module]
     feeds: Callable[[int], dict[str, Array]]  # for a batch size
     batches: tuple[int, ...]
-    precisions: tuple[str, ...] = ("float32",)
+    precisions: tuple[str, ...] = ("float32",)  # int8 is the model quantised by gpu-ep; PyTorch has no such path
 
     def build(self) -> nn.Module:
         """Seeded, so that every process gets the same weights."""
@@ -158,10 +158,10 @@ NETWORKS = {
     "bert-base": Network(lambda: Encoder(12, 768, 12), _tokens(128), (1, 8, 32), _BOTH),
     "gpt2-step": Network(lambda: DecodingStep(12, 768, 12, past=128), _one_token, (1,), _BOTH),
     "minilm": Network(lambda: Encoder(6, 384, 12), _tokens(128), (1, 32)),
-    "resnet50": Network(lambda: residual_network((3, 4, 6, 3), 64), _images(224), (1, 8, 32)),
+    "resnet50": Network(lambda: residual_network((3, 4, 6, 3), 64), _images(224), (1, 8, 32), ("int8", *_BOTH)),
 }
 SMALL_NETWORKS = {
     "small-encoder": Network(lambda: Encoder(2, 64, 2), _tokens(8), (1, 2), _BOTH),
     "small-decoder": Network(lambda: DecodingStep(2, 32, 2, past=5), _one_token, (1,), _BOTH),
-    "small-resnet": Network(lambda: residual_network((2, 1), 4), _images(32), (1, 2)),
+    "small-resnet": Network(lambda: residual_network((2, 1), 4), _images(32), (1, 2), ("int8", *_BOTH)),
 }

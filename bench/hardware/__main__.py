@@ -99,6 +99,7 @@ def main() -> int:
         print("This ran on a software device: none of these times or rates is a GPU's.")
     else:
         print("The speed-up is over PyTorch's best time. A transformer's target is 1.3 at batch 1, and 1 at 32.")
+        print("ResNet-50's is above 1 at every batch size. PyTorch runs it channels-last.")
     return not cells or any(cell.failed for cell in cells)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import gpu_ep
 from gpu_ep.device import open_device
 from gpu_ep.device.cuda.nvrtc import compile_module
-from gpu_ep.device.protocol import Multiply, Product
+from gpu_ep.device.protocol import Convolution, Convolve, Multiply, Product
 from gpu_ep.kernels import Module
 from tests.cases import CASES
 from tests.support.backends import assert_all_on_gpu, open_session
@@ -28,10 +28,10 @@ class _Watch:
 
     def __init__(self) -> None:
         self.kernels: set[tuple[str, str]] = set()
-        self.products: Counter[str] = Counter()
+        self.calls: Counter[tuple[str, bool]] = Counter()  # by library, and whether it accepted
 
     def attach(self, device: Any, library: bool) -> None:
-        launch, prepare = device.launch, device.prepare_product
+        launch, prepare, prepare_convolution = device.launch, device.prepare_product, device.prepare_convolution
 
         def watched_launch(module: Module, kernel: str, *rest: Any) -> None:
             self.kernels.add((module.file, kernel))
@@ -42,12 +42,21 @@ class _Watch:
 
             def watched(*addresses: int) -> bool:
                 accepted = multiply is not None and multiply(*addresses)
-                self.products["accepted" if accepted else "refused"] += library and product.dtype.kind not in "iu"
+                kind = "cuBLASLt int8" if product.dtype.name == "int8" else "cuBLASLt"
+                self.calls[kind, accepted] += library and (
+                    product.dtype.kind not in "iu" or product.dtype.name == "int8"
+                )
                 return accepted
 
             return watched
 
+        def watched_convolution(convolution: Convolution) -> Convolve | None:
+            convolve = prepare_convolution(convolution) if library else None
+            self.calls["cuDNN", convolve is not None] += library
+            return convolve
+
         device.launch, device.prepare_product = watched_launch, watched_prepare
+        device.prepare_convolution = watched_convolution
 
 
 def _check(case: Any, watch: _Watch, library: bool) -> None:
@@ -70,9 +79,9 @@ def check_kernels(small: bool) -> Iterator[Cell]:
     passed = 0
     for name, case in CASES.items():
         try:
-            before = watch.products.total()
+            before = watch.calls.total()
             _check(case, watch, library=True)
-            if watch.products.total() > before:
+            if watch.calls.total() > before:
                 _check(case, watch, library=False)
             passed += 1
         except Exception as error:
@@ -81,8 +90,9 @@ def check_kernels(small: bool) -> Iterator[Cell]:
                 return  # a fault is sticky: all the rest would fail too
     yield Cell("operator cases", "result", f"{passed} of {len(CASES)} match the CPU", passed < len(CASES))
 
-    accepted, refused = watch.products["accepted"], watch.products["refused"]
-    yield Cell("cuBLASLt calls", "result", f"{accepted} accepted, {refused} refused", failed=not accepted)
+    for library in ("cuBLASLt", "cuBLASLt int8", "cuDNN"):
+        accepted, refused = watch.calls[library, True], watch.calls[library, False]
+        yield Cell(f"{library} calls", "result", f"{accepted} accepted, {refused} refused", failed=not accepted)
     one_of_each = {module.file: module for module in modules}
     entries = {
         (file, kernel)

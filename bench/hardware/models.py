@@ -9,18 +9,26 @@ from pathlib import Path
 
 import torch
 
+import gpu_ep
 from cpu_ep.dtypes import Array
 from tests.support.backends import open_session
 
 from ..corpus import relative_error
-from ..networks import NETWORKS, SMALL_NETWORKS
+from ..networks import NETWORKS, SMALL_NETWORKS, Network
 from .results import Cell, median_ms
 
-_TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
+_TOLERANCES = {"float32": 1e-4, "float16": 2e-2, "int8": 0.1}
 
 
 def _row(name: str, precision: str, batch: int) -> str:
     return f"{name}, {precision}, batch {batch}"
+
+
+def _session(network: Network, path: Path, precision: str) -> gpu_ep.InferenceSession:
+    if precision != "int8":
+        return open_session(path, "cuda", precision=precision)
+    gpu_ep.quantize(path, quantized := path.with_name("int8.onnx"), calibration=[network.feeds(max(network.batches))])
+    return open_session(quantized, "cuda")
 
 
 def time_ours(name: str, small: bool) -> Iterator[Cell]:
@@ -28,7 +36,7 @@ def time_ours(name: str, small: bool) -> Iterator[Cell]:
     module = network.build()
     with tempfile.TemporaryDirectory() as folder:
         path = network.export(module, Path(folder))
-        sessions = {precision: open_session(path, "cuda", precision=precision) for precision in network.precisions}
+        sessions = {precision: _session(network, path, precision) for precision in network.precisions}
     for batch in network.batches:
         feeds = network.feeds(batch)
         want = module(*map(torch.from_numpy, feeds.values())).numpy()
@@ -46,12 +54,19 @@ def _runner(module: torch.nn.Module, feeds: dict[str, Array], graphed: bool, on_
     staged = [torch.from_numpy(feed.copy()) for feed in feeds.values()]
     staged = [each.pin_memory() for each in staged] if on_gpu else staged
     inputs = [each.to("cuda" if on_gpu else "cpu", copy=True) for each in staged]
-    fetched = torch.empty(module(*inputs).shape, pin_memory=on_gpu)
+    dtype = next(module.parameters()).dtype
+
+    def forward() -> torch.Tensor:
+        """Images are converted on the device, as ours are."""
+        turned = [x.to(dtype, memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
+        return module(*turned).float()
+
+    fetched = torch.empty(forward().shape, pin_memory=on_gpu)
 
     def step() -> None:
         for tensor, source in zip(inputs, staged):
             tensor.copy_(source, non_blocking=True)
-        fetched.copy_(module(*inputs), non_blocking=True)
+        fetched.copy_(forward(), non_blocking=True)
 
     enqueue: Callable[[], None] = step
     if graphed and on_gpu:
@@ -81,8 +96,10 @@ def time_pytorch(name: str, mode: str = "", *, small: bool) -> Iterator[Cell]:
     torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
     yield Cell("PyTorch", "result", f"{torch.__version__} on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
-    for precision in network.precisions:
+    for precision in (each for each in network.precisions if each != "int8"):
         module = network.build().to("cuda" if on_gpu else "cpu", getattr(torch, precision))
+        if isinstance(module, torch.nn.Sequential):  # convolutional
+            module = module.to(memory_format=torch.channels_last)
         torch.compiler.reset()  # it gives up on a function that it has compiled eight times
         for layer in module.layers if mode == "compiled" else ():
             layer.compile(dynamic=False, backend="inductor" if on_gpu else "eager")
