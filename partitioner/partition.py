@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import onnx_ir as ir
@@ -87,7 +87,9 @@ def _stages(
         removed = dict(Counter(removed) + Counter(clean_up(model)))
     for node in filter(is_loop, graph):
         inner = provider if settings.cpu.isdisjoint(_names(node)) else None
-        place_body(node, functools.partial(_stages, provider=inner, settings=settings, loop=node))
+        place_body(
+            node, functools.partial(_stages, provider=inner, settings=replace(settings, debug_layout=False), loop=node)
+        )
     if any(map(is_loop, graph)):
         remove_dead_nodes(model)  # those that only a dead part of a body read
 

@@ -204,6 +204,28 @@ def test_debug_layout_transformation(entry, files, tmp_path, monkeypatch):
     assert transposes_by_file(".") == {f"post_layout_transform_step_{n}.onnx": count for n, count in files.items()}
 
 
+def in_subgraphs(g):
+    x = g.Relu(conv(g))
+
+    def body(b, i, going, h):
+        return going, b.Add(h, b.Relu(conv(b, x, 1))), b.Transpose(b.Neg(b.Transpose(x, perm=L)), perm=F)
+
+    y = g.branch(g.input("flag", [], "bool"), lambda b: b.Relu(conv(b, x, 2)), lambda b: b.Neg(x))
+    return [*g.loop(2, np.array(True), body, h=(x, "float32")), conv(g, y)]
+
+
+def test_subgraphs_capture_values_in_their_own_layout(device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, options = build(in_subgraphs), gpu_ep.SessionOptions()
+    options.add_session_config_entry("session.debug_layout_transformation", "1")
+    session = gpu_ep.InferenceSession(model, options, [("CUDAExecutionProvider", {"device": device})])
+    assert len(transposes_by_file(".")) >= 2
+    for flag in (True, False):
+        feeds = {"x": normal(*IMAGE), "flag": np.array(flag)}
+        assert_close(session.run(None, feeds), run_onnxruntime(model, feeds))
+        optimized(model, "test-nhwc", feeds)
+
+
 def test_bad_config_entries():
     with pytest.raises(gpu_ep.InvalidArgument, match="no config entry 'absent'"):
         gpu_ep.SessionOptions().get_session_config_entry("absent")
