@@ -1,0 +1,1 @@
+"""Differential fuzzing: random valid graphs, run in several ways that must agree."""
