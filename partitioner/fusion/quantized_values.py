@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from cpu_ep.dtypes import FLOAT32, INT8, UINT8, Array
+from cpu_ep.dtypes import INT8, UINT8, Array
 
 from ..nodes import constant, dtype, reads_only_shapes, standard_domain
 from ..quantized import BYTES, dequantizer
+from ..transposes.quantization import axis_of, undoes
 from .fuser import Fuser, operand, producer
 
 _ZERO_POINTS = {("DequantizeLinear", 0): 2, ("MatMulInteger", 0): 2, ("MatMulInteger", 1): 3, ("ConvInteger", 0): 2}
@@ -79,33 +80,17 @@ def move_integers(fuser: Fuser) -> None:
             moves.insert(0, move)
             value = operand(move)
         source, result = dequantizer(value), quantizer.outputs[0]
-        if source is None or not _undoes(quantizer, source) or (not moves and result.is_graph_output()):
+        if not (moves and source and dtype(result) in BYTES and undoes(quantizer, source) and axis_of(source) is None):
             continue
         made, value = list[ir.Node](), operand(source)
         for move in moves:
             made.append(fuser.remake(move, [value, *move.inputs[1:]], move.outputs))
             value = made[-1].outputs[0]
             value.type = result.type
-        if moves or ((origin := value.producer()) and fuser.on_gpu(origin)):
-            fuser.commit("moves quantised values", [source, *moves, quantizer], made, {result: value})
+        fuser.commit("moves quantised values", [source, *moves, quantizer], made, {result: value})
 
 
 def _only_picks(move: ir.Node) -> bool:
     options = move.attributes
     crops = options.get_string("coordinate_transformation_mode") == "tf_crop_and_resize"
     return move.op_type != "Resize" or (options.get_string("mode", "nearest") == "nearest" and not crops)
-
-
-def _undoes(quantizer: ir.Node, source: ir.Node) -> bool:
-    if dtype(operand(source)) not in BYTES or operand(source).dtype != quantizer.outputs[0].dtype:
-        return False
-    if dtype(source.outputs[0]) != FLOAT32 or quantizer.attributes.get_int("precision"):
-        return False
-    parameters = _scale_and_zero(source)
-    return parameters is not None and parameters == _scale_and_zero(quantizer) and 1e-30 < parameters[0] < 1e30
-
-
-def _scale_and_zero(node: ir.Node) -> tuple[float, ...] | None:
-    arrays = [constant(value) for value in node.inputs[1:] if value]
-    numbers = [float(each.item()) for each in arrays if each is not None and each.size == 1]
-    return (*numbers, 0.0)[:2] if len(numbers) == len(arrays) else None

@@ -56,3 +56,16 @@ def exact_parameters(node: ir.Node) -> tuple[Array, Array, int | None] | None:
         return scale, zero_point, axis_of(node)
     except ValueError:
         return None
+
+
+def undoes(quantize: ir.Node, dequantize: ir.Node) -> bool:
+    """Whether the first gives back the integers that the second was given."""
+    first, second = exact_parameters(quantize), exact_parameters(dequantize)
+    if (
+        first is None
+        or second is None
+        or first[2] != second[2]
+        or sides(quantize)[1].dtype != operand(dequantize).dtype
+    ):
+        return False
+    return all(np.array_equal(a.ravel(), b.ravel()) for a, b in zip(first[:2], second[:2]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 
 from cpu_ep.dtypes import PLAIN
@@ -10,7 +9,7 @@ from cpu_ep.dtypes import PLAIN
 from ..fusion.fuser import operand, producer
 from ..nodes import NHWC, dtype
 from .perms import IDENTITY, Perm, perm_of
-from .quantization import DEQUANTIZE, QUANTIZE, exact_parameters, sides
+from .quantization import DEQUANTIZE, QUANTIZE, exact_parameters, sides, undoes
 from .rewriter import Rewriter, release
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -88,7 +87,7 @@ def remove_requantization(graph: ir.Graph) -> None:
         if (dequantize := producer(node.inputs[0], DEQUANTIZE)) is None:
             continue
         old, new = node.outputs[0], operand(dequantize)
-        if old.dtype != new.dtype or not _agree(dequantize, node):
+        if not undoes(node, dequantize):
             continue
         if old.is_graph_output():
             if new.producer() is None or new.is_graph_output():
@@ -96,10 +95,3 @@ def remove_requantization(graph: ir.Graph) -> None:
             old.name, new.name = new.name, old.name
         old.replace_all_uses_with(new, replace_graph_outputs=True)
         release([old])
-
-
-def _agree(*nodes: ir.Node) -> bool:
-    first, second = map(exact_parameters, nodes)
-    if first is None or second is None or first[2] != second[2]:
-        return False
-    return all(np.array_equal(a.ravel(), b.ravel()) for a, b in zip(first[:2], second[:2]))

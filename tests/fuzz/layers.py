@@ -214,4 +214,7 @@ def dynamically_quantized(m):
         _finish(m, m.computed(name, F32, (*x.shape[:-1], columns), 8 * x.shape[-1] * x.bound, 0, steps=2))
 
 
-PIECES = [dense, dense, norm, activation, attention, convolution, convolution, image_operator, quantized, quantized, dynamically_quantized]  # fmt: skip
+PIECES = [
+    dense, dense, norm, activation, attention, convolution, convolution, image_operator, quantized, quantized,
+    dynamically_quantized,
+]  # fmt: skip
