@@ -13,7 +13,8 @@ import onnx_ir as ir
 from .nodes import LOOP_END, describe, is_choice, is_loop, reads_only_shapes
 from .phases import order_steps
 from .placement import Placement, Role
-from .report import Argument, Copy
+from .report import Argument, Copy, Direction
+from .sizes import describe_size, known_bytes
 
 Use = tuple[ir.Node, int]  # a reader, and which of its inputs
 Placements = dict[ir.Node, Placement]
@@ -85,12 +86,17 @@ def _readers(uses: Sequence[Use]) -> str:
     return describe(uses[0][0]) + (f" (and {others} more)" if others else "")
 
 
+def describe_copy(value: ir.Value, uses: Sequence[Use], direction: Direction, reason: str, remedy: str) -> Copy:
+    readers = list(dict.fromkeys(reader.name or "" for reader, _ in uses))
+    return Copy(value.name or "", direction, reason, remedy, describe_size(value), known_bytes(value), readers)
+
+
 def _explain_upload(producer: ir.Node, value: ir.Value, uses: Sequence[Use], origin: Placement) -> Copy:
     reason = f"{describe(producer)} runs on the CPU ({origin.reason}), and {_readers(uses)} reads it on the GPU"
     if is_loop(producer):
         reason = f"{describe(producer)} carries it on the host, and {_readers(uses)} reads it on the GPU"
-        return Copy(value.name or "", "to_gpu", reason, "use it for neither the loop's condition nor a size")
-    return Copy(value.name or "", "to_gpu", reason, _GREEDY_REMEDY if origin.small else origin.remedy)
+        return describe_copy(value, uses, "to_gpu", reason, "use it for neither the loop's condition nor a size")
+    return describe_copy(value, uses, "to_gpu", reason, _GREEDY_REMEDY if origin.small else origin.remedy)
 
 
 def _explain_download(value: ir.Value, uses: Sequence[Use], placements: Placements, greedy: bool) -> Copy:
@@ -104,4 +110,4 @@ def _explain_download(value: ir.Value, uses: Sequence[Use], placements: Placemen
     else:
         reason = f"it is computed on the GPU, and {_readers(uses)} runs on the CPU ({reader.reason})"
         remedy = reader.remedy
-    return Copy(value.name or "", "to_cpu", reason, remedy)
+    return describe_copy(value, uses, "to_cpu", reason, remedy)

@@ -32,6 +32,7 @@ from .rewrite.dead_nodes import remove_dead_nodes
 from .rewrite.pipeline import clean_up
 from .save import save
 from .signature import Signature
+from .sizes import describe_type
 from .stages import on_change, unobserved
 
 
@@ -132,7 +133,16 @@ def _lay_out_and_ask(model: ir.Model, provider: Provider | None, settings: Setti
 
 def _placed_node(node: ir.Node, placement: Placement) -> PlacedNode:
     device: Literal["gpu", "cpu"] = "gpu" if placement.role is Role.GPU else "cpu"
-    return PlacedNode(node.name or "", node.op_type, device, placement.reason, node.meta.get(SOURCES, []))
+    return PlacedNode(
+        node.name or "",
+        node.op_type,
+        device,
+        placement.reason,
+        node.meta.get(SOURCES, []),
+        inputs=[value.name or "" for value in node.inputs if value is not None and value.const_value is None],
+        outputs={value.name: describe_type(value) for value in node.outputs if value.name},
+        shape_arithmetic=placement.role is Role.SHAPE,
+    )
 
 
 def _names(node: ir.Node) -> tuple[str | None, ...]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+Direction = Literal["to_gpu", "to_cpu"]
+
 
 @dataclass(frozen=True)
 class PlacedNode:
@@ -13,6 +15,9 @@ class PlacedNode:
     device: Literal["gpu", "cpu"]
     reason: str
     sources: list[str]  # of a fused node: the nodes that it stands for
+    inputs: list[str]  # less constants
+    outputs: dict[str, str]  # each with its type and shape
+    shape_arithmetic: bool
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,12 @@ class Declined:
 @dataclass(frozen=True)
 class Copy:
     value: str
-    direction: Literal["to_gpu", "to_cpu"]
+    direction: Direction
     reason: str
     remedy: str
+    size: str  # in words
+    bytes: int | None  # if it is known before a run
+    readers: list[str]
     shared_with: tuple[str, ...] = ()  # other sizes that are ready at the same time, and come in the same download
 
 

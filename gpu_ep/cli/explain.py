@@ -6,6 +6,7 @@ import json
 from argparse import Namespace
 from collections import defaultdict
 from dataclasses import asdict
+from pathlib import Path
 
 from cpu_ep import errors
 from partitioner import partition
@@ -13,23 +14,47 @@ from partitioner.report import PlacedNode, Report
 
 from ..feeds import listed
 from ..options import parse_cuda_options, partition_settings
+from ..page import render_page
 from ..provider import GpuProvider
 from .loading import check_dim_names, cuda_options, model_path, session_options
-from .tables import counted, placement_summary, print_copies, print_table, printable
+from .tables import DIRECTIONS, counted, placement_summary, print_copies, print_table, printable
+
+_MOST_NAMED = 8  # copies, in an error
 
 
 def explain(arguments: Namespace) -> None:
     settings = partition_settings(session_options(arguments), parse_cuda_options(cuda_options(arguments)))
-    placed = partition(model_path(arguments.model), GpuProvider(), settings)
+    source = model_path(arguments.model)
+    placed = partition(source, GpuProvider(), settings)
     check_dim_names(arguments, placed.signature.symbols)
     report = placed.report
+    if arguments.html:
+        _write_page(arguments.html, render_page(_title(arguments.model), placed), source)
     if arguments.json:
         print(json.dumps(asdict(report), indent=2))
+    elif arguments.html:
+        print(f"{placement_summary(report)}\nWrote {printable(arguments.html)}")
     else:
         _print_report(report)
     if arguments.max_copies is not None and len(report.copies) > arguments.max_copies:
         copies = counted(len(report.copies), "interior copy", "interior copies")
-        raise errors.Error(f"the model has {copies}; --max-copies allows {arguments.max_copies}")
+        named = [f"'{copy.value}' {DIRECTIONS[copy.direction]}" for copy in report.copies[:_MOST_NAMED]]
+        names = ", ".join(named) + (f" and {others} more" if (others := len(report.copies) - len(named)) else "")
+        raise errors.Error(f"the model has {copies}; --max-copies allows {arguments.max_copies}: {names}")
+
+
+def _title(model: str) -> str:
+    """Pages get shared, and need not give away a whole path."""
+    return model if model.startswith("hf:") else "/".join(Path(model).parts[-2:])
+
+
+def _write_page(path: str, page: str, source: str) -> None:
+    try:
+        if Path(path).exists() and Path(path).samefile(source):
+            raise errors.InvalidArgument(f"'{path}' is the model that is being read; choose another name")
+        Path(path).write_text(page, encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise errors.InvalidArgument(f"cannot write '{path}': {error.strerror}") from error
 
 
 def _sources(node: PlacedNode) -> str:

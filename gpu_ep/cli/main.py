@@ -91,6 +91,7 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("explain", parents=[shared], help="show where each node runs, and every copy")
     command.set_defaults(handler=explain)
+    command.add_argument("--html", metavar="FILE", help="write a page that shows the graph")
     command.add_argument("--max-copies", type=_count, metavar="N", help="fail if there are more interior copies")
 
     command = commands.add_parser("optimize", parents=[shared], help="save the rewrites that onnxruntime can run too")

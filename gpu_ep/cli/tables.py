@@ -12,7 +12,7 @@ from ..executor.stats import RunStats
 from ..feeds import listed
 from ..session import InferenceSession
 
-_DIRECTIONS = {"to_gpu": "to the GPU", "to_cpu": "to the CPU"}
+DIRECTIONS = {"to_gpu": "to the GPU", "to_cpu": "to the CPU"}
 
 
 def printable(text: str) -> str:
@@ -50,7 +50,8 @@ def placement_summary(report: Report) -> str:
 
 def print_copies(report: Report) -> None:
     for number, copy in enumerate(report.copies, 1):
-        print(printable(f"Copy {number}: '{copy.value}' {_DIRECTIONS[copy.direction]}"))
+        print(printable(f"Copy {number}: '{copy.value}' {DIRECTIONS[copy.direction]}"))
+        print(printable(f"  size:   {copy.size}"))
         if copy.shared_with:
             print(printable(f"  with:   {listed(copy.shared_with)}, in the same download"))
         print(printable(f"  cause:  {copy.reason}"))

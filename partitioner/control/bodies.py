@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import FLOATS, PLAIN
 
-from ..copies import Placements, is_made_on_device, reads_on_device, reads_on_host
+from ..copies import Placements, describe_copy, is_made_on_device, reads_on_device, reads_on_host
 from ..cpu_preferred import Answers, place
 from ..nodes import LOOP_END, ORIGIN, constant, describe, dtype, is_loop, origin, static_size
 from ..placement import Placement, Role
@@ -117,4 +117,5 @@ def _uploads(
         size, kind = static_size(value), dtype(value)
         if size is None or kind is None or size * kind.itemsize > LARGEST_ARGUMENT:
             reason = f"it is on the host and needed on the GPU, and may exceed {LARGEST_ARGUMENT} bytes"
-            yield Copy(value.name or "", "to_gpu", reason, "run the nodes that make or read it on the GPU")
+            uses = [use for use in value.uses() if reads_on_device(placements[use.node], use.idx)]
+            yield describe_copy(value, uses, "to_gpu", reason, "run the nodes that make or read it on the GPU")

@@ -90,7 +90,8 @@ def test_explain_gives_a_cause_and_a_remedy(cli):
 def test_max_copies(cli):
     assert cli("explain model.onnx --max-copies 0")[0] == 0
     status, _, err = cli("explain model.onnx --max-copies 3 --cpu Softmax")
-    assert (status, err) == (1, "gpu-ep: error: the model has 4 interior copies; --max-copies allows 3\n")
+    assert status == 1 and err.startswith("gpu-ep: error: the model has 4 interior copies; --max-copies allows 3: '")
+    assert (err.count("' to the CPU"), err.count("' to the GPU")) == (2, 2)
 
 
 def test_names_from_the_model_stay_text(cli):

@@ -1,0 +1,141 @@
+"""Folds a graph into nested groups, so that no view of it is large.
+
+Every group is a stretch of one topological order, so the groups of a view form no cycle. Repeats are found from
+operators and devices; names only label them.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from cpu_ep.dtypes import Array
+
+from .vertices import PORTS, Vertex
+
+MOST_IN_VIEW = 48
+_MOST_SECTIONS = 16  # in one view: they may all be joined to each other
+_LEAST_SAVED = 4  # vertices that a repeat must hide
+_LEAST_SHAPE_GROUP = 3
+_LONGEST_BLOCK = 2000
+
+
+@dataclass
+class Group:
+    kind: str  # model, repeat (whose children are its blocks), block, section or shapes
+    children: list[Group | int]
+
+    def vertices(self) -> Iterator[int]:
+        for child in self.children:
+            yield from members(child)
+
+
+Item = Group | int
+
+
+def members(item: Item) -> Iterator[int]:
+    return item.vertices() if isinstance(item, Group) else iter((item,))
+
+
+def outline(graph: Sequence[Vertex]) -> Group:
+    return _Outliner(graph).root()
+
+
+def _units(graph: Sequence[Vertex]) -> Iterator[list[int]]:
+    """Each node, after the shape arithmetic that it is the first to need. Layers share that, so it hides repeats."""
+    waiting = {index for index, each in enumerate(graph) if each.kind == "shape"}
+    for index, vertex in enumerate(graph):
+        if vertex.kind not in ("shape", *PORTS):
+            unit = [index]
+            for reader in unit:
+                needed = waiting.intersection(graph[reader].inputs)
+                waiting -= needed
+                unit += needed
+            yield sorted(unit)
+    yield from ([index] for index in sorted(waiting))
+
+
+def find_repeats(tokens: Array) -> list[tuple[int, int, int]]:
+    """Stretches (start, end, period) that do not overlap, in order. Those that hide the most are taken first."""
+
+    def candidate(start: int, end: int, period: int) -> list[tuple[int, int, int, int]]:
+        saved = ((end - start) // period - 1) * period
+        return [(-saved, period, start, end)] if saved >= _LEAST_SAVED else []
+
+    heap = []
+    for period in range(1, min(len(tokens) // 2, _LONGEST_BLOCK) + 1):
+        starts, ends = _runs(tokens[:-period] == tokens[period:])
+        for start, end in zip(starts[long := ends - starts >= period].tolist(), ends[long].tolist()):
+            heap += candidate(start, end + period, period)
+    heapq.heapify(heap)
+    free, taken = np.ones(len(tokens), bool), []
+    while heap:
+        _, period, start, end = heapq.heappop(heap)
+        if free[start:end].all():
+            free[start:end] = False
+            taken.append((start, end, period))
+            continue
+        for first, last in zip(*_runs(free[start:end])):
+            for rest in candidate(start + int(first), start + int(last), period):
+                heapq.heappush(heap, rest)
+    return sorted(taken)
+
+
+def _runs(flags: Array) -> tuple[Array, Array]:
+    changes = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return changes[::2], changes[1::2]
+
+
+class _Outliner:
+    def __init__(self, graph: Sequence[Vertex]) -> None:
+        self._units = list(_units(graph))
+        kinds: dict[tuple[str, str], int] = {}
+        last = (graph[unit[-1]] for unit in self._units)
+        self._tokens = np.array([kinds.setdefault((each.op, each.kind), len(kinds)) for each in last], int)
+        self._places = {vertex: place for place, unit in enumerate(self._units) for vertex in unit}
+        last_read = {x: place for reader, place in self._places.items() for x in graph[reader].inputs}
+        changes = [0] * (len(self._units) + 1)
+        for vertex, place in last_read.items():
+            if graph[vertex].kind not in ("shape", *PORTS):
+                changes[self._places[vertex] + 1] += 1
+                changes[place + 1] -= 1
+        self._crossing = list(accumulate(changes))  # how many results pass over the gap before each unit
+
+    def root(self) -> Group:
+        return Group("model", self._fold(0, len(self._units)))
+
+    def _fold(self, first: int, last: int) -> list[Item]:
+        items, done = list[Item](), first
+        for start, end, period in find_repeats(self._tokens[first:last]):
+            count, slack = divmod(end - start, period)
+            begin = min(range(first + start, first + start + slack + 1), key=lambda at: (self._crossing[at], -at))
+            blocks = [
+                Group("block", self._fold(at, at + period)) for at in range(begin, begin + count * period, period)
+            ]
+            items += [*self._loose(done, begin), Group("repeat", [*blocks])]
+            done = begin + count * period
+        return self._sections([*items, *self._loose(done, last)])
+
+    def _loose(self, first: int, last: int) -> Iterator[Item]:
+        for *shapes, vertex in self._units[first:last]:
+            yield from [Group("shapes", self._sections([*shapes]))] if len(shapes) >= _LEAST_SHAPE_GROUP else shapes
+            yield vertex
+
+    def _sections(self, items: list[Item]) -> list[Item]:
+        """Cuts a long list near even intervals, where the fewest results cross."""
+        if len(items) <= MOST_IN_VIEW:
+            return items
+        count = min(-(-len(items) * 3 // (2 * MOST_IN_VIEW)), _MOST_SECTIONS)
+        size = len(items) // count
+        cuts = [
+            min(
+                range(at - size // 4, at + size // 4),
+                key=lambda cut: self._crossing[self._places[next(members(items[cut]))]],
+            )
+            for at in (len(items) * part // count for part in range(1, count))
+        ]
+        return [Group("section", self._sections(items[a:b])) for a, b in pairwise([0, *cuts, len(items)])]
