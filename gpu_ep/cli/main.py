@@ -16,6 +16,7 @@ from ..options import PLACEMENTS, PRECISIONS
 from ..version import __version__
 from .bench import bench
 from .check import REFERENCES, check
+from .doctor import doctor
 from .explain import explain
 from .loading import run_registrations
 from .optimize import optimize
@@ -99,6 +100,10 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("-o", "--output", metavar="FILE", required=True)
     command.add_argument("--target", choices=TARGETS, default="cuda", help="test-nhwc also changes the layout")
     command.add_argument("--dump", metavar="DIR", help="also save the model after each stage that changed it")
+
+    command = commands.add_parser("doctor", help="check the CUDA installation, and say how to fix it")
+    command.set_defaults(handler=doctor)
+    command.add_argument("--json", action="store_true", help="print JSON instead of a table")
     return parser
 
 

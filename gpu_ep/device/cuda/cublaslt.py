@@ -199,6 +199,6 @@ def open_cublaslt(stream: int, capability: int, allocate: Callable[[int], Memory
         _library()
     except (ImportError, OSError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0]
-        log.warning("cuBLASLt cannot be loaded, so matrix products are much slower; install a cuda extra (%s)", cause)
+        log.warning("cuBLASLt cannot be loaded, so matrix products are much slower; see gpu-ep doctor (%s)", cause)
         return None
     return CublasLt(stream, allocate((32 if capability >= 90 else 4) << 20))  # the sizes that NVIDIA advises

@@ -120,5 +120,5 @@ def open_cudnn(stream: int) -> Cudnn | None:
         return Cudnn(stream)
     except (ImportError, OSError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0]
-        log.warning("cuDNN cannot be loaded, so convolutions are slower; install a cuda extra (%s)", cause)
+        log.warning("cuDNN cannot be loaded, so convolutions are slower; see gpu-ep doctor (%s)", cause)
         return None
