@@ -148,15 +148,16 @@ class Diagnosis:
             else:
                 cause = f"{path} does not start, or refuses a plain float32 problem"
         except (ImportError, OSError, RuntimeError, errors.Fail) as error:
-            cause = f"{part} does not work ({one_line(error)[:120]})"
+            absent = type(error).__name__ == "DynamicLibNotFoundError"  # its message lists every folder searched
+            cause = f"{part} is not found" if absent else f"{part} does not work ({one_line(error)})"
         raise self._broken(part, f"{cause}, so {slower} are slower", packages)
 
     def _check_cublas(self, device: Device | None) -> str:
-        accepts = device and (lambda: device.prepare_product(_PRODUCT))
+        accepts = (lambda: device.prepare_product(_PRODUCT)) if device else None
         return self._check_library("cuBLAS", "cublasLt", "matrix products", accepts)
 
     def _check_cudnn(self, device: Device | None) -> str:
-        accepts = device and (lambda: device.prepare_convolution(_CONVOLUTION))
+        accepts = (lambda: device.prepare_convolution(_CONVOLUTION)) if device else None
         return self._check_library("cuDNN", "cudnn", "convolutions", accepts)
 
     def _check_frontend(self) -> str:
