@@ -142,6 +142,7 @@ def _placed_node(node: ir.Node, placement: Placement) -> PlacedNode:
         inputs=[value.name or "" for value in node.inputs if value is not None and value.const_value is None],
         outputs={value.name: describe_type(value) for value in node.outputs if value.name},
         shape_arithmetic=placement.role is Role.SHAPE,
+        body=len(node.meta[PLACED].report.nodes) if is_loop(node) else 0,
     )
 
 

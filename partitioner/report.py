@@ -18,6 +18,7 @@ class PlacedNode:
     inputs: list[str]  # less constants
     outputs: dict[str, str]  # each with its type and shape
     shape_arithmetic: bool
+    body: int  # of a Loop: how many of the nodes after it are inside it
 
 
 @dataclass(frozen=True)

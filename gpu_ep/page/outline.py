@@ -19,14 +19,15 @@ from .vertices import PORTS, Vertex
 
 MOST_IN_VIEW = 48
 _MOST_SECTIONS = 16  # in one view: they may all be joined to each other
-_LEAST_SAVED = 4  # vertices that a repeat must hide
+_LEAST_SAVED = 4  # vertices that a repeat must hide; more if its blocks are trivial
 _LEAST_SHAPE_GROUP = 3
 _LONGEST_BLOCK = 2000
+_MOST_LANDMARKS = 8
 
 
 @dataclass
 class Group:
-    kind: str  # model, repeat (whose children are its blocks), block, section or shapes
+    kind: str  # model, repeat (whose children are its blocks), block, body, section or shapes
     children: list[Group | int]
 
     def vertices(self) -> Iterator[int]:
@@ -47,9 +48,10 @@ def outline(graph: Sequence[Vertex]) -> Group:
 
 def _units(graph: Sequence[Vertex]) -> Iterator[list[int]]:
     """Each node, after the shape arithmetic that it is the first to need. Layers share that, so it hides repeats."""
-    waiting = {index for index, each in enumerate(graph) if each.kind == "shape"}
+    read = {source for vertex in graph for source in vertex.inputs}
+    waiting = {index for index, each in enumerate(graph) if each.kind == "shape" and index in read}
     for index, vertex in enumerate(graph):
-        if vertex.kind not in ("shape", *PORTS):
+        if index not in waiting and vertex.kind not in PORTS:
             unit = [index]
             for reader in unit:
                 needed = waiting.intersection(graph[reader].inputs)
@@ -64,7 +66,7 @@ def find_repeats(tokens: Array) -> list[tuple[int, int, int]]:
 
     def candidate(start: int, end: int, period: int) -> list[tuple[int, int, int, int]]:
         saved = ((end - start) // period - 1) * period
-        return [(-saved, period, start, end)] if saved >= _LEAST_SAVED else []
+        return [(-saved, period, start, end)] if saved >= (_LEAST_SAVED if period > 2 else 3 * _LEAST_SAVED) else []
 
     heap = []
     for period in range(1, min(len(tokens) // 2, _LONGEST_BLOCK) + 1):
@@ -93,9 +95,12 @@ def _runs(flags: Array) -> tuple[Array, Array]:
 class _Outliner:
     def __init__(self, graph: Sequence[Vertex]) -> None:
         self._units = list(_units(graph))
-        kinds: dict[tuple[str, str], int] = {}
-        last = (graph[unit[-1]] for unit in self._units)
-        self._tokens = np.array([kinds.setdefault((each.op, each.kind), len(kinds)) for each in last], int)
+        kinds: dict[tuple[str, str, int], int] = {}
+        last = [graph[unit[-1]] for unit in self._units]
+        self._tokens = np.array([kinds.setdefault((x.op, x.kind, len(x.sources)), len(kinds)) for x in last], int)
+        self._body_ends = {
+            place: sum(unit[-1] < x.body_end for unit in self._units) for place, x in enumerate(last) if x.body_end
+        }
         self._places = {vertex: place for place, unit in enumerate(self._units) for vertex in unit}
         last_read = {x: place for reader, place in self._places.items() for x in graph[reader].inputs}
         changes = [0] * (len(self._units) + 1)
@@ -110,6 +115,14 @@ class _Outliner:
 
     def _fold(self, first: int, last: int) -> list[Item]:
         items, done = list[Item](), first
+        for loop, end in self._body_ends.items():
+            if done <= loop < end - 1 < last:
+                items += [*self._repeats(done, loop + 1), Group("body", self._fold(loop + 1, end))]
+                done = end
+        return self._shorten([*items, *self._repeats(done, last)])
+
+    def _repeats(self, first: int, last: int) -> list[Item]:
+        items, done = list[Item](), first
         for start, end, period in find_repeats(self._tokens[first:last]):
             count, slack = divmod(end - start, period)
             begin = min(range(first + start, first + start + slack + 1), key=lambda at: (self._crossing[at], -at))
@@ -118,12 +131,26 @@ class _Outliner:
             ]
             items += [*self._loose(done, begin), Group("repeat", [*blocks])]
             done = begin + count * period
-        return self._sections([*items, *self._loose(done, last)])
+        return [*items, *self._loose(done, last)]
 
     def _loose(self, first: int, last: int) -> Iterator[Item]:
         for *shapes, vertex in self._units[first:last]:
             yield from [Group("shapes", self._sections([*shapes]))] if len(shapes) >= _LEAST_SHAPE_GROUP else shapes
             yield vertex
+
+    def _shorten(self, items: list[Item]) -> list[Item]:
+        """Large groups stay in sight, and what lies between them is folded."""
+        sizes = [len(list(members(item))) for item in items]
+        least = max(MOST_IN_VIEW, sum(sizes) // (2 * _MOST_LANDMARKS))
+        landmarks = sorted(at for at in np.argsort(sizes)[-_MOST_LANDMARKS:].tolist() if sizes[at] >= least)
+        if not landmarks or len(items) <= MOST_IN_VIEW // 2:
+            return self._sections(items)
+        kept: list[Item] = []
+        for before, after in pairwise([-1, *landmarks, len(items)]):
+            between = items[before + 1 : after]
+            kept += [Group("section", self._sections(between))] if len(between) > 3 else between
+            kept += items[after : after + 1]
+        return kept
 
     def _sections(self, items: list[Item]) -> list[Item]:
         """Cuts a long list near even intervals, where the fewest results cross."""

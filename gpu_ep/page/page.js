@@ -44,17 +44,18 @@ for (const group of [...groups].reverse()) {
   for (const child of group.children) child.parent = group;
 }
 
-// What the names of a group's nodes share, such as "encoder/layer.3".
+// What the names of a group's nodes share, such as "encoder/layer.3", less any outer folders.
 function sharedName(group) {
   const working = group.members.filter((vertex) => vertex.kind === "gpu" || vertex.kind === "cpu");
   const [first, ...others] = (working.length ? working : group.members).map((each) => each.name.split(/(?=[/.])/));
   const differs = first.findIndex((part, at) => others.some((parts) => parts[at] !== part));
-  return first.slice(0, differs < 0 ? undefined : differs).join("").replace(/^\//, "");
+  return first.slice(0, differs < 0 ? undefined : differs).join("").split("/").filter(Boolean).slice(-2).join("/");
 }
 
 function heading(group) {
   if (group === groups[0]) return "Model";
   if (group.kind === "shapes") return "Shape arithmetic";
+  if (group.kind === "body") return "Loop body";
   const name = sharedName(group);
   if (group.kind === "repeat") return `${group.children.length} × ${name || "block"}`;
   return `Part ${group.parent.children.indexOf(group) + 1}${name && `: ${name}`}`;

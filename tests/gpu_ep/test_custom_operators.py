@@ -119,6 +119,21 @@ def test_a_kernel_alone_stays_on_the_gpu_even_for_shape_arithmetic(device):
     assert open_session(g.model(g.ConstantOfShape(shape)), device).run(None, {"x": X})[0].shape == (16, 202)
 
 
+def test_inside_a_loop(documented, backend):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 18, "com.example" : 1]>
+        repeat (float[7, 101] x, int64 n) => (float[7, 101] y) {
+            y = Loop(n, , x) <body = body (int64 i, bool go, float[7, 101] a) => (bool on, float[7, 101] b) {
+                on = Identity(go)
+                b = com.example.SoftClip(a)
+            }>
+        }""")
+    session = open_session(model.SerializeToString(), backend)
+    assert_close(session.run(None, {"x": X, "n": np.array(2)}), [np.tanh(np.tanh(X))])
+    if backend != "cpu":
+        assert_all_on_gpu(session)
+
+
 def test_precision_float16_hands_a_kernel_its_own_types():
     register(cuda=kernel())
     g = Graph()

@@ -131,6 +131,32 @@ def test_six_thousand_nodes_with_no_pattern(open_page):
     assert page.locator("#boxes .box.selected:not(.group)").count() == 1 and page.locator("*").count() < 1000
 
 
+CONTROL = """
+<ir_version: 10, opset_import: ["" : 18]>
+control (float[1, 8, 9, 9] x, float[8, 8, 3, 3] w, int64 n, bool flag) => (float[1, 8, 7, 7] y) {
+    [conv] convolved = Conv(x, w)
+    looped = Loop(n, , convolved) <body = g (int64 i, bool go, float[1, 8, 7, 7] a) => (bool on, float[1, 8, 7, 7] c) {
+        on = Identity(go)
+        [inner] b = Softmax(a)
+        [slow] c = Neg(b)
+    }>
+    y = If(flag) <
+        then_branch = yes () => (float[1, 8, 7, 7] p) { [taken] p = Relu(looped) },
+        else_branch = no () => (float[1, 8, 7, 7] q) { q = Abs(looped) }
+    >
+}
+"""
+
+
+def test_loop_bodies_branches_and_channels_last_nodes(open_page):
+    page = open_page(onnx.parser.parse_model(CONTROL).SerializeToString(), "--cpu", "Neg")
+    assert all(page.locator(".box.gpu", has_text=text).count() for text in ("Conv", "Transpose", "Loop", "taken"))
+    page.locator(".box.body").click()
+    assert page.locator(".box.copy").count() == 2 and "slow" in page.inner_text(".box.cpu")
+    page.locator(".box.gpu", has_text="inner").click()
+    assert page.locator("#details button").first.inner_text().startswith("Loop")
+
+
 def test_a_model_with_no_nodes(open_page):
     g = Graph()
     assert "0 interior copies" in open_page(g.model(g.constant([1.0]))).inner_text("#legend")
@@ -149,7 +175,7 @@ def test_the_page_is_written_even_when_there_are_too_many_copies(tmp_path, capsy
 
 @pytest.mark.parametrize(
     ("text", "repeats"),
-    [("xabcabcabcy", [(1, 10, 3)]), ("abab", []), ("aaaaaabcdebcde", [(0, 6, 1), (6, 14, 4)]), ("", [])],
+    [("xabcabcabcy", [(1, 10, 3)]), ("ababab", []), ("a" * 13 + "bcdebcde", [(0, 13, 1), (13, 21, 4)]), ("", [])],
 )
 def test_finding_repeats(text, repeats):
     assert find_repeats(np.array(list(map(ord, text)))) == repeats
