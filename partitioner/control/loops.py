@@ -113,6 +113,7 @@ def _appended_then_concatenated(sequence: _Carried, inner: Writer) -> _Joined | 
     if (
         (concat.op_type, concat.graph) != ("ConcatFromSequence", sequence.result.graph)
         or sequence.result.is_graph_output()
+        or sequence.after.uses()
         or source_of(earlier) is not sequence.before
         or _last_of_chain(sequence.before) is not sequence.after
     ):

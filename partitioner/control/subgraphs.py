@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from ..nodes import present_inputs
 
+_IDENTITY_OF_ANY_TYPE = 23  # an opset
 _DECLARED = "declared"  # in a subgraph's `meta`: the shapes that the file gives its inputs and its outputs
 _CAPTURED = "captured"  # in a node's `meta`: how many of its last inputs, and of its subgraphs', are captured values
 
@@ -18,7 +19,7 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
 
 
 def normalize_subgraphs(main: ir.Graph) -> None:
-    """Names become unique across the model, constants move to the main graph, and every output gets a node."""
+    """Names become unique across the model, constants move to the main graph, and each output is made by a node."""
     graphs = list(main.subgraphs())
     names = {value.name for value in _defined(main)} if graphs else set()
     for graph in graphs:
@@ -26,7 +27,9 @@ def normalize_subgraphs(main: ir.Graph) -> None:
         declare_shapes(graph, [value.shape for value in graph.inputs], [value.shape for value in graph.outputs])
         constants = list(graph.initializers.values())
         for position, value in enumerate(graph.outputs):
-            identity = ir.node("Identity", [value], name=f"{value.name}/output")
+            if value.producer() and value not in graph.outputs[:position]:
+                continue
+            identity = ir.node("Identity", [value], name=f"{value.name}/output", version=_IDENTITY_OF_ANY_TYPE)
             identity.outputs[0].name, identity.outputs[0].type = f"{value.name}/output", value.type
             graph.append(identity)
             graph.outputs[position] = identity.outputs[0]

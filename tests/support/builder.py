@@ -51,7 +51,9 @@ class Graph:
         """A subgraph. `build` takes its Graph and its inputs, each given as (shape, dtype), and returns its outputs."""
         g = Graph(self.opset, self.real, self._numbers)
         outputs = build(g, *(g.input(f"{name}{next(self._numbers)}", *form) for name, form in inputs.items()))
-        return g.proto(*map(g.Identity, [outputs] if isinstance(outputs, str) else outputs)).graph
+        made = {name for node in g.nodes for name in node.output}  # onnxruntime wants each output made anew
+        outputs = [outputs] if isinstance(outputs, str) else outputs
+        return g.proto(*[made.remove(name) or name if name in made else g.Identity(name) for name in outputs]).graph
 
     def branch(self, condition, when_true, when_false, **options):
         return self.If(condition, then_branch=self.body(when_true), else_branch=self.body(when_false), **options)
