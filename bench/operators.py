@@ -15,6 +15,7 @@ import onnx_ir as ir
 from cpu_ep import KERNELS
 from cpu_ep.dtypes import BOOL, FLOATS, INTEGERS, PLAIN, DType
 from gpu_ep.ops.registry import LOWERINGS
+from partitioner.control.walk import CONTROL_FLOW
 from partitioner.expand import EXPANSIONS
 from partitioner.nodes import FUSED
 
@@ -56,6 +57,7 @@ def _first_versions(entries: Iterable[tuple[str, str, int]]) -> dict[tuple[str, 
 
 def page() -> str:
     cpu, gpu, expanded = map(_first_versions, (KERNELS, LOWERINGS, EXPANSIONS))
+    expanded |= {("", name): since for name, since in CONTROL_FLOW.items()}
     rows, newest = defaultdict(list), onnx.defs.onnx_opset_version()
     for name in sorted(cpu | expanded):
         since = min(each[name] for each in (cpu, expanded) if name in each)

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 
 from .control.bodies import PLACED, all_graphs, place_body, place_in_body
+from .control.recompute import recompute_for_gpu
 from .copies import Placements, insert_copies, is_made_on_device, reads_on_device
 from .counting import split_counting
 from .cpu_preferred import place
@@ -21,7 +22,7 @@ from .fusion.fuser import Fuser
 from .fusion.pipeline import fuse
 from .layout import STAGES, transform_layout
 from .load import load
-from .nodes import LOOP_END, SOURCES, is_loop, origin
+from .nodes import LOOP_END, SOURCES, is_choice, is_loop, origin
 from .packed_weights import pack_weights
 from .placement import Placement, Role
 from .provider import Claim, Provider, Refusal
@@ -96,6 +97,8 @@ def _stages(
 
     answers = _lay_out_and_ask(model, provider, settings)
     placements = place_in_body(loop, answers, traverse=traverse) if loop else place(graph, answers, traverse=traverse)
+    if loop or any(is_loop(node) or is_choice(node) for node in graph):
+        recompute_for_gpu(graph, answers, placements)
     if provider:
         split_counting(graph, placements, provider)
     fuser = Fuser(graph, placements, provider) if provider else None

@@ -18,7 +18,7 @@ from .subgraphs import close, subgraphs
 from .writer import Writer
 
 _INT64, _BOOL = ir.TensorType(ir.DataType.INT64), ir.TensorType(ir.DataType.BOOL)
-_CONTROL = ("If", "Loop", "Scan", "SequenceMap")
+CONTROL_FLOW = {"If": 1, "Loop": 1, "Scan": 8, "SequenceMap": 17}  # and the first opset of each
 
 
 class Walk:
@@ -37,7 +37,7 @@ class Walk:
         for node in list(nodes):
             if node.graph is None:  # the rewrite of a Loop took it
                 continue
-            if node.domain or node.op_type not in _CONTROL:
+            if node.domain or node.op_type not in CONTROL_FLOW:
                 self._visit_plain(node, trial or self._for_saving)
                 if self._for_saving and subgraphs(node):
                     close(node)

@@ -9,6 +9,7 @@ from onnx import TensorProto, helper
 
 import gpu_ep
 from gpu_ep.cli.main import main
+from partitioner import Settings, partition
 from tests.cases.case import normal
 from tests.support.backends import explain, open_session
 from tests.support.builder import Graph
@@ -114,6 +115,26 @@ def counter_loop(g, x):
     return g.loop(2**62, g.Less(0, limit), body, **carried)[::3]
 
 
+def counter_as_data(g, x):
+    def body(b, i, going, h):
+        step = b.Mul(b.Add(i, 1), 2)
+        return b.Less(step, limit), b.Add(h, b.Cast(step, to=1)), step
+
+    limit = g.Add(trips(g), 3)
+    h, steps = g.loop(None, ALWAYS, body, h=(x, F32))
+    return g.Mul(h, g.Cast(limit, to=1)), steps
+
+
+def loop_of_counts(g, x):
+    """A size that depends on data, in each iteration, and a scan output that outgrows its first block."""
+
+    def body(b, i, going):
+        above = b.Compress(b.Reshape(x, [-1]), b.Reshape(b.Greater(x, b.Div(b.Cast(i, to=1), 30.0)), [-1]))
+        return b.Less(i, 39), total(b, above), b.Cast(b.Slice(b.Greater(x, 0.0), [0], [3], [1]), to=TensorProto.UINT8)
+
+    return g.loop(None, ALWAYS, body)
+
+
 def nested_loops(g, x):
     def outer(b, i, going, h):
         def inner(c, j, going, k):
@@ -163,7 +184,8 @@ def scan(g, x):
 MODELS = {
     if_on_a_feed: 0, squeeze_if: 0, if_gives_a_shape: 0, if_on_data: 1, nested_ifs: 1,
     counted_loop: 0, loop_over_rows: 0, loop_of_slices: 0, growing_loop: 0, swapping_loop: 0, while_loop: None,
-    counter_loop: 0, nested_loops: 0, loop_in_a_branch: 0, list_built_in_a_loop: 0, chunks: 0, scan: 0,
+    counter_loop: 0, counter_as_data: 0, loop_of_counts: 40,
+    nested_loops: 0, loop_in_a_branch: 0, list_built_in_a_loop: 0, chunks: 0, scan: 0,
 }  # fmt: skip
 
 
@@ -208,7 +230,7 @@ def test_matches_onnxruntime(function, backend):
 @pytest.mark.parametrize("function", MODELS)
 def test_any_placement_gives_the_same_outputs(function):
     model, random = build(function), np.random.default_rng(0)
-    names = [node.name for node in explain(model, optimize=False).nodes]
+    names = [node.name for node in partition(model, None, Settings(optimize=False)).report.nodes]
     for trial in range(4):
         chosen, placement = [name for name in names if random.random() < 0.3], ("greedy", "cpu-preferred")[trial % 2]
         check(open_session(model, "emulated", False, cpu=chosen, placement=placement), model)

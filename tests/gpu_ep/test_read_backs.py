@@ -1,0 +1,81 @@
+"""Sizes that depend on data, and the memory of values that cross segments."""
+
+import numpy as np
+import pytest
+
+import gpu_ep
+from gpu_ep.device import open_device
+from gpu_ep.executor import pool
+from gpu_ep.plan.tensor import BYTE
+from tests.cases.case import normal
+from tests.support.backends import explain, open_session
+from tests.support.builder import Graph
+from tests.support.oracle import assert_close
+
+
+def test_sizes_that_are_ready_together_share_a_download(device):
+    g = Graph()
+    x = g.input("x", ["n"])
+    positive, negative = g.Compress(x, g.Greater(x, 0.0)), g.Compress(x, g.Less(x, 0.0))
+    model = g.model(g.Compress(positive, g.Greater(positive, 1.0)), negative)
+    session = open_session(model, device)
+    for seed in (0, 1, 1, 1, 0):
+        x = normal(300, seed=seed)
+        assert_close(session.run(None, {"x": x}), [x[x > 1], x[x < 0]])
+        assert session.last_run.interior_copies == 2
+    assert [len(copy.shared_with) for copy in explain(model).copies] == [1, 0]
+
+
+def test_a_fault_from_a_segment_with_no_download_is_still_reported(device):
+    g = Graph()
+    picked = g.Gather(g.input("x", [200]), g.input("at", ["n", 1], "int64"), name="pick")
+    wanted = g.Mul(g.Shape(picked), g.input("keep", [2], "int64"))
+    session = open_session(g.model(g.Slice(picked, [0, 0], wanted)), device)
+    for keep in ([1, 1], [0, 1]) * 3:  # the second leaves nothing to fetch
+        with pytest.raises(gpu_ep.InvalidArgument, match=r"'pick' \(Gather\): index 200"):
+            session.run(None, {"x": normal(200), "at": [[200]], "keep": keep})
+        assert len(session.run(None, {"x": normal(200), "at": [[7]], "keep": keep})[0]) == keep[0]
+
+
+def captures_and_replays(counts):
+    """Of the segment whose sizes these decide."""
+    g = Graph()
+    x = g.input("x", [400])
+    session = open_session(g.model(g.Neg(g.Compress(x, g.Greater(x, 0.0)))), "emulated")
+    captures, capture, launched = [], session._device.capture, 0
+    session._device.capture = lambda enqueue: captures.append(enqueue) or capture(enqueue)
+    for count in [400, *counts]:  # the first gives the buffers their full size
+        x = np.where(np.arange(400) < count, 2, -1).astype(np.float32)
+        assert_close(session.run(None, {"x": x}), [-x[:count]])
+        launched += session.last_run.graph_launches
+    return len(captures) - 1, launched - len(counts) - (len(captures) - 1)
+
+
+def test_sizes_that_never_repeat_are_never_captured():
+    assert captures_and_replays(range(1, 60)) == (0, 0)
+
+
+def test_sizes_that_repeat_by_chance_are_seldom_captured():
+    captures, _ = captures_and_replays(np.random.default_rng(0).integers(1, 100, 100))
+    assert captures <= 4
+
+
+def test_a_few_sizes_that_keep_coming_are_all_replayed():
+    captures, replays = captures_and_replays(np.random.default_rng(0).integers(1, 6, 100))
+    assert captures == 5 and replays > 80
+
+
+def test_the_pool_repeats_its_addresses_and_frees_what_lies_idle(monkeypatch):
+    monkeypatch.setattr(pool, "_IDLE_BYTES_ALWAYS_KEPT", 0)
+    device, drops = open_device("emulated"), []
+    memory = pool.Pool(device, lambda: drops.append(1))
+
+    def addresses():
+        arrays = [memory.empty((nbytes,), BYTE) for nbytes in (1000, 5, 1000, 0)]
+        return [array.address for array in arrays]
+
+    assert addresses() == addresses() and len(set(addresses())) == 4 and not drops
+    for nbytes in range(1000, 1_000_000, 9000):
+        memory.empty((nbytes,), BYTE)
+        assert memory.device_bytes < 6 * nbytes + 3000
+    assert drops
