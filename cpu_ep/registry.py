@@ -30,12 +30,15 @@ class Registry(Generic[Entry]):
         variants = self._variants.setdefault((domain, op_type), {})
         assert since not in variants, f"{op_type}-{since} is registered twice"
         variants[since] = entry
+        self._variants[domain, op_type] = {each: variants[each] for each in sorted(variants, reverse=True)}
 
     def find(self, domain: str, op_type: str, opset: int) -> Entry | None:
         """The newest variant that is not above the model's opset."""
         variants = self._variants.get((domain, op_type), {})
-        usable = [since for since in variants if since <= opset]
-        return variants[max(usable)] if usable else None
+        for since in variants:
+            if since <= opset:
+                return variants[since]
+        return None
 
     def __iter__(self) -> Iterator[tuple[str, str, int]]:
         return ((*name, since) for name, variants in self._variants.items() for since in variants)

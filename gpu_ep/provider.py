@@ -73,9 +73,9 @@ class GpuProvider:
             lower = lowering.prepare(site, **(attributes := nodes.attributes(node)))
         except Unsupported as refusal:
             return Refusal(f"the GPU kernel {refusal}", f"a GPU kernel for this form of {node.op_type}")
-        given = (attributes, site.input_types, site.input_ranks, site.output_types, site.facts_read)
+        types = (tuple(site.input_types), tuple(site.input_ranks), tuple(site.output_types))  # slow to pickle
         is_channels_last = node.domain == nodes.NHWC
-        kind = (lowering, is_channels_last, pickle.dumps(given))
+        kind = (lowering, is_channels_last, types, pickle.dumps((attributes, site.facts_read)))
         return GpuClaim(
             lowering.host_inputs,
             None if is_channels_last else site.formula,

@@ -100,7 +100,8 @@ def attributes(node: ir.Node) -> dict[str, Any]:
 
 def find_cpu_kernel(node: ir.Node) -> Kernel | None:
     """Only a fused node lacks one, and an operator that is left unexpanded for saving."""
-    kernel = node.meta.get(OWN_KERNEL) or KERNELS.find(standard_domain(node), node.op_type, opset(node))
+    own = node.meta.data.get(OWN_KERNEL)  # this is asked often, and `meta.get` raises and catches an exception
+    kernel = own or KERNELS.find(standard_domain(node), node.op_type, opset(node))
     return with_channels_last(kernel) if kernel and node.domain == NHWC else kernel
 
 

@@ -1,6 +1,6 @@
 """Turns small Constant nodes into initializers before the graph is built, where that is several times cheaper.
 
-The TorchScript exporter writes thousands of them. Loading lifts whichever are left.
+The TorchScript exporter writes thousands of them, most alike, and those become one. Loading lifts whichever are left.
 """
 
 from __future__ import annotations
@@ -19,12 +19,23 @@ def lift_small_constants(graph: onnx.GraphProto) -> None:
     mentions = Counter(value.name for values in (graph.input, graph.output, graph.initializer) for value in values)
     mentions.update(name for node in graph.node for name in node.output)
     lifted = [index for index, node in enumerate(graph.node) if _is_small(node) and mentions[node.output[0]] == 1]
+    # A subgraph may read a constant by its name too.
+    may_merge = not any(each.HasField("g") or each.graphs for node in graph.node for each in node.attribute)
+    first: dict[bytes, str] = {}
+    renamed: dict[str, str] = {}
     for index in lifted:
-        node, tensor = graph.node[index], graph.initializer.add()
-        tensor.CopyFrom(node.attribute[0].t)
-        tensor.name = node.output[0]
+        name, tensor = graph.node[index].output[0], graph.node[index].attribute[0].t
+        tensor.name = ""
+        if may_merge and (twin := first.setdefault(tensor.SerializeToString(), name)) != name:
+            renamed[name] = twin
+        else:
+            tensor.name = name
+            graph.initializer.append(tensor)
     for index in reversed(lifted):
         del graph.node[index]
+    for node in graph.node:
+        if not renamed.keys().isdisjoint(node.input):
+            node.input[:] = [renamed.get(name, name) for name in node.input]
 
 
 def _is_small(node: onnx.NodeProto) -> bool:

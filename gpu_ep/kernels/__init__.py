@@ -13,6 +13,7 @@ _C_TYPES = {"bool": "bool", "float16": "f16", "bfloat16": "bf16", "float32": "fl
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 
+@functools.cache  # NumPy works a name out each time
 def c_type(dtype: DType) -> str:
     return _C_TYPES.get(dtype.name) or f"{dtype.kind}{8 * dtype.itemsize}"
 

@@ -47,12 +47,13 @@ def find_activations(fuser: Fuser) -> Iterator[tuple[Activation, ir.Value, list[
         if (real := dtype(anchor.outputs[0])) not in FLOATS:
             continue
         activation, root = _AROUND[anchor.op_type], anchor
+        points = _POINTS if real.itemsize == 8 else _POINTS.astype(np.float32)  # erf in float64 imports SciPy
         for _ in range(4):  # at most: add one, halve, and multiply by x
             following = fuser.only_reader(root.outputs[0], *_ARITHMETIC)
             if following is None:
                 break
             root = following
-            if found := _match(root, anchor, activation, _TOLERANCES[real.itemsize]):
+            if found := _match(root, anchor, activation, points, _TOLERANCES[real.itemsize]):
                 yield activation, *found
                 break
 
@@ -64,7 +65,7 @@ def fuse_activations(fuser: Fuser) -> None:
 
 
 def _match(
-    root: ir.Node, anchor: ir.Node, wanted: Activation, tolerance: float
+    root: ir.Node, anchor: ir.Node, wanted: Activation, points: Array, tolerance: float
 ) -> tuple[ir.Value, list[ir.Node]] | None:
     x: ir.Value | None = operand(anchor)
     for _ in range(_MAX_NODES):  # the input is one of the values on the way to the anchor
@@ -72,11 +73,8 @@ def _match(
             break
         nodes: list[ir.Node] = []
         with np.errstate(all="ignore"):
-            got = _evaluate(root.outputs[0], anchor, {x: _POINTS}, nodes)
-            if (
-                got is not None
-                and (abs(got - wanted.function(_POINTS)) <= tolerance * np.maximum(abs(_POINTS), 1)).all()
-            ):
+            got = _evaluate(root.outputs[0], anchor, {x: points}, nodes)
+            if got is not None and (abs(got - wanted.function(points)) <= tolerance * np.maximum(abs(points), 1)).all():
                 return x, nodes
         source = producer(x, *_ARITHMETIC)
         x = (
@@ -97,7 +95,7 @@ def _evaluate(
         inputs: list[Any] = []
         for _, each in present_inputs(node):
             if each.const_value is not None and is_number(each, node):
-                inputs.append(np.float64(each.const_value.numpy().item()))
+                inputs.append(np.array(each.const_value.numpy().item(), next(iter(known.values())).dtype))
             elif (result := _evaluate(each, anchor, known, nodes, depth + 1)) is None:
                 return None
             else:

@@ -12,7 +12,8 @@ from tests.support.oracle import assert_close, run_onnxruntime
 def test_only_small_inner_constants_of_a_named_graph_are_lifted_early(named):
     g = Graph()
     small, large, shown = (g.Constant(value=normal(n, seed=seed)) for seed, n in enumerate((1, 2000, 1)))
-    proto = g.proto(g.Sum(g.input("x", [1]), small, large, shown, g.Constant(value_float=2.0)), shown)
+    twin = g.Constant(value=normal(1))
+    proto = g.proto(g.Sum(g.input("x", [1]), twin, small, large, shown, g.Constant(value_float=2.0)), shown)
     if not named:
         proto.graph.node[-1].name = ""
     model, feeds = proto.SerializeToString(), {"x": np.ones(1, "float32")}
