@@ -27,14 +27,14 @@ _MOST_LAUNCHES = {
     "minilm-int8": 130, "resnet50-qdq": 130,
     "resnet50": 130 if os.environ.get("SOFTGPU_CUDNN") else 60,  # the variable takes cuDNN away
 }  # fmt: skip
-_MOST_COPIES = {"piper": 14}  # its sizes depend on data; any other model has none
+_MOST_COPIES = {"piper": 4}  # its sizes depend on data; any other model has none
 
 
 def check(name: str, device: str, cpu: list[str], precision: str) -> tuple[str, ...]:
     path = corpus.model_path(name)
     session = open_session(path, device, cpu=cpu, precision=precision)
     counting = device == "cuda" and importlib.util.find_spec("softgpu") is not None
-    explained = len(explain(path, cpu).copies) if cpu and device != "cpu" else 0
+    explained = len(explain(path, cpu).copies) if (cpu or name in _MOST_COPIES) and device != "cpu" else 0
     error, problems, runs = 0.0, set(), []
     for feeds in corpus.stored_feeds(name):
         want = run_onnxruntime(path, feeds)
@@ -53,10 +53,9 @@ def check(name: str, device: str, cpu: list[str], precision: str) -> tuple[str, 
         problems.add(f"the error is above {tolerance}")
     if not cpu and precision == "float32" and stats.launches > _MOST_LAUNCHES.get(name, stats.launches):
         problems.add(f"expected at most {_MOST_LAUNCHES[name]} launches")
-    if name in _MOST_COPIES and not cpu:
-        if any(run.interior_copies > _MOST_COPIES[name] for run in runs):
-            problems.add(f"expected at most {_MOST_COPIES[name]} interior copies")
-    elif any(run.interior_copies != explained for run in runs):
+    if not cpu and explained > (most := _MOST_COPIES.get(name, 0)):
+        problems.add(f"expected at most {most} interior copies")
+    if any(run.interior_copies != explained for run in runs):
         problems.add(f"expected {explained} interior copies")
     if stats.cpu_nodes and device != "cpu" and not cpu:
         problems.add("nodes ran on the CPU")
