@@ -38,16 +38,16 @@ def loop(
     limit: Array | None,
     condition: Array | None,
     *carried: Any,
-    body: Callable[[int, Sequence[Any]], Sequence[Any]],
+    body: Callable[[Sequence[Any]], Sequence[Any]],
     collectors: Sequence[Collector],
 ) -> list[Any]:
     """The executor supplies the keywords. `body` gives the next condition, the carried values, then the parts."""
     trips = None if limit is None else single(limit, "trip count")
     values: Sequence[Any] = carried
-    for iteration in itertools.count() if trips is None else range(trips):
+    for _ in itertools.count() if trips is None else range(trips):
         if condition is not None and not single(condition, "condition"):
             break
-        condition, *values = body(iteration, values)
+        condition, *values = body(values)
         for collector in reversed(collectors):
             collector.add(values.pop(), trips)
     return [*values, *(collector.result() for collector in collectors)]

@@ -140,7 +140,7 @@ class _Builder:
         body = _Builder(self._weights, is_body=True).build(source.graph, node.meta[PLACED].placements)
         joined = list(zip(source.empty_shapes, map(nodes.dtype, node.outputs[source.carried :])))
         on_device = [register in program.on_device for register in operation.outputs]
-        loop = Loop(body, source.graph.inputs[0].shape.numpy(), source.carried, joined, on_device)
+        loop = Loop(body, source.carried, joined, on_device)
         if operation.role is not Role.GPU:
             return replace(operation, loop=loop)
         program.modules |= {COPY: None} | body.modules

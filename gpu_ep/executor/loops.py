@@ -27,7 +27,7 @@ def run_loop(
     stats: RunStats,
 ) -> list[Any]:
     """`run_body` takes the contents of the body's input registers, and gives its outputs."""
-    body, first_captured = spec.body, 1 + spec.carried
+    body, first_captured = spec.body, spec.carried
 
     def on_device(value: Any) -> DeviceArray:
         assert segments is not None
@@ -37,17 +37,16 @@ def run_loop(
         bound = dict(zip(registers, values))  # a host register may hold a device value, if only its shape is read
         return bound | {body.twins[host]: on_device(bound[host]) for host in registers if host in body.twins}
 
-    def iterate(iteration: int, carried: Sequence[Any]) -> list[Any]:
-        number = np.full(spec.iteration_shape, iteration, np.int64)
-        condition, *results = run_body(captured | bind(body.inputs[:first_captured], (number, *carried)))
+    def iterate(carried: Sequence[Any]) -> list[Any]:
+        condition, *results = run_body(captured | bind(body.inputs[:first_captured], carried))
         return [condition, *(on_device(x) if stays else x for x, stays in zip(results, spec.on_device))]
 
-    captured = bind(body.inputs[first_captured:], inputs[first_captured + 1 :])
+    captured = bind(body.inputs[first_captured:], inputs[first_captured + 2 :])
     collectors = [
         _OnDevice(segments, stats, shape, dtype) if stays and segments else _OnHost(shape, dtype)
         for (shape, dtype), stays in zip(spec.joined, spec.on_device[spec.carried :])
     ]
-    return loop(*inputs[: first_captured + 1], body=iterate, collectors=collectors)
+    return loop(*inputs[: first_captured + 2], body=iterate, collectors=collectors)
 
 
 def _require(empty_shape: Shape | None) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 from collections import defaultdict
 from collections.abc import Callable
@@ -33,6 +34,12 @@ class DeviceArray:
         heapq.heappush(self._home, self._block)
 
 
+@functools.lru_cache(256)
+def _block_size(nbytes: int) -> int:
+    """At most a quarter more."""
+    return aligned(nbytes or 1, max(ALIGNMENT, 1 << nbytes.bit_length() >> 3))
+
+
 class Pool:
     """Hands out the oldest idle block of a size, so that a repeated run gets the addresses that its graphs hold."""
 
@@ -42,9 +49,7 @@ class Pool:
         self._made = self._most_busy_bytes = self.device_bytes = 0
 
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
-        nbytes = prod(shape) * dtype.itemsize
-        size = aligned(nbytes or 1, max(ALIGNMENT, 1 << nbytes.bit_length() >> 3))  # at most a quarter more
-        idle = self._idle[size]
+        idle = self._idle[size := _block_size(prod(shape) * dtype.itemsize)]
         return DeviceArray(heapq.heappop(idle) if idle else self._new_block(size), idle, shape, dtype)
 
     def _new_block(self, size: int) -> tuple[int, Memory]:

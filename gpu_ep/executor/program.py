@@ -28,7 +28,6 @@ def holds(guard: Guard, registers: Registers) -> bool:
 @dataclass(frozen=True)
 class Loop:
     body: Program
-    iteration_shape: Shape
     carried: int
     joined: Sequence[tuple[Shape | None, DType | None]]  # for each further output: its shape if empty, and its type
     on_device: Sequence[bool]  # for each output

@@ -103,7 +103,8 @@ class SegmentRunner:
             registers[register] = self.pool.empty(shape, dtype)
 
         self._busy = True
-        self._start(cache, cached, tuple([x.address if (x := registers[at]) else 0 for at in segment.regions]), stats)
+        addresses = [x.address if (x := registers[at]) else 0 for at in segment.regions] if segment.regions else ()
+        self._start(cache, cached, tuple(addresses), stats)
         self._unchecked |= plan.has_checks
         if plan.downloads:
             self._wait_and_check()
@@ -121,7 +122,7 @@ class SegmentRunner:
         return Key(
             tuple([None if x is None else x.shape for x in map(read, segment.measured)]),
             tuple([None if x is None else (x.shape, x.dtype, x.tobytes()) for x in map(read, segment.read)]),
-            tuple([None if x is None else x.shape for x in map(read, segment.resident)]),
+            tuple([None if x is None else x.shape for x in map(read, segment.resident)]) if segment.resident else (),
             self._unchecked,
         )
 

@@ -38,8 +38,8 @@ def all_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
 def place_body(node: ir.Node, stages: Callable[[ir.Model], tuple[Placements, Report]]) -> None:
     """`stages` takes the body from its clean-up to its copies, with `place_in_body` as its placement."""
     body: Body = node.meta[BODY]
-    graph, first_captured = body.graph, 1 + body.carried
-    for value, outer in list(zip(graph.inputs, node.inputs[1:]))[first_captured:]:
+    graph, first_captured = body.graph, body.carried
+    for value, outer in list(zip(graph.inputs, node.inputs[2:]))[first_captured:]:
         if outer is not None and outer.const_value is not None:
             weight = ir.val(value.name, outer.dtype, outer.shape, const_value=outer.const_value)
             graph.register_initializer(weight)
@@ -47,21 +47,21 @@ def place_body(node: ir.Node, stages: Callable[[ir.Model], tuple[Placements, Rep
     placements, report = stages(ir.Model(graph, ir_version=onnx.IR_VERSION))
 
     kept = [at for at, value in enumerate(graph.inputs) if at < first_captured or value.uses()]
-    inputs, given = [graph.inputs[at] for at in kept], [node.inputs[0], *(node.inputs[at + 1] for at in kept)]
+    inputs, given = [graph.inputs[at] for at in kept], [*node.inputs[:2], *(node.inputs[at + 2] for at in kept)]
     graph.inputs.clear()
     graph.inputs.extend(inputs)
     node.resize_inputs(len(given))
     for index, outer in enumerate(given):
         node.replace_input_with(index, outer)
 
-    on_host = {0} | _host_inputs(graph, body.carried, placements)
-    host_outputs = {at - 1 for at in on_host if 0 < at < first_captured}
+    on_host = _host_inputs(graph, body.carried, placements)
+    host_outputs = {at for at in on_host if at < first_captured}
     host_outputs |= {at for at, value in enumerate(node.outputs) if dtype(value) not in PLAIN}
     for position, value in enumerate(graph.outputs):
         if (sink := value.producer()) and LOOP_END in sink.meta and (source := sink.inputs[0]):
             graph.outputs[position] = source
             graph.remove(sink, safe=True)
-    claim = Claim(frozenset({0, *(at + 1 for at in on_host)}), host_outputs=frozenset(host_outputs))
+    claim = Claim(frozenset({0, 1, *(at + 2 for at in on_host)}), host_outputs=frozenset(host_outputs))
     where = f"in each iteration of {describe(node)}, "
     copies = [*report.copies, *_uploads(graph, placements, on_host, host_outputs)]
     copies = [replace(copy, reason=where + copy.reason) for copy in copies]
@@ -73,7 +73,7 @@ def place_in_body(loop: ir.Node, answers: Answers, *, traverse: bool) -> Placeme
     body: Body = loop.meta[BODY]
     graph, answers, wanted, sinks = body.graph, dict(answers), {0}, dict[int, ir.Node]()
     # Floats are the loop's real work, even if they are few and the condition depends on them.
-    shapes = {value: value.shape for value in graph.inputs[: 1 + body.carried] if dtype(value) in FLOATS}
+    shapes = {value: value.shape for value in graph.inputs[: body.carried] if dtype(value) in FLOATS}
     while wanted:
         for position in wanted:
             value = graph.outputs[position]
@@ -88,7 +88,7 @@ def place_in_body(loop: ir.Node, answers: Answers, *, traverse: bool) -> Placeme
         for value, shape in shapes.items():
             value.shape = shape
         placements |= dict.fromkeys(sinks.values(), Placement(Role.SIZE, "the loop needs it there"))
-        wanted = {at for at in _host_inputs(graph, body.carried, placements) if at <= body.carried} - set(sinks)
+        wanted = {at + 1 for at in _host_inputs(graph, body.carried, placements) if at < body.carried} - set(sinks)
     return placements
 
 
@@ -99,7 +99,7 @@ def _host_inputs(graph: ir.Graph, carried: int, placements: Placements) -> set[i
         for position, value in enumerate(graph.inputs)
         if dtype(value) not in PLAIN
         or any(reads_on_host(use, placements) for use in value.uses())
-        or (position <= carried and (made_by := graph.outputs[position].producer()) and LOOP_END in made_by.meta)
+        or (position < carried and (made_by := graph.outputs[position + 1].producer()) and LOOP_END in made_by.meta)
     }
 
 

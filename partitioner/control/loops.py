@@ -1,7 +1,8 @@
 """Turns a typed Loop into our own, which the executor runs.
 
-Its inputs are the trip count, the condition, the carried values and the captured ones. Its body takes the iteration
-number in place of the first two, and gives the next condition, the carried values, and a part of each further output.
+Its inputs are the trip count, the condition, the carried values and the captured ones. Its body takes all but the
+first two, and gives the next condition, the carried values, and a part of each further output. The iteration number is
+one more carried value, so it lives on whichever side reads it.
 """
 
 from __future__ import annotations
@@ -74,13 +75,16 @@ def finish_loop(node: ir.Node, body: ir.Graph, editor: Editor, inference: Infere
             joined.append(found)
         else:
             carried.append(each)
+    if (iteration := body.inputs[0]).uses():
+        zero = editor.constant(np.zeros([1] * len(iteration.shape or ()), np.int64))
+        carried.append(_Carried(zero, iteration, inner.Add(iteration, 1), iteration))
     scanned = list(zip(node.outputs, body.outputs[1:], declared_shapes(body)[1][1:]))[len(body.inputs) - 2 :]
     for result, item, declared in scanned:
         joined.append(_Joined(result, inner.Unsqueeze(item, [0]), 0, _empty_shape(item.shape, declared)))
     for made in inner.place(body):
         inference.visit(made)
     outputs = [body.outputs[0], *(each.after for each in carried), *(each.part for each in joined)]
-    rewire(body, [body.inputs[0], *(each.before for each in carried)], outputs)
+    rewire(body, [each.before for each in carried], outputs)
     for unused in reversed(body):  # such as those that made a sequence that is gone
         if not any(map(is_used, unused.outputs)):
             body.remove(unused, safe=True)
@@ -90,7 +94,9 @@ def finish_loop(node: ir.Node, body: ir.Graph, editor: Editor, inference: Infere
     loop.meta[ORIGIN], loop.meta[BODY] = origin(node), Body(body, len(carried), tuple(x.empty_shape for x in joined))
     node.prepend(loop)
     for each, value in zip(carried, loop.outputs):
-        value.type, value.shape, replaced[each.result] = each.result.type, each.result.shape, value
+        value.type, value.shape = each.before.type, each.before.shape
+        if each.before is not iteration:
+            replaced[each.result] = value
     for (result, part, axis, _), value in zip(joined, loop.outputs[len(carried) :]):
         value.type, value.shape = part.type, None if part.shape is None else ir.Shape([None, *part.shape[1:]])
         replaced[result] = outer.move_axis(value, 0, axis)

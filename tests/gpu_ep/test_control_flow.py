@@ -317,6 +317,14 @@ def test_a_scan_output_that_changes_shape_is_refused(backend):
         open_session(model, backend).run(None, {"x": normal(5)})
 
 
+def test_the_iteration_number_may_be_a_vector_and_an_output(backend):
+    g = Graph()
+    body = g.body(lambda b, i, going: [going, i, b.Shape(i)], i=([1], I64), going=([1], "bool"))
+    session = open_session(g.model(*g.Loop(trips(g), None, body=body, outputs=2)), backend)
+    assert [y.tolist() for y in session.run(None, {"trips": 3})] == [[[0], [1], [2]], [[1]] * 3]
+    assert [y.shape for y in session.run(None, {"trips": -1})] == [(0, 1)] * 2
+
+
 def test_explain_and_cpu_reach_into_a_body():
     report = explain(build(counted_loop), cpu=["Tanh"])
     assert [node.device for node in report.nodes if node.op in ("Loop", "Tanh")] == ["gpu", "cpu"]
