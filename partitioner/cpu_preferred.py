@@ -62,6 +62,8 @@ def _place(
 
     if isinstance(answer, Refusal):
         return Placement(role, answer.reason, remedy=answer.remedy, small=small)
+    if is_loop(node):
+        return Placement(Role.GPU, "the host drives it, and its body is placed like any graph", answer)
     if not traverse:
         return Placement(Role.GPU, "has a GPU kernel, and placement is greedy", answer)
     if small:

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 
 from .control.bodies import PLACED, all_graphs, place_body, place_in_body
+from .control.guards import Guard, guarded_nodes
 from .control.recompute import recompute_for_gpu
 from .copies import Placements, insert_copies, is_made_on_device, reads_on_device
 from .counting import split_counting
@@ -104,7 +105,8 @@ def _stages(
     fuser = Fuser(graph, placements, provider) if provider else None
     if fuser:
         fuse(fuser, optimize=settings.optimize, half=settings.half)
-    rows = {node: _placed_node(node, placements[node]) for node in graph if LOOP_END not in node.meta}
+    guards = guarded_nodes(graph)
+    rows = {x: _placed_node(x, placements[x], guards[x]) for x in graph if LOOP_END not in x.meta}
     if fuser and settings.optimize:
         fuse_dimensions(fuser)  # after the report: it changes nothing that a user could act on
     copies, arguments = insert_copies(graph, placements, greedy=settings.greedy, fetches_outputs=loop is None)
@@ -134,13 +136,14 @@ def _lay_out_and_ask(model: ir.Model, provider: Provider | None, settings: Setti
     return {node: ask(node) for node in model.graph}
 
 
-def _placed_node(node: ir.Node, placement: Placement) -> PlacedNode:
+def _placed_node(node: ir.Node, placement: Placement, guard: Guard) -> PlacedNode:
+    conditions = " and ".join(f"'{value.name}' is {str(wanted).lower()}" for value, wanted in guard)
     device: Literal["gpu", "cpu"] = "gpu" if placement.role is Role.GPU else "cpu"
     return PlacedNode(
         node.name or "",
         node.op_type,
         device,
-        placement.reason,
+        f"{placement.reason}; only if {conditions}" if guard else placement.reason,
         node.meta.get(SOURCES, []),
         inputs=[value.name or "" for value in node.inputs if value is not None and value.const_value is None],
         outputs={value.name: describe_type(value) for value in node.outputs if value.name},

@@ -137,13 +137,19 @@ class _Builder:
     def _with_body(self, node: ir.Node, operation: Operation) -> Operation:
         """The host drives a loop. One whose values are on the device is no CPU node."""
         program, source = self.program, node.meta[BODY]
-        body = _Builder(self._weights, is_body=True).build(source.graph, node.meta[PLACED].placements)
+        builder = _Builder(self._weights, is_body=True)
+        body = builder.build(source.graph, node.meta[PLACED].placements)
         joined = list(zip(source.empty_shapes, map(nodes.dtype, node.outputs[source.carried :])))
         on_device = [register in program.on_device for register in operation.outputs]
         loop = Loop(body, source.carried, joined, on_device)
         if operation.role is not Role.GPU:
             return replace(operation, loop=loop)
         program.modules |= {COPY: None} | body.modules
+        for position, (value, stays) in enumerate(zip(source.graph.outputs[1:], on_device), 1):
+            if stays and (array := nodes.constant(value)) is not None:  # or each iteration would upload it
+                body.outputs[position] = builder._through_segment(
+                    builder._weight(array), replace(operation, guard=()), 1
+                )
         inputs = [
             self._through_segment(x, operation, operation.phase - 1)
             if x in program.sources or x in program.weights

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import onnx
 import onnx_ir as ir
 
-from cpu_ep.dtypes import FLOATS, PLAIN
+from cpu_ep.dtypes import BOOL, FLOATS, INTEGERS, PLAIN
 
 from ..copies import Placements, describe_copy, is_made_on_device, reads_on_device, reads_on_host
 from ..cpu_preferred import Answers, place
 from ..nodes import LOOP_END, ORIGIN, constant, describe, dtype, is_loop, origin, static_size
 from ..placement import Placement, Role
-from ..provider import Claim
+from ..provider import Claim, Refusal
 from ..report import Copy, Report
 from .loops import BODY, Body
 
@@ -79,7 +79,9 @@ def place_in_body(loop: ir.Node, answers: Answers, *, traverse: bool) -> Placeme
             value = graph.outputs[position]
             sinks[position] = sink = ir.node("Identity", [value], name=f"{loop.name}/{position}")
             sink.outputs[0].name, sink.outputs[0].type = f"{value.name}@loop", value.type
-            sink.meta[LOOP_END], sink.meta[ORIGIN], answers[sink] = True, origin(loop), Claim(frozenset({0}))
+            sink.meta[LOOP_END], sink.meta[ORIGIN] = True, origin(loop)
+            # Counters and conditions are like sizes. What else the host carries is work that `cpu_nodes` counts.
+            answers[sink] = Claim(frozenset({0})) if dtype(value) in (BOOL, *INTEGERS) else Refusal("", "")
             graph.append(sink)
             graph.outputs[position] = sink.outputs[0]
         for value in shapes:

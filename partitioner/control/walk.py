@@ -45,6 +45,7 @@ class Walk:
                     self._read_as_tensors(node)
                 continue
             _check_counts(node)
+            _check_types(node)
             if node.op_type == "If":
                 self._visit_if(node, trial)
             elif self._for_saving:
@@ -155,6 +156,12 @@ def _check_counts(node: ir.Node) -> None:
                 f"{describe(node)}: a subgraph has {len(graph.inputs)} inputs and {len(graph.outputs)} outputs; "
                 f"expected {inputs} and {max(outputs, (inputs - 1) * is_loop)}"
             )
+
+
+def _check_types(node: ir.Node) -> None:
+    for value, kind in zip(node.inputs, {"If": [_BOOL], "Loop": [_INT64, _BOOL]}.get(node.op_type, [])):
+        if value is not None and value.dtype not in (None, kind.dtype):
+            raise errors.InvalidGraph(f"{describe(node)}: '{value.name}' is {value.dtype}; expected {kind.dtype}")
 
 
 def _either(node: ir.Node, a: ir.Value, b: ir.Value) -> tuple[ir.TypeProtocol | None, ir.Shape | None]:

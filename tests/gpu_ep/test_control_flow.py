@@ -95,6 +95,14 @@ def swapping_loop(g, x):
     return g.loop(trips(g), ALWAYS, lambda b, i, going, p, q: (going, q, b.Add(p, q)), p=(x, F32), q=(g.Neg(x), F32))
 
 
+def loop_of_constants(g, x):
+    def body(b, i, going, h):
+        return going, b.constant(normal(40, 8)), b.ReduceMax(h, keepdims=0)
+
+    h, largest = g.loop(g.Add(trips(g), 1), ALWAYS, body, h=(x, F32))
+    return g.Shape(h), largest
+
+
 def while_loop(g, x):
     def body(b, i, going, h):
         h = b.Mul(h, 1.5)
@@ -184,7 +192,7 @@ def scan(g, x):
 MODELS = {
     if_on_a_feed: 0, squeeze_if: 0, if_gives_a_shape: 0, if_on_data: 1, nested_ifs: 1,
     counted_loop: 0, loop_over_rows: 0, loop_of_slices: 0, growing_loop: 0, swapping_loop: 0, while_loop: None,
-    counter_loop: 0, counter_as_data: 0, loop_of_counts: 40,
+    counter_loop: 0, counter_as_data: 0, loop_of_constants: 0, loop_of_counts: 40,
     nested_loops: 0, loop_in_a_branch: 0, list_built_in_a_loop: 0, chunks: 0, scan: 0,
 }  # fmt: skip
 
@@ -329,6 +337,35 @@ def test_explain_and_cpu_reach_into_a_body():
     report = explain(build(counted_loop), cpu=["Tanh"])
     assert [node.device for node in report.nodes if node.op in ("Loop", "Tanh")] == ["gpu", "cpu"]
     assert report.copies and all("in each iteration of" in copy.reason for copy in report.copies)
+
+
+def test_explain_gives_the_conditions_of_a_node():
+    reasons = {node.op: node.reason for node in explain(build(nested_ifs)).nodes}
+    assert reasons["Neg"].endswith("; only if 'flag' is false") and "'flag' is true and" in reasons["Mul"]
+
+
+def test_a_list_that_a_loop_returns_is_built_on_the_cpu(device):
+    g = Graph()
+    x = g.input("x", ["n", 8])
+    start = (g.SequenceConstruct(x), SEQUENCE)
+    model = g.model(g.loop(3, None, lambda b, i, going, s: (going, b.SequenceInsert(s, b.Neg(x))), s=start))
+    session = open_session(model, device)
+    check(session, model)
+    assert session.last_run.interior_copies == 3 <= session.last_run.cpu_nodes
+
+
+@pytest.mark.parametrize(
+    ("function", "complaint"),
+    [
+        (lambda g, x: g.branch(total(g, x), lambda b: x, lambda b: x), "is FLOAT; expected BOOL"),
+        (lambda g, x: g.branch(flag(g), lambda b: x, lambda b: b.Shape(x)), "both FLOAT and INT64"),
+        (lambda g, x: g.branch(flag(g), lambda b: x, lambda b: [x, x]), "2 outputs; expected 0 and 1"),
+        (lambda g, x: g.branch(g.Less(x, 0.0), lambda b: x, lambda b: x), "expected one element"),
+    ],
+)
+def test_a_bad_if_is_explained(function, complaint):
+    with pytest.raises(gpu_ep.Error, match=rf"\(If\): .*{complaint}"):
+        open_session(build(function), "emulated").run(None, {"x": normal(2, 8)})
 
 
 def test_scan_8_with_lengths(backend):
