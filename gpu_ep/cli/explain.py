@@ -12,6 +12,7 @@ from cpu_ep import errors
 from partitioner import partition
 from partitioner.report import PlacedNode, Report
 
+from ..copy_sizes import with_exact_sizes
 from ..feeds import listed
 from ..options import parse_cuda_options, partition_settings
 from ..page import render_page
@@ -25,7 +26,7 @@ _MOST_NAMED = 8  # copies, in an error
 def explain(arguments: Namespace) -> None:
     settings = partition_settings(session_options(arguments), parse_cuda_options(cuda_options(arguments)))
     source = model_path(arguments.model)
-    placed = partition(source, GpuProvider(), settings)
+    placed = with_exact_sizes(partition(source, GpuProvider(), settings))
     check_dim_names(arguments, placed.signature.symbols)
     report = placed.report
     if arguments.html:

@@ -162,6 +162,19 @@ def test_a_model_with_no_nodes(open_page):
     assert "0 interior copies" in open_page(g.model(g.constant([1.0]))).inner_text("#legend")
 
 
+def test_fixed_inputs_give_copies_the_sizes_that_a_run_moves(tmp_path, capsys):
+    g, model = Graph(), tmp_path / "model.onnx"
+    x = g.input("x", ["n", 6])
+    wide = g.Expand(g.Reshape(g.Relu(x), [-1, 1]), g.Mul(g.Shape(x), [6, 2]))
+    model.write_bytes(g.model(g.Softmax(g.ReduceMax(g.Relu(g.Neg(wide)), [0]))))
+    flags = [str(model), "--cpu", "Neg", "--cpu", "ReduceMax", "--json"]
+    sizes = []
+    for dims in ([], ["--dim", "n=5"]):
+        assert main(["explain", *flags, *dims]) == 0
+        sizes.append([copy["bytes"] for copy in json.loads(capsys.readouterr().out)["copies"]])
+    assert sizes == [[None] * 4, [1440, 1440, 1440, 48]]
+
+
 def test_the_page_is_written_even_when_there_are_too_many_copies(tmp_path, capsys):
     pytest.importorskip("pygraphviz")
     model, html = tmp_path / "model.onnx", tmp_path / "page.html"
