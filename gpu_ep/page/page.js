@@ -14,7 +14,8 @@ function element(tag, className, ...children) {
   made.append(...children.filter(Boolean));
   return made;
 }
-const button = (className, onclick, ...children) => Object.assign(element("button", className, ...children), { onclick });
+const button = (className, onclick, ...children) =>
+  Object.assign(element("button", className, ...children), { onclick });
 const digits = new Intl.NumberFormat("en").format;
 const counted = (n, one, many = one + "s") => `${digits(n)} ${n === 1 ? one : many}`;
 const ofKind = (list, kind) => list.filter((vertex) => vertex.kind === kind);
@@ -49,7 +50,13 @@ function sharedName(group) {
   const working = group.members.filter((vertex) => vertex.kind === "gpu" || vertex.kind === "cpu");
   const [first, ...others] = (working.length ? working : group.members).map((each) => each.name.split(/(?=[/.])/));
   const differs = first.findIndex((part, at) => others.some((parts) => parts[at] !== part));
-  return first.slice(0, differs < 0 ? undefined : differs).join("").split("/").filter(Boolean).slice(-2).join("/");
+  return first
+    .slice(0, differs < 0 ? undefined : differs)
+    .join("")
+    .split("/")
+    .filter(Boolean)
+    .slice(-2)
+    .join("/");
 }
 
 function heading(group) {
@@ -62,17 +69,25 @@ function heading(group) {
 }
 
 function groupBox(group) {
-  const { members } = group, copies = ofKind(members, "copy").length;
-  const working = members.filter((vertex) => vertex.kind in KINDS && (vertex.kind !== "shape" || group.kind === "shapes"));
-  const operators = groupBy(working, (vertex) => vertex.op).slice(0, 4).map(([vertex]) => vertex.op);
+  const { members } = group,
+    copies = ofKind(members, "copy").length;
+  const working = members.filter(
+    (vertex) => vertex.kind in KINDS && (vertex.kind !== "shape" || group.kind === "shapes"),
+  );
+  const operators = groupBy(working, (vertex) => vertex.op)
+    .slice(0, 4)
+    .map(([vertex]) => vertex.op);
   const bar = Object.keys(KINDS).map((kind) => {
     const count = ofKind(members, kind).length;
     return count && Object.assign(element("span", kind), { style: `flex: ${count}` });
   });
-  const box = button(`box group ${group.kind}`, () => show(group),
+  const box = button(
+    `box group ${group.kind}`,
+    () => show(group),
     element("b", "", copies && element("i", "", counted(copies, "copy", "copies")), heading(group)),
     element("small", "", `${counted(members.length - copies, "node")}: ${operators.join(", ")}`),
-    element("span", "bar", ...bar));
+    element("span", "bar", ...bar),
+  );
   return Object.assign(box, { title: `Open ${heading(group)}` });
 }
 
@@ -80,35 +95,55 @@ function vertexBox(vertex) {
   const fused = vertex.sources.length > 1 && `${vertex.sources.length} fused`;
   const mark = vertex.kind !== "copy" && (fused || (vertex.kind === "gpu" ? "GPU" : "CPU"));
   const name = vertex.name.length > 25 ? `…${vertex.name.slice(-24)}` : vertex.name;
-  const box = button(`box ${vertex.kind}`, () => select(vertex),
+  const box = button(
+    `box ${vertex.kind}`,
+    () => select(vertex),
     element("b", "", vertex.op),
-    element("small", "", mark && element("i", "", mark), vertex.kind === "copy" ? vertex.types[0] : name));
+    element("small", "", mark && element("i", "", mark), vertex.kind === "copy" ? vertex.types[0] : name),
+  );
   return Object.assign(box, { title: `${vertex.name}\n${vertex.reason}` });
 }
 
 function portBox(port) {
-  const [first] = port, inside = first.kind !== "input" && first.kind !== "output";
-  const text = `${port.length > 1 ? `${port.length}: ` : ""}${inside ? first.op : first.name}${port.length > 1 ? ", …" : ""}`;
+  const [first] = port,
+    inside = first.kind !== "input" && first.kind !== "output";
+  const name = inside ? first.op : first.name;
+  const text = port.length > 1 ? `${port.length}: ${name}, …` : name;
   const box = button(`port ${inside ? "" : first.kind}`, () => select(first), text);
-  return Object.assign(box, { title: port.slice(0, 20).map((vertex) => vertex.name).join("\n") });
+  return Object.assign(box, {
+    title: port
+      .slice(0, 20)
+      .map((vertex) => vertex.name)
+      .join("\n"),
+  });
 }
 
 function drawGraph() {
-  const { group, selected, found } = state, layout = layouts[group.layout];
+  const { group, selected, found } = state,
+    layout = layouts[group.layout];
   const contents = [...group.children.map((child) => child.members), ...group.ports];
-  const boxes = [...group.children.map((child) => (child.children ? groupBox : vertexBox)(child)), ...group.ports.map(portBox)];
+  const boxes = [
+    ...group.children.map((child) => (child.children ? groupBox : vertexBox)(child)),
+    ...group.ports.map(portBox),
+  ];
   boxes.forEach((box, at) => {
     const [x, y, width, height] = layout.boxes[at];
     box.style = `left: ${x - width / 2}px; top: ${y - height / 2}px; width: ${width}px; height: ${height}px`;
     box.classList.toggle("selected", contents[at].includes(selected));
-    box.classList.toggle("found", contents[at].some((vertex) => found.has(vertex)));
+    box.classList.toggle(
+      "found",
+      contents[at].some((vertex) => found.has(vertex)),
+    );
   });
   const edges = layout.edges.map(([from, to, x, y, ...curve]) => {
     const path = document.createElementNS(byId("wires").namespaceURI, "path");
     const either = (name) => [from, to].some((at) => boxes[at].classList.contains(name));
     const ofShapes = [from, to].some((at) => contents[at].every((vertex) => vertex.kind === "shape"));
     path.setAttribute("d", `M${x} ${y}C${curve.join(" ")}`);
-    path.setAttribute("class", either("copy") ? "copy" : `${either("selected") ? "selected" : ""} ${ofShapes ? "shape" : ""}`);
+    path.setAttribute(
+      "class",
+      either("copy") ? "copy" : `${either("selected") ? "selected" : ""} ${ofShapes ? "shape" : ""}`,
+    );
     return path;
   });
   byId("boxes").replaceChildren(...boxes);
@@ -134,7 +169,12 @@ function drawTrail() {
     if (group.kind === "repeat") continue;
     const crumb = [button("", () => show(group), blocks ? sharedName(group) || "Block" : heading(group))];
     if (blocks) {
-      const number = Object.assign(element("input", ""), { type: "number", min: 1, max: blocks.length, ariaLabel: "Block" });
+      const number = Object.assign(element("input", ""), {
+        type: "number",
+        min: 1,
+        max: blocks.length,
+        ariaLabel: "Block",
+      });
       number.value = blocks.indexOf(group) + 1;
       number.onchange = () => {
         show(blocks[number.value - 1] ?? group);
@@ -165,7 +205,8 @@ function select(vertex) {
 }
 
 function drawDetails(vertex) {
-  const links = (list) => list.slice(0, PAGE_ROWS).map((each) => button("", () => select(each), `${each.op} ${each.name}`));
+  const links = (list) =>
+    list.slice(0, PAGE_ROWS).map((each) => button("", () => select(each), `${each.op} ${each.name}`));
   const facts = {
     [vertex.kind === "copy" ? "Size" : "Result"]: vertex.types,
     Runs: vertex.kind in KINDS ? [vertex.kind === "gpu" ? KINDS.gpu : KINDS.cpu] : [],
@@ -176,26 +217,45 @@ function drawDetails(vertex) {
     "Read by": links(vertex.readers),
     Replaces: vertex.sources.length > 1 ? vertex.sources : [],
   };
-  const rows = Object.entries(facts).filter(([, lines]) => lines.length).flatMap(([term, lines]) => [
-    element("dt", "", term),
-    element("dd", "", ...lines.map((line) => (line.nodeType ? line : element("span", "", line)))),
-  ]);
-  byId("details").replaceChildren(element("h2", vertex.kind, vertex.op), element("p", "", vertex.name), element("dl", "", ...rows));
+  const rows = Object.entries(facts)
+    .filter(([, lines]) => lines.length)
+    .flatMap(([term, lines]) => [
+      element("dt", "", term),
+      element("dd", "", ...lines.map((line) => (line.nodeType ? line : element("span", "", line)))),
+    ]);
+  byId("details").replaceChildren(
+    element("h2", vertex.kind, vertex.op),
+    element("p", "", vertex.name),
+    element("dl", "", ...rows),
+  );
 }
 
 const row = (vertex, ...lines) =>
-  button(`row ${vertex.kind}`, () => select(vertex), element("b", "", vertex.op), ...lines.map((line) => element("small", "", line)));
+  button(
+    `row ${vertex.kind}`,
+    () => select(vertex),
+    element("b", "", vertex.op),
+    ...lines.map((line) => element("small", "", line)),
+  );
 
 // Long lists are built a page at a time.
 function appendRows(parent, list, make) {
   parent.append(...list.slice(0, PAGE_ROWS).map(make));
   if (list.length <= PAGE_ROWS) return;
-  const more = button("row", () => (more.remove(), appendRows(parent, list.slice(PAGE_ROWS), make)), `${list.length - PAGE_ROWS} more…`);
+  const more = button(
+    "row",
+    () => (more.remove(), appendRows(parent, list.slice(PAGE_ROWS), make)),
+    `${list.length - PAGE_ROWS} more…`,
+  );
   parent.append(more);
 }
 
 function folder(name, note, list, make) {
-  const made = element("details", "", element("summary", "", element("b", "", `${list.length} × ${name}`), element("small", "", note)));
+  const made = element(
+    "details",
+    "",
+    element("summary", "", element("b", "", `${list.length} × ${name}`), element("small", "", note)),
+  );
   made.addEventListener("toggle", () => appendRows(made, list, make), { once: true });
   return made;
 }
@@ -228,14 +288,19 @@ function drawList(tab) {
   const { all, key, make, none } = TABS[tab];
   const names = Object.keys(TABS).filter((name) => name !== "Found" || byId("search").value.trim());
   byId("tabs").replaceChildren(
-    ...names.map((name) => button(name === tab ? "current" : "", () => drawList(name), `${name} ${TABS[name].all().length}`)));
+    ...names.map((name) =>
+      button(name === tab ? "current" : "", () => drawList(name), `${name} ${TABS[name].all().length}`),
+    ),
+  );
   byId("list").replaceChildren(...(all().length ? [] : [element("p", "", none)]));
   appendRows(byId("list"), key ? groupBy(all(), key) : all(), make);
 }
 
 byId("search").oninput = ({ target }) => {
   const words = target.value.toLowerCase().split(/\s+/).filter(Boolean);
-  state.found = new Set(words.length ? vertices.filter((vertex) => words.every((word) => vertex.text.includes(word))) : []);
+  state.found = new Set(
+    words.length ? vertices.filter((vertex) => words.every((word) => vertex.text.includes(word))) : [],
+  );
   drawList(words.length ? "Found" : "Copies");
   drawGraph();
 };
@@ -247,22 +312,29 @@ document.onkeydown = (event) => {
   if (event.target.tagName === "INPUT") return;
   const { parent } = state.group;
   if (event.key === "Escape" && parent) show(parent.kind === "repeat" ? parent.parent : parent);
-  if (event.key === "/") event.preventDefault(), byId("search").focus();
+  if (event.key === "/") (event.preventDefault(), byId("search").focus());
 };
 byId("zoom-in").onclick = () => zoom(state.zoom * 1.25);
 byId("zoom-out").onclick = () => zoom(state.zoom / 1.25);
 byId("zoom-fit").onclick = () => fit(0);
-viewport.onmousemove = (event) => event.buttons === 1 && event.target.closest("#canvas") && viewport.scrollBy(-event.movementX, -event.movementY);
+viewport.onmousemove = (event) =>
+  event.buttons === 1 && event.target.closest("#canvas") && viewport.scrollBy(-event.movementX, -event.movementY);
 
 document.title = `${title} – gpu-ep explain`;
 byId("title").append(title);
 byId("title").title = title;
 byId("legend").append(
-  ...Object.entries(KINDS).map(([kind, text]) => element("span", kind, `${digits(ofKind(vertices, kind).length)} ${text}`)),
-  element("span", "copy", counted(ofKind(vertices, "copy").length, "interior copy", "interior copies")));
-const causes = Object.entries(removed).map(([cause, count]) => `${digits(count)} ${cause}`).join(", ");
+  ...Object.entries(KINDS).map(([kind, text]) =>
+    element("span", kind, `${digits(ofKind(vertices, kind).length)} ${text}`),
+  ),
+  element("span", "copy", counted(ofKind(vertices, "copy").length, "interior copy", "interior copies")),
+);
+const causes = Object.entries(removed)
+  .map(([cause, count]) => `${digits(count)} ${cause}`)
+  .join(", ");
 byId("details").append(
   element("p", "", "Click a node to see why it runs where it does, or a card to open it. Esc goes back."),
-  element("p", "", causes && `Nodes removed at load: ${causes}.`));
+  element("p", "", causes && `Nodes removed at load: ${causes}.`),
+);
 show(groups[0]);
 drawList("Copies");

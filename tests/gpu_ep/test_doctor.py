@@ -72,6 +72,13 @@ def test_the_doctor_and_the_warning_give_one_diagnosis(fault, machine, capsys):
     assert first["detail"] in message and first["fix"] in message
 
 
+def test_half_a_cupy(machine, monkeypatch):
+    machine(AMPERE, 13)
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace())
+    with pytest.warns(RuntimeWarning, match="CuPy is broken.*uninstall -y cupy-cuda13x"):
+        gpu_ep.InferenceSession(encoder())
+
+
 @pytest.mark.parametrize("major", [12, 13])
 def test_the_commands_install_what_the_extras_do(major):
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]

@@ -106,13 +106,14 @@ class Diagnosis:
             raise _Problem(f"{' and '.join(found)} are installed together, and overwrite each other's files", replace)
         try:
             import cupy
-        except (ImportError, OSError) as error:
+
+            built = cupy.cuda.driver.get_build_version() // 1000
+        except (ImportError, OSError, AttributeError) as error:  # removing one of two CuPys leaves half of the other
             if isinstance(error, OSError) and error.filename:
                 cause = f"CuPy cannot make its cache folder ({one_line(error)})"
                 raise _Problem(cause, 'export CUPY_CACHE_DIR="$(mktemp -d)"') from error
-            cause = f"CuPy cannot be imported ({one_line(error)})" if found else "CuPy is not installed"
+            cause = f"CuPy is broken ({one_line(error)})" if found else "CuPy is not installed"
             raise _Problem(cause, replace) from error
-        built = cupy.cuda.driver.get_build_version() // 1000
         if not cupy.__version__.startswith("14.") or built not in cures.REQUIREMENTS:
             raise _Problem(f"CuPy is {cupy.__version__}, for CUDA {built}; expected 14, for CUDA 12 or 13", replace)
         if self._driver and built > self._major:

@@ -55,7 +55,9 @@ inline __half __float2half(float x) { return x; }
 
 inline void __syncthreads() { context->sync_threads(); }
 inline void __syncwarp(unsigned = ~0u) { context->share({}); }
-template <class T> T __shfl_sync(unsigned, T x, int from, int width = 32) { return shuffle(x, width, from & width - 1); }
+template <class T> T __shfl_sync(unsigned, T x, int from, int width = 32) {
+    return shuffle(x, width, from & (width - 1));
+}
 template <class T> T __shfl_up_sync(unsigned, T x, int by, int width = 32) {
     return shuffle(x, width, context->lane % width - by);
 }
@@ -84,7 +86,8 @@ GPU_EP_ATOMIC(And, old & x) GPU_EP_ATOMIC(Max, x > old ? x : old) GPU_EP_ATOMIC(
 #define GPU_EP_OF_TWO(name) \
     inline float name##f(float x, float y) { return __builtin_##name##f(x, y); } \
     template <class A, class B> auto name(A x, B y) -> decltype(x + y + 0.f) { return __builtin_##name(x, y); }
-#define GPU_EP_OF_FIVE(a, b, c, d, e) GPU_EP_OF_ONE(a) GPU_EP_OF_ONE(b) GPU_EP_OF_ONE(c) GPU_EP_OF_ONE(d) GPU_EP_OF_ONE(e)
+#define GPU_EP_OF_FIVE(a, b, c, d, e) \
+    GPU_EP_OF_ONE(a) GPU_EP_OF_ONE(b) GPU_EP_OF_ONE(c) GPU_EP_OF_ONE(d) GPU_EP_OF_ONE(e)
 GPU_EP_OF_FIVE(sin, cos, tan, asin, acos) GPU_EP_OF_FIVE(atan, sinh, cosh, tanh, asinh)
 GPU_EP_OF_FIVE(acosh, atanh, exp, exp2, expm1) GPU_EP_OF_FIVE(log, log2, log10, log1p, sqrt)
 GPU_EP_OF_FIVE(cbrt, erf, erfc, lgamma, tgamma) GPU_EP_OF_FIVE(ceil, floor, rint, round, trunc) GPU_EP_OF_ONE(fabs)
