@@ -105,7 +105,7 @@ class Rewriter:
             perm = compose(earlier, perm)
         if not perm:
             return value
-        if (value, perm) not in self._made:
+        if (known := self._made.get((value, perm))) is None or known.graph is None:  # the second: it was released
             self._made[value, perm] = self._make_transposed(value, perm, before)
         return self._made[value, perm]
 

@@ -235,5 +235,10 @@ CASES = {
         full(i8, 5, 32),
         launches=2,
     ),
+    "unit-MatMul-after-a-Conv": Case(
+        lambda g, x, w: g.MatMul(round_trip(g, g.Conv(x, w), f(1 / 2), i8(5)), weights(g, 4, 8, axis=1)),
+        integers(-9, 9, 2, 3, 4, 4, dtype=f),
+        integers(-2, 2, 4, 3, 1, 1, dtype=f),
+    ),
     "unit-Conv-residual-block": Case(residual_block, 9 * normal(*IMAGE), launches=7),
 }

@@ -38,8 +38,8 @@ class Trial:
         return [session.run(None, feeds) for feeds in self.feeds]
 
     def forced_placement(self):
-        """Some nodes and operators to keep on the CPU."""
-        nodes = self._maker.random.choices(self._maker.g.nodes, k=2)
+        """Some nodes and operators to keep on the CPU. An If itself runs nowhere."""
+        nodes = self._maker.random.choices([node for node in self._maker.g.nodes if node.op_type != "If"], k=2)
         return [nodes[0].name, nodes[1].op_type]
 
     def compare(self, got, want, what):
