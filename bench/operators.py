@@ -14,12 +14,14 @@ import onnx_ir as ir
 
 from cpu_ep import KERNELS
 from cpu_ep.dtypes import BOOL, FLOATS, INTEGERS, PLAIN, DType
+from cpu_ep.ops.histogram import CALIBRATION
 from gpu_ep.ops.registry import LOWERINGS
 from partitioner.control.walk import CONTROL_FLOW
 from partitioner.expand import EXPANSIONS
 from partitioner.nodes import FUSED
 
 PAGE = Path(__file__).parent.parent / "docs/operators.md"
+_INTERNAL = (FUSED, CALIBRATION)
 _INTRODUCTION = """\
 # Operators
 
@@ -52,7 +54,9 @@ def _spell(types: frozenset[DType], allowed: frozenset[DType]) -> str:
 
 
 def _first_versions(entries: Iterable[tuple[str, str, int]]) -> dict[tuple[str, str], int]:
-    return {(domain, op_type): since for domain, op_type, since in sorted(entries, reverse=True) if domain != FUSED}
+    return {
+        (domain, op_type): since for domain, op_type, since in sorted(entries, reverse=True) if domain not in _INTERNAL
+    }
 
 
 def page() -> str:

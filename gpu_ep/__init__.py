@@ -14,6 +14,7 @@ from cpu_ep.errors import (
 from .custom import register_op
 from .executor.stats import RunStats
 from .options import GraphOptimizationLevel, SessionOptions
+from .quantization import QuantizationReport, quantize
 from .session import InferenceSession, NodeArg
 from .version import __version__
 
@@ -29,8 +30,10 @@ __all__ = [
     "NoSuchFile",
     "NodeArg",
     "NotImplemented",
+    "QuantizationReport",
     "RunStats",
     "SessionOptions",
     "__version__",
+    "quantize",
     "register_op",
 ]

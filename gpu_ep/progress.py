@@ -12,14 +12,16 @@ Item = TypeVar("Item")
 QUIET_SECONDS = 1.0
 
 
-def show_progress(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
+def show_progress(items: Iterable[Item], total: int | None, what: str) -> Iterator[Item]:
     """Says nothing about a short job. A terminal gets a counter; a log gets one line."""
     started, shown = time.monotonic(), False
     terminal = sys.stderr is not None and sys.stderr.isatty()
     for done, item in enumerate(items, 1):
-        if time.monotonic() - started > QUIET_SECONDS and (shown or done < total):
+        if time.monotonic() - started > QUIET_SECONDS and (shown or done != total):
             if terminal or not shown:
-                end = "\r" if terminal and done < total else "\n"
-                print(f"gpu-ep: {what}: {done} of {total}", end=end, file=sys.stderr, flush=True)
+                count, end = f"{done} of {total}" if total else done, "\r" if terminal and done != total else "\n"
+                print(f"gpu-ep: {what}: {count}", end=end, file=sys.stderr, flush=True)
             shown = True
         yield item
+    if shown and terminal and total is None:
+        print(file=sys.stderr)

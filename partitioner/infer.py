@@ -17,7 +17,7 @@ from cpu_ep import errors
 
 from .control.shapes import infer_own_operator
 from .nodes import NHWC, constant, describe, opset, present_inputs
-from .packed_types import RULES, infer_packed
+from .own_types import RULES, infer_by_rule
 from .resized_shape import correct_resized_shape
 from .shape_values import Extent, ShapeValues
 from .transposes.perms import channels_first, channels_last, permuted
@@ -55,7 +55,7 @@ class Inference:
         if question not in self._answers:
             try:
                 packed = (node.domain, node.op_type) in RULES
-                self._answers[question] = infer_packed(node) if packed else _ask_onnx(node)
+                self._answers[question] = infer_by_rule(node) if packed else _ask_onnx(node)
             except errors.InvalidGraph:
                 if not self._conditional:
                     raise

@@ -17,7 +17,7 @@ from cpu_ep.shapes.packed import SMALLEST_BLOCK, PackedMatrix
 from .editing import Editor
 from .expand.builder import MICROSOFT
 from .nodes import ORIGIN, SOURCES, attributes, constant, origin, present_inputs
-from .packed_types import NIBBLES, REALS
+from .own_types import NIBBLES, REALS
 from .rewrite.dead_nodes import is_used
 
 _BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "int8": 8, "uint8": 8}

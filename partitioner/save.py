@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -54,25 +56,41 @@ def restore_interface(model: ir.Model, signature: Signature) -> None:
     model.ir_version = max(model.ir_version, 4)  # before, every initializer had to be an input
 
 
-def save(model: ir.Model, destination: str, source: str | None = None) -> None:
-    """Large weights go to DESTINATION.data. Nothing appears until all is written."""
+@contextmanager
+def writing(destination: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise errors.Fail(f"cannot write '{destination}': {error.strerror}") from None
+
+
+def check_destination(path: Path, source: str | None) -> None:
+    if path.is_dir():
+        raise errors.Fail(f"cannot write '{path}': it is a folder")
+    originals = [Path(source), *(Path(source).parent / name for name in external_files(source))] if source else []
+    if any(os.path.exists(path) and original.exists() and path.samefile(original) for original in originals):
+        raise errors.InvalidArgument(f"'{path}' is part of the model that is being read; choose another name")
+
+
+def save(model: ir.Model, destination: str, source: str | None = None, apart: bool = False) -> None:
+    """Large weights, or with `apart` any, go to DESTINATION.data. Nothing appears until all is written."""
     for node in model.graph:
         model.opset_imports.setdefault(node.domain, opset(node) if node.domain == NHWC else 1)
     path = Path(destination).absolute()
     data = path.with_name(f"{path.name}.data")
     weights = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
-    written = [data, path] if weights > LARGEST_SINGLE_FILE else [path]
-    originals = [Path(source), *(Path(source).parent / name for name in external_files(source))] if source else []
-    try:
-        if clash := next((x for x in written for y in originals if x.exists() and x.samefile(y)), None):
-            raise errors.InvalidArgument(f"'{clash}' is part of the model that is being read; choose another name")
+    written = [data, path] if apart or weights > LARGEST_SINGLE_FILE else [path]
+    with writing(destination):
+        for each in written:
+            check_destination(each, source)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder, reopened(model.graph):
+            draft = Path(folder, path.name)
             if len(written) > 1:
-                ir.save(model, Path(folder, path.name), format="protobuf", external_data=data.name)
+                ir.save(model, draft, format="protobuf", external_data=data.name)
+                proto = onnx.load(draft, format="protobuf", load_external_data=False)
+                Path(folder, data.name).touch()  # every weight may be small enough to stay inside
             else:
-                proto = convert_types(ir.serde.serialize_model(model), restore_maps)
-                onnx.save(proto, Path(folder, path.name), format="protobuf")
+                proto = ir.serde.serialize_model(model)
+            onnx.save(convert_types(proto, restore_maps), draft, format="protobuf")
             for each in written:
                 os.replace(Path(folder, each.name), each)
-    except OSError as error:
-        raise errors.Fail(f"cannot write '{destination}': {error.strerror}") from None

@@ -76,15 +76,21 @@ def check_dim_names(arguments: Namespace, symbols: Iterable[str]) -> None:
         raise errors.InvalidArgument(f"--dim: no input has a dimension '{min(unknown)}'; expected {listed(symbols)}")
 
 
+@contextmanager
+def printed_warnings() -> Iterator[None]:
+    """Each appears at once, on one line."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"gpu-ep: warning: {message}", file=sys.stderr)
+        yield
+
+
 def open_session(path: str, arguments: Namespace) -> tuple[InferenceSession, float]:
     """Also returns the milliseconds that it took."""
     started = time.perf_counter()
-    with warnings.catch_warnings(record=True) as caught:
+    with printed_warnings():
         session = InferenceSession(path, session_options(arguments), providers(arguments))
     milliseconds = 1e3 * (time.perf_counter() - started)
     check_dim_names(arguments, session._signature.symbols)
-    for warning in caught:
-        print(f"gpu-ep: warning: {warning.message}", file=sys.stderr)
     return session, milliseconds
 
 

@@ -13,6 +13,8 @@ from cpu_ep import errors
 from partitioner.save import TARGETS
 
 from ..options import PLACEMENTS, PRECISIONS
+from ..quantization.ranges import METHODS
+from ..quantization.settings import BITS, BLOCK_SIZES
 from ..version import __version__
 from .bench import bench
 from .check import REFERENCES, check
@@ -20,6 +22,7 @@ from .doctor import doctor
 from .explain import explain
 from .loading import run_registrations
 from .optimize import optimize
+from .quantize import quantize
 from .run import run
 from .tables import printable
 
@@ -68,10 +71,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"gpu-ep {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    running = argparse.ArgumentParser(add_help=False, parents=[shared])
-    add = running.add_argument
+    on_device = argparse.ArgumentParser(add_help=False, parents=[shared])
+    add = on_device.add_argument
     add("--device", choices=("auto", "cuda", "emulated", "cpu"), default="auto", help="auto: CUDA, else the CPU")
-    add("--inputs", metavar="FILE.npz", help="arrays named after the inputs (default: random ones)")
+    running = argparse.ArgumentParser(add_help=False, parents=[on_device])
+    running.add_argument("--inputs", metavar="FILE.npz", help="arrays named after the inputs (default: random ones)")
 
     command = commands.add_parser("run", parents=[running], help="run a model; show its outputs, time and copies")
     command.set_defaults(handler=run)
@@ -104,6 +108,22 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("doctor", help="check the CUDA installation, and say how to fix it")
     command.set_defaults(handler=doctor)
     command.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    command = commands.add_parser("quantize", parents=[on_device], help="save a smaller model; show what was lost")
+    command.set_defaults(handler=quantize)
+    add = command.add_argument
+    add("-o", "--output", metavar="FILE", required=True)
+    add(
+        "--calibrate",
+        nargs="+",
+        action="extend",
+        metavar="FILE.npz",
+        help="samples for static int8 (default: weights only)",
+    )
+    add("--method", choices=METHODS, default=METHODS[0], help="of choosing ranges (default: %(default)s)")
+    add("--bits", type=int, choices=BITS, default=8, help="of each weight, without --calibrate (default: 8)")
+    add("--block-size", type=int, choices=BLOCK_SIZES, help="weights for each scale (default: 64, or 32 at 4 bits)")
+    add("--max-error", type=_tolerance, metavar="E", help="leave the worst layers in float until this is met")
+    add("--validate", nargs="+", action="extend", metavar="FILE.npz", help="samples to measure the error on")
     return parser
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from cpu_ep import errors
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
 
+from ...compare import difference
 from ...feeds import listed
 from ...options import CPU, GraphOptimizationLevel, Providers, SessionOptions
 from ...session import InferenceSession
@@ -20,7 +21,6 @@ from ..arrays import load_inputs, random_inputs
 from ..loading import explain_random_inputs, model_path, open_session, providers, session_options
 from ..peer import open_peer
 from ..tables import counted, describe_device, print_table, printable
-from .compare import difference
 from .probes import Probes
 from .search import Feeds, Finding, Run, Search
 

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from cpu_ep.dtypes import BFLOAT16, PLAIN
 
-from .compare import difference, has_nan
+from ...compare import difference, has_nan
 from .probes import Node, Probes
 
 BATCH_ELEMENTS = 1 << 25  # of the values that are held at once, on each side

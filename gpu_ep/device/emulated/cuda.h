@@ -24,6 +24,8 @@ template <class T> T atomicCAS(T* address, T expected, T value) {
     return old;
 }
 
+inline unsigned atomicAdd(unsigned* address, unsigned value) { return (*address += value) - value; }
+
 inline unsigned atomicMax(unsigned* address, unsigned value) {
     unsigned old = *address;
     if (value > old) *address = value;

@@ -1,4 +1,4 @@
-"""What a schema would say of MatMulNBits and GatherBlockQuantized, for which onnx has none."""
+"""What a schema would say of the operators that have kernels here, but no schema in onnx."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 import onnx_ir as ir
 
 from cpu_ep import errors
+from cpu_ep.ops.histogram import CALIBRATION
 from cpu_ep.shapes.axes import normal_axis
 from cpu_ep.shapes.packed import SMALLEST_BLOCK, check_packing
 
@@ -73,10 +74,11 @@ def _look_up(node: ir.Node) -> Result:
 RULES: dict[tuple[str, str], Callable[[ir.Node], Result]] = {
     ("com.microsoft", "MatMulNBits"): _product,
     ("com.microsoft", "GatherBlockQuantized"): _look_up,
+    (CALIBRATION, "Histogram"): lambda node: (Type.INT64, [attributes(node).get("bins")]),
 }
 
 
-def infer_packed(node: ir.Node) -> list[tuple[ir.TypeProtocol | None, ir.Shape | None]]:
+def infer_by_rule(node: ir.Node) -> list[tuple[ir.TypeProtocol | None, ir.Shape | None]]:
     try:
         element, dims = RULES[node.domain, node.op_type](node)
     except errors.OPERAND_ERRORS as error:

@@ -1,0 +1,6 @@
+"""`gpu_ep.quantize`: writes a smaller model in plain ONNX, and measures what that lost."""
+
+from .job import quantize
+from .report import QuantizationReport
+
+__all__ = ["QuantizationReport", "quantize"]

@@ -1,0 +1,151 @@
+"""The steps in order: find the layers, calibrate, round, measure, leave the worst in float, write."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Collection, Sized
+from pathlib import Path
+
+from cpu_ep import errors
+from partitioner import save
+from partitioner.read import Source, external_files
+
+from ..options import Providers
+from ..progress import show_progress
+from .drafts import Draft
+from .layers import Layer, find_layers
+from .measuring import Judge
+from .opsets import raise_opset
+from .probes import RangeProbe, add_error_probes, layer_errors
+from .report import LayerReport, QuantizationReport
+from .rounding import round_all
+from .samples import MOST_KEPT, Samples, each_sample, run_sample
+from .schemes import Scheme, Static, Twins, WeightsOnly, replace_layers
+from .settings import Request
+
+
+def quantize(
+    model: Source,
+    output: str | os.PathLike[str],
+    calibration: Samples | None = None,
+    *,
+    method: str = "minmax",
+    bits: int = 8,
+    block_size: int | None = None,
+    max_error: float | None = None,
+    validation: Samples | None = None,
+    providers: Providers | None = None,
+) -> QuantizationReport:
+    """Writes a quantised model: static int8 if there is calibration, else with its weights in blocks of `bits` bits.
+
+    Samples are an iterable of feeds, or an object with `get_next`. Errors are measured on `validation`, else on the
+    first calibration samples, else on random inputs. `max_error` leaves the worst layers in float until it is met.
+    """
+    return run(Request(model, output, calibration, method, bits, block_size, max_error, validation, providers))
+
+
+def run(request: Request) -> QuantizationReport:
+    output = Path(request.output).absolute()
+    with save.writing(output):
+        save.check_destination(output, request.source)
+        scratch = tempfile.TemporaryDirectory(prefix=".gpu-ep-", dir=output.parent, ignore_cleanup_errors=True)
+    with scratch as folder:  # beside the output, where there is room for a model
+        return _Job(request, Path(folder)).run(output)
+
+
+class _Job:
+    def __init__(self, request: Request, folder: Path) -> None:
+        self._request, self._trial = request, folder / "trial.onnx"
+        self._judge = Judge(folder, request.providers)
+        self._scheme: Scheme = (
+            Static() if request.calibration is not None else WeightsOnly(request.bits, request.blocks)
+        )
+        draft = self._draft()
+        layers = list(filter(self._scheme.takes, find_layers(draft.graph)))
+        self._names = {layer.key: (layer.node.name or "", layer.node.op_type) for layer in layers}
+        defaults = {port.name for port in draft.signature.overridable}
+        self._ports = [port for port in draft.signature.inputs if port.name not in defaults]
+        weights = {x.weight_key: self._scheme.rounding(x, x.rows) for x in layers if x.rows is not None}
+        if isinstance(self._scheme, Static):
+            self._calibrate(self._scheme, draft, layers)
+        self._rounded = round_all(weights, folder / "rounded")
+
+    def _draft(self) -> Draft:
+        draft = Draft(self._request.model, self._request.dims)
+        if isinstance(self._scheme, Static):
+            raise_opset(draft)
+        return draft
+
+    def _calibrate(self, scheme: Static, draft: Draft, layers: Collection[Layer]) -> None:
+        request = self._request
+        assert request.calibration is not None
+        probe = RangeProbe(draft, [x.x for x in layers if scheme.needs_range(x)], request.method != "minmax")
+        session = self._judge.open(self._written(draft))
+        total = len(request.calibration) if isinstance(request.calibration, Sized) else None
+        for label, feeds in show_progress(each_sample(request.calibration, "calibration"), total, "calibrating"):
+            probe.record(label, run_sample(session, label, feeds))
+            if request.validation is None and len(self._judge.samples) < MOST_KEPT:
+                self._judge.keep(label, feeds)
+        scheme.ranges.update({name: each.range(request.method) for name, each in probe.distributions.items()})
+
+    def _written(self, draft: Draft) -> Path:
+        draft.write(self._trial, None, apart=True)
+        return self._trial
+
+    def _twins(self, keys: Collection[str]) -> tuple[Twins, list[Layer]]:
+        draft = self._draft()
+        return Twins(draft, self._rounded), [layer for layer in find_layers(draft.graph) if layer.key in keys]
+
+    def _quantized(self, keys: Collection[str]) -> Draft:
+        twins, layers = self._twins(keys)
+        replace_layers(twins, self._scheme, layers)
+        return twins.draft
+
+    def _error(self, keys: Collection[str]) -> float:
+        return self._judge.error(self._written(self._quantized(keys)))
+
+    def _costs(self) -> dict[str, float]:
+        twins, layers = self._twins(self._names)
+        if not layers:
+            return {}
+        add_error_probes(twins, self._scheme, layers)
+        keys = [layer.key for layer in layers]
+        return dict(zip(keys, layer_errors(self._judge.runs(self._written(twins.draft), "measuring layers"))))
+
+    def run(self, output: Path) -> QuantizationReport:
+        request, judge = self._request, self._judge
+        if request.validation is not None:
+            for label, feeds in each_sample(request.validation, "validation"):
+                judge.keep(label, feeds)
+        given, error, costs = len(judge.samples), None, dict[str, float]()
+        if judge.learn(request.model, self._ports, required=request.max_error is not None):
+            costs, error = self._costs(), self._error(self._names)
+        ranked = sorted(self._names, key=lambda key: -costs.get(key, 0))
+        spared = 0
+        if request.max_error is not None and error is not None and error > request.max_error:
+            spared, error = self._spare(ranked, request.max_error, error)
+
+        original = _bytes_of(request.model)
+        self._quantized(ranked[spared:]).write(output, request.source, apart=original > save.LARGEST_SINGLE_FILE)
+        layers = (LayerReport(*self._names[key], costs.get(key), place >= spared) for place, key in enumerate(ranked))
+        return QuantizationReport(error, given, original, _bytes_of(output), tuple(layers))
+
+    def _spare(self, ranked: list[str], limit: float, error: float) -> tuple[int, float]:
+        """How many of the worst layers must stay in float, and the error then. The count doubles, and is bisected."""
+        found, failing, passing = {0: error}, 0, len(ranked)
+        while passing - failing > 1:
+            count = min(2 * failing + 1, passing - 1) if passing == len(ranked) else (failing + passing) // 2
+            found[count] = self._error(ranked[count:])
+            failing, passing = (failing, count) if found[count] <= limit else (count, passing)
+        if passing not in found or found[passing] > limit:
+            raise errors.Error(
+                f"an error of {limit:g} cannot be met with any layer quantised: the least was {min(found.values()):.3g}"
+            )
+        return passing, found[passing]
+
+
+def _bytes_of(model: Source) -> int:
+    if isinstance(model, bytes):
+        return len(model)
+    return sum(path.stat().st_size for path in (Path(model), *(Path(model).parent / x for x in external_files(model))))

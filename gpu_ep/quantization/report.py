@@ -1,0 +1,24 @@
+"""What a quantisation gained and lost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    name: str
+    op: str
+    error: float | None  # of its own result when it alone is quantised: rms(quantised - float) / rms(float)
+    quantized: bool  # False: left in float, to meet max_error
+
+
+@dataclass(frozen=True)
+class QuantizationReport:
+    """The errors are None if there were no samples, and the model could not be run on random inputs."""
+
+    error: float | None  # max|quantised - float| / max|float|, at the worst output of the worst sample
+    samples: int  # that the errors were measured on; 0 for random inputs
+    original_bytes: int
+    quantized_bytes: int
+    layers: tuple[LayerReport, ...]  # the costliest first

@@ -1,0 +1,166 @@
+"""The two ways to quantise a layer. Each writes a quantised twin beside it, which can replace it or be compared."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import onnx_ir as ir
+
+from cpu_ep.dtypes import FLOAT32, Array
+from cpu_ep.shapes.packed import PackedMatrix
+from partitioner.expand.builder import MICROSOFT
+from partitioner.nodes import attributes, constant
+
+from .drafts import Draft, Writer
+from .layers import Layer, has_finite_weight, is_dequantized
+from .rounding import Rounded, activation_parameters, by_channel, in_blocks
+
+FLOAT = ir.DataType.FLOAT
+
+
+@dataclass
+class Twins:
+    """What the twins in one draft share."""
+
+    draft: Draft
+    rounded: Mapping[Hashable, Rounded]
+    activations: dict[ir.Value, ir.Value] = field(default_factory=dict)  # each with its dequantised form
+    _weights: dict[Hashable, list[ir.Value]] = field(default_factory=dict)
+
+    def weights(self, layer: Layer, arrange: Callable[[Array], Array]) -> list[ir.Value]:
+        """The integers, as `arrange` gives them, the scales and the zero points."""
+        if layer.weight_key not in self._weights:
+            integers, *parameters = self.rounded[layer.weight_key]
+            self._weights[layer.weight_key] = [
+                self.draft.editor.constant(array, f"{layer.weight.name}_{role}")
+                for role, array in zip(("quantized", "scale", "zero_point"), (arrange(integers), *parameters))
+            ]
+        return self._weights[layer.weight_key]
+
+
+class Scheme(Protocol):
+    def takes(self, layer: Layer) -> bool: ...
+
+    def rounding(self, layer: Layer, rows: Array) -> tuple[Array, Callable[[Array], Rounded]]: ...
+
+    def twin(self, twins: Twins, layer: Layer) -> ir.Value: ...
+
+
+@dataclass(frozen=True)
+class WeightsOnly:
+    bits: int
+    block_size: int
+
+    def takes(self, layer: Layer) -> bool:
+        options, rows = attributes(layer.node), layer.rows
+        is_plain = not options.get("transA") and options.get("alpha", 1) == options.get("beta", 1) == 1
+        if layer.node.op_type == "Conv" or not is_plain or rows is None:
+            return False
+        matrix = self._matrix(layer, rows)
+        shrinks = matrix.row_bytes + matrix.blocks * (rows.itemsize + 1) < matrix.k * rows.itemsize
+        return shrinks and has_finite_weight(layer)
+
+    def _matrix(self, layer: Layer, rows: Array) -> PackedMatrix:
+        n, k = rows.shape
+        return PackedMatrix(k, n, 8 if layer.is_table and k % 2 else self.bits, self.block_size)  # a row is whole bytes
+
+    def rounding(self, layer: Layer, rows: Array) -> tuple[Array, Callable[[Array], Rounded]]:
+        matrix = self._matrix(layer, rows)
+        width = matrix.k if layer.is_table else matrix.blocks * matrix.block_size
+        return rows, functools.partial(in_blocks, bits=matrix.bits, block_size=self.block_size, width=width)
+
+    def twin(self, twins: Twins, layer: Layer) -> ir.Value:
+        assert layer.rows is not None
+        op, matrix = twins.draft.before(layer.node), self._matrix(layer, layer.rows)
+        packing = {"bits": matrix.bits, "block_size": self.block_size, "domain": MICROSOFT}
+        if layer.is_table:
+            codes, *parameters = twins.weights(layer, lambda codes: codes)
+            return op.GatherBlockQuantized(codes, layer.x, *parameters, gather_axis=0, quantize_axis=1, **packing)
+        weights = twins.weights(layer, lambda codes: codes.reshape(matrix.n, matrix.blocks, -1))
+        y = op.MatMulNBits(layer.x, *weights, K=matrix.k, N=matrix.n, **packing)
+        return op.Add(y, layer.node.inputs[2]) if any(layer.node.inputs[2:]) else y
+
+
+@dataclass(frozen=True)
+class Static:
+    """QDQ. A product's result stays float until the next product reads it, so nothing is rounded twice."""
+
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # calibration fills it
+
+    def takes(self, layer: Layer) -> bool:
+        if layer.rows is None:
+            return self.needs_range(layer) and is_dequantized(layer.weight) and _is_stored(layer.weight)
+        return has_finite_weight(layer)
+
+    def needs_range(self, layer: Layer) -> bool:
+        return not layer.is_table and not is_dequantized(layer.x)
+
+    def rounding(self, layer: Layer, rows: Array) -> tuple[Array, Callable[[Array], Rounded]]:
+        return rows.T if layer.is_table else rows, by_channel  # scales that are looked up could not feed a DQ
+
+    def twin(self, twins: Twins, layer: Layer) -> ir.Value:
+        """It computes in float32, the only type that DequantizeLinear has before opset 19."""
+        node, op = layer.node, twins.draft.before(layer.node)
+        if layer.is_table:
+            integers, *parameters = twins.weights(layer, np.transpose)
+            y = op.DequantizeLinear(op.Gather(integers, layer.x), *parameters, axis=-1)
+        else:
+            weight = _widened(op, layer.weight) if layer.rows is None else self._dequantized(twins, op, layer)
+            x = self._requantized(twins, op, layer.x) if self.needs_range(layer) else _widened(op, layer.x)
+            biases = [_widened(op, bias) for bias in node.inputs[2:] if bias]
+            y = getattr(op, node.op_type)(x, weight, *biases, **node.attributes)
+        return y if layer.weight.dtype == FLOAT else op.Cast(y, to=layer.weight.dtype)
+
+    def _dequantized(self, twins: Twins, op: Writer, layer: Layer) -> ir.Value:
+        stored = twins.weights(layer, lambda rows: np.moveaxis(rows, 0, layer.axis))
+        return op.DequantizeLinear(*stored, axis=layer.axis)
+
+    def _requantized(self, twins: Twins, op: Writer, x: ir.Value) -> ir.Value:
+        if x not in twins.activations:
+            scale, zero_point = activation_parameters(*self.ranges[x.name or ""])
+            constants = twins.draft.editor.constant
+            parameters = constants(scale, f"{x.name}_scale"), constants(zero_point, f"{x.name}_zero_point")
+            twins.activations[x] = op.DequantizeLinear(op.QuantizeLinear(_widened(op, x), *parameters), *parameters)
+        return twins.activations[x]
+
+
+def _is_stored(value: ir.Value | None) -> bool:
+    while value and (source := value.producer()) and source.inputs:
+        value = source.inputs[0]
+    return constant(value) is not None
+
+
+def _widened(op: Writer, x: ir.Value) -> ir.Value | Array:
+    if x.dtype == FLOAT:
+        return x
+    return op.Cast(x, to=FLOAT) if (array := constant(x)) is None else array.astype(FLOAT32)
+
+
+def replace_layers(twins: Twins, scheme: Scheme, layers: Sequence[Layer]) -> None:
+    """A twin takes its layer's names, which its user knows it by."""
+    results = [scheme.twin(twins, layer) for layer in layers]  # first, while each input is the one that was measured
+    _share_shortcuts(twins, layers)
+    for layer, result in zip(layers, results):
+        old = layer.node.outputs[0]
+        result.type, result.shape = old.type, old.shape
+        old.name, result.name = result.name, old.name
+        old.replace_all_uses_with(result, replace_graph_outputs=True)
+        twins.draft.graph.remove(layer.node, safe=True)
+        if made := result.producer():
+            made.name = layer.node.name
+
+
+def _share_shortcuts(twins: Twins, layers: Sequence[Layer]) -> None:
+    """The sum that ends a residual block reads the integers too, so that its input is never stored as floats."""
+    convolutions = {layer.node for layer in layers if layer.node.op_type == "Conv"}
+    for x, dequantized in twins.activations.items():
+        sums = [(node, index) for node, index in x.uses() if node.op_type == "Add"]
+        others = {node for node in x.consumers() if node.op_type not in ("Add", "QuantizeLinear")}
+        if x.dtype == FLOAT and others <= convolutions:
+            for node, index in sums:
+                node.replace_input_with(index, dequantized)
+    twins.draft.graph.sort()
