@@ -22,6 +22,7 @@ from .doctor import doctor
 from .explain import explain
 from .loading import run_registrations
 from .optimize import optimize
+from .precompile import precompile
 from .quantize import quantize
 from .run import run
 from .tables import printable
@@ -53,6 +54,16 @@ def _tolerance(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"expected 0 or more, such as 1e-4, not '{text}'")
+
+
+def _capability(text: str) -> int:
+    if not text.startswith("sm_") or not text[3:].isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a compute capability, such as sm_90, not '{text}'")
+    return int(text[3:])
+
+
+def _capabilities(text: str) -> list[int]:
+    return list(map(_capability, text.split(",")))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -124,6 +135,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--block-size", type=int, choices=BLOCK_SIZES, help="weights for each scale (default: 64, or 32 at 4 bits)")
     add("--max-error", type=_tolerance, metavar="E", help="leave the worst layers in float until this is met")
     add("--validate", nargs="+", action="extend", metavar="FILE.npz", help="samples to measure the error on")
+
+    command = commands.add_parser("precompile", parents=[shared], help="build a model's kernels ahead; needs no GPU")
+    command.set_defaults(handler=precompile)
+    add = command.add_argument
+    add("more", nargs="*", default=[], metavar="MODEL", help="further models, for the same folder")
+    add("--arch", type=_capabilities, action="extend", required=True, metavar="sm_NN", help="the GPU's; repeatable")
+    add("-o", "--output", metavar="DIR", required=True, help="to be named in GPU_EP_CACHE_DIR")
     return parser
 
 

@@ -30,12 +30,16 @@ def cache_folder() -> Path:
     return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or usual)) / "gpu-ep"
 
 
-def built(builds: Sequence[Build]) -> list[Path]:
-    """The file of each build. Those that are missing are made side by side."""
-    found = [_find(build) for build in builds]
+def built(builds: Sequence[Build], folder: Path | None = None) -> list[Path]:
+    """The file of each build. Those that are missing are made side by side.
+
+    With a `folder` in place of the cache, it is an OSError if they cannot be written there.
+    """
+    make = functools.partial(_make, folder=folder)
+    found = [_find(build, folder or cache_folder()) for build in builds]
     missing = [build for build, path in zip(builds, found) if path is None]
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        made = iter(list(show_progress(pool.map(_make, missing), len(missing), "compiling kernels")))
+        made = iter(list(show_progress(pool.map(make, missing), len(missing), "compiling kernels")))
     return [path or next(made) for path in found]
 
 
@@ -47,9 +51,9 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _find(build: Build) -> Path | None:
+def _find(build: Build, folder: Path) -> Path | None:
     """Loading a damaged binary can crash the process, so each file ends with a hash of what precedes it."""
-    path = cache_folder() / (_stem(build) + build.suffix)
+    path = folder / (_stem(build) + build.suffix)
     try:
         data = path.read_bytes()
     except OSError:
@@ -62,9 +66,11 @@ def _seal(data: bytes) -> bytes:
     return f"\n// {_digest(data)}\n".encode()  # a comment in PTX, and ignored after the end of an ELF file
 
 
-def _make(build: Build) -> Path:
+def _make(build: Build, folder: Path | None) -> Path:
     data, name = build.make(), _stem(build) + build.suffix
     data += _seal(data)
+    if folder:
+        return _write(folder / name, data)
     try:
         return _write(cache_folder() / name, data)
     except OSError:  # a read-only cache only costs time

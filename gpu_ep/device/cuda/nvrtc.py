@@ -22,15 +22,16 @@ class Compiled(NamedTuple):
     log: str  # with each kernel's registers and spills, for an sm_ target
 
 
-def _options(module: Module, target: str) -> list[str]:
-    headers = isinstance(module, UserModule) and find_nvidia_header_directory("cudart")  # such as cuda_fp16.h
-    return [f"-arch={target}", "-std=c++17", "--ptxas-options=-v", *([f"-I{headers}"] if headers else [])]
+def _options(target: str) -> list[str]:
+    return [f"-arch={target}", "-std=c++17", "--ptxas-options=-v"]
 
 
 def compile_module(module: Module, target: str) -> Compiled:
+    # Such as cuda_fp16.h. Their path is no part of the recipe, so that a cache can move to another machine.
+    headers = isinstance(module, UserModule) and find_nvidia_header_directory("cudart")
     program = nvrtc.createProgram(module.source, module.file, (), ())
     try:
-        nvrtc.compileProgram(program, _options(module, target))
+        nvrtc.compileProgram(program, _options(target) + ([f"-I{headers}"] if headers else []))
         # CuPy takes a cubin's last byte for a string's terminator and drops it, but it belongs to the ELF tables.
         binary = nvrtc.getCUBIN(program) + b"\0" if target.startswith("sm_") else nvrtc.getPTX(program)
         return Compiled(binary, nvrtc.getProgramLog(program))
@@ -40,9 +41,13 @@ def compile_module(module: Module, target: str) -> Compiled:
         nvrtc.destroyProgram(program)
 
 
+def known_capabilities() -> list[int]:
+    return list(nvrtc.getSupportedArchs())
+
+
 def choose_target(capability: int) -> str:
     """Machine code where possible, since a driver rejects PTX from an NVRTC newer than itself."""
-    known = nvrtc.getSupportedArchs()
+    known = known_capabilities()
     if capability < min(known):
         raise errors.EPFail(
             f"this NVRTC builds for compute capability {min(known) / 10} and up, and the GPU has {capability / 10}; "
@@ -54,7 +59,7 @@ def choose_target(capability: int) -> str:
 
 
 def build(module: Module, target: str) -> Build:
-    recipe = f"nvrtc {nvrtc.getVersion()} {_options(module, target)}\n{module.source}"
+    recipe = f"nvrtc {nvrtc.getVersion()} {_options(target)}\n{module.source}"
     return Build(
         recipe, ".cubin" if target.startswith("sm_") else ".ptx", lambda: compile_module(module, target).binary
     )
