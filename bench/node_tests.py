@@ -8,25 +8,28 @@ import sys
 from collections.abc import Sequence
 
 from tests.support.backends import why_no_cuda
-from tests.support.node_tests import node_tests, run_node_test, why_excluded
+from tests.support.node_tests import node_tests, run_node_test
 
 DEVICES = ("cpu", "emulated", "cuda")
 
 
 def run_all(names: Sequence[str], device: str, verbose: bool) -> int:
     """Returns the number of surprises: failures that are not excluded, and exclusions that pass."""
-    passed = on_gpu = surprises = 0
+    passed = on_gpu = excluded = surprises = 0
     for name in names:
-        (failure, cpu_nodes), excuse = run_node_test(node_tests()[name], device), why_excluded(name)
-        passed += failure is None
-        on_gpu += cpu_nodes == 0
-        if bool(failure) != bool(excuse):
-            surprises += 1
-            print(f"{device}: {name}: {failure or 'passes, but is excluded'}", flush=True)
-        elif verbose and (excuse or (cpu_nodes and device != "cpu")):
-            print(f"{device}: {name}: {f'excluded: {excuse}' if excuse else f'cpu_nodes {cpu_nodes}'}", flush=True)
+        outcome = run_node_test(name, device)
+        passed += outcome.passes
+        on_gpu += outcome.passes and not outcome.cpu_nodes
+        excluded += outcome.exclusion is not None
+        surprises += outcome.surprise is not None
+        note = outcome.surprise
+        if verbose and not note and outcome.exclusion:
+            note = f"excluded. {outcome.exclusion.reason}"
+        elif verbose and not note and outcome.cpu_nodes and device != "cpu":
+            note = f"cpu_nodes is {outcome.cpu_nodes}"
+        if note:
+            print(f"{device}: {name}: {note}", flush=True)
     placed = "" if device == "cpu" else f", {on_gpu:,} of them with cpu_nodes 0"
-    excluded = sum(why_excluded(name) is not None for name in names)
     print(f"{device}: {passed:,} of {len(names):,} pass{placed}; {excluded} excluded, {surprises} unexpected")
     return surprises
 

@@ -3,6 +3,7 @@
 import functools
 import re
 import warnings
+from typing import NamedTuple
 
 import onnx
 from onnx.backend.test.loader import load_model_tests
@@ -11,8 +12,34 @@ from onnx.backend.test.runner import Runner
 from gpu_ep import backend
 from tests.support.backends import open_session
 
-# The tests that fail, by a pattern for their whole names. Every test that a pattern matches must fail.
-EXCLUDED = {}
+
+class Exclusion(NamedTuple):
+    """Every test that it matches must fail, unless that is left to chance."""
+
+    pattern: str
+    reason: str
+    devices: tuple = ("cpu", "emulated", "cuda")
+    by_chance: bool = False
+
+
+_DRAWN = "It expects the numbers that NumPy's generator drew, which ONNX does not specify."
+EXCLUSIONS = [
+    Exclusion("bernoulli(_double)?(_expanded)?", _DRAWN, by_chance=True),
+    Exclusion("bernoulli_seed(_expanded)?|training_dropout(_default)?(_mask)?", _DRAWN),
+    Exclusion(
+        "logsoftmax_small_log_probability_.*_expanded.*",
+        "The graph spells out log(1 + x) for an x below the type's precision. LogSoftmax itself passes.",
+    ),
+    Exclusion(
+        "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+        "It counts what a window overhangs the padding by. onnxruntime does not, and gpu-ep agrees with onnxruntime.",
+    ),
+    Exclusion(
+        "attention_4d_causal_fp16(_expanded)?",
+        "It allows one float16 step from a result that was itself rounded at each stage. One or two elements are two off.",
+        devices=("cpu",),
+    ),
+]
 
 
 @functools.cache
@@ -23,16 +50,34 @@ def node_tests():
         return {test.name: test for test in sorted(load_model_tests(kind="node"), key=lambda test: test.name)}
 
 
-def why_excluded(name):
-    return next((reason for pattern, reason in EXCLUDED.items() if re.fullmatch(pattern, name)), None)
+def find_exclusion(name, device):
+    matches = (each for each in EXCLUSIONS if device in each.devices and re.fullmatch(f"test_({each.pattern})", name))
+    return next(matches, None)
 
 
 def _arrays(values):
     return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
 
 
-def run_node_test(test, device):
-    """Returns what is wrong, or None, and how many nodes ran on the CPU. Using onnx's evaluator is wrong."""
+class Outcome(NamedTuple):
+    failure: str | None
+    cpu_nodes: int | None
+    exclusion: Exclusion | None
+
+    @property
+    def passes(self):
+        return not (self.failure or self.exclusion)
+
+    @property
+    def surprise(self):
+        if self.exclusion is None:
+            return self.failure
+        return None if self.failure or self.exclusion.by_chance else "passes, but is excluded"
+
+
+def run_node_test(name, device):
+    """A test that falls back on onnx's evaluator fails."""
+    test, exclusion = node_tests()[name], find_exclusion(name, device)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", ".*onnx.reference")
@@ -41,5 +86,5 @@ def run_node_test(test, device):
                 outputs = prepared.run(_arrays(inputs))
                 Runner.assert_similar_outputs(_arrays(expected), outputs, test.rtol, test.atol)
     except Exception as error:
-        return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}", None
-    return None, prepared.session.last_run.cpu_nodes
+        return Outcome(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}", None, exclusion)
+    return Outcome(None, prepared.session.last_run.cpu_nodes, exclusion)
