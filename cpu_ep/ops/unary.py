@@ -104,7 +104,7 @@ def relu(x: Array) -> Array:
 
 @unary("LeakyRelu", 1)
 def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
-    return np.where(x < 0, alpha * x, x)
+    return np.maximum(x, alpha * x) if 0 < alpha <= 1 else np.where(x < 0, alpha * x, x)  # the first is faster
 
 
 @unary("Elu", 1)

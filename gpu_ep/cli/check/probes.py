@@ -99,14 +99,14 @@ class Probes:
     def exposing(self, values: Iterable[str]) -> str:
         """The whole model, with more outputs."""
         graph, extra = self._model.graph, [name for name in values if name not in self.outputs]
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
+        graph.output.extend(map(self._typed, extra))
         self._path.write_bytes(self._model.SerializeToString())
         del graph.output[len(self.outputs) :]
         return str(self._path)
 
     def measuring(self, values: Iterable[str], feeds: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
         """A model whose outputs are the sizes of these values, and its feeds."""
-        sizes = [helper.make_node("Size", [value], [value + _COMPUTED]) for value in values]
+        sizes = [helper.make_node("Size", [value], [f"{value}/size"]) for value in values]
         return self._write([*(node.proto for node in self.nodes), *sizes], [size.output[0] for size in sizes], feeds)
 
     def computing(self, values: Collection[str], given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -118,6 +118,12 @@ class Probes:
             proto.output[:] = [name + _COMPUTED * (name in given) for name in node.proto.output]
         return self._write(protos, [name + _COMPUTED * (name in given) for name in values], given)
 
+    def _typed(self, name: str) -> onnx.ValueInfoProto:
+        """A custom operator may take its result's type from the model."""
+        if (dtype := self.dtypes.get(name.removesuffix(_COMPUTED))) is None:
+            return onnx.ValueInfoProto(name=name)
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
+
     def _write(
         self, protos: list[onnx.NodeProto], outputs: list[str], given: Mapping[str, Any]
     ) -> tuple[str, dict[str, Any]]:
@@ -127,8 +133,9 @@ class Probes:
             protos,
             "probe",
             [declared.get(name) or _declare(name, array) for name, array in feeds.items()],
-            [onnx.ValueInfoProto(name=name) for name in outputs],
+            list(map(self._typed, outputs)),
             [tensor for tensor in whole.graph.initializer if tensor.name in read and tensor.name not in feeds],
+            value_info=[self._typed(x) for proto in protos if proto.domain for x in proto.output if x not in outputs],
             sparse_initializer=[tensor for tensor in whole.graph.sparse_initializer if tensor.values.name in read],
         )
         version = max(whole.ir_version, 4)  # before, an initializer had to be an input
