@@ -60,7 +60,7 @@ def _first_versions(entries: Iterable[tuple[str, str, int]]) -> dict[tuple[str, 
 
 
 def page() -> str:
-    cpu, gpu, expanded = map(_first_versions, (KERNELS, LOWERINGS, EXPANSIONS))
+    cpu, gpu, expanded = _first_versions(KERNELS), _first_versions(LOWERINGS), _first_versions(EXPANSIONS)
     expanded |= {("", name): since for name, since in CONTROL_FLOW.items()}
     rows, newest = defaultdict(list), onnx.defs.onnx_opset_version()
     for name in sorted(cpu | expanded):

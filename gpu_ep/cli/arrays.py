@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cpu_ep import errors
-from cpu_ep.dtypes import BFLOAT16, FLOAT32, FLOATS, INTEGERS, Array
+from cpu_ep.dtypes import FLOAT32, FLOATS, INT8, INTEGERS, Array, DType
 from partitioner.signature import Port
 from partitioner.types import type_name
 
@@ -43,13 +43,18 @@ def as_arrays(name: str, value: Any) -> Iterator[tuple[str, Array]]:
         yield name, value
 
 
+def _numpys_own(dtype: DType) -> DType:
+    """A file cannot name the types of ml_dtypes."""
+    return dtype if dtype.type.__module__ == "numpy" else INT8 if "int" in dtype.name else FLOAT32
+
+
 def save_outputs(path: str, outputs: Mapping[str, Array]) -> None:
     """np.savez would take some output names for its own parameters, and add to the file's name."""
     draft = Path(f"{path}.partial")
     try:
         with zipfile.ZipFile(draft, "w") as archive:
             for name, array in outputs.items():
-                storable = FLOAT32 if array.dtype == BFLOAT16 else str if array.dtype == object else array.dtype
+                storable = str if array.dtype == object else _numpys_own(array.dtype)
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array.astype(storable, copy=False))
         draft.replace(path)

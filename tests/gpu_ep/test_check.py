@@ -113,6 +113,16 @@ def test_random_numbers_raise_no_alarm_and_hide_no_fault(check, request):
     assert found(check(model)) == ("tanh", "diverges")
 
 
+def test_a_loop_is_checked_as_one_node(check, faulty_tanh):
+    def looped(g, x):
+        body = Graph()
+        _, going, carried = body.input("i", [], "int64"), body.input("going", [], bool), body.input("carried", [4, 8])
+        step = body.Tanh(body.Add(carried, x, name="reads_outside"), name="inside")
+        return g.Loop(2, None, x, body=body.proto(body.Identity(going, name="goes_on"), step).graph, name="loop")
+
+    assert found(check(chain(looped))) == ("loop", "diverges")
+
+
 def test_says_it_in_words(tmp_path, capsys, faulty_tanh):
     (tmp_path / "m.onnx").write_bytes(chain())
     assert main(["check", str(tmp_path / "m.onnx"), "--device", "emulated"]) == 1

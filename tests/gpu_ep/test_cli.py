@@ -145,3 +145,12 @@ def test_without_cupy_it_runs_on_the_cpu_and_says_why(cli):
     assert (done.returncode, done.stderr.count("\n")) == (0, 1)
     assert "CuPy is not installed" in done.stderr
     assert "Ran on the CPU provider" in done.stdout
+
+
+def test_run_saves_narrow_types_as_numbers(cli):
+    g = Graph(21)
+    x = g.input("x", [2])
+    Path("narrow.onnx").write_bytes(g.model(*(g.Cast(x, to=to) for to in (16, 19, 22))))
+    np.savez("in.npz", x=np.float32([3, -2]))
+    assert cli("run narrow.onnx --device cpu --inputs in.npz -o out.npz")[0] == 0
+    assert [each.tolist() for each in np.load("out.npz").values()] == [[3, -2]] * 3

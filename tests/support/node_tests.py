@@ -23,22 +23,21 @@ class Exclusion(NamedTuple):
 
 
 _DRAWN = "It expects the numbers that NumPy's generator drew, which ONNX does not specify."
+_ROUNDED = "It allows one float16 step from a result that was itself rounded at each stage. A few elements are two off."
 EXCLUSIONS = [
     Exclusion("bernoulli(_double)?(_expanded)?", _DRAWN, by_chance=True),
     Exclusion("bernoulli_seed(_expanded)?|training_dropout(_default)?(_mask)?", _DRAWN),
     Exclusion(
-        "logsoftmax_small_log_probability_.*_expanded.*",
+        "logsoftmax_small_log_probability_.*_expanded(_ver18)?",
         "The graph spells out log(1 + x) for an x below the type's precision. LogSoftmax itself passes.",
     ),
+    Exclusion("loop16_seq_none", "onnx's runner cannot compare a sequence that holds a scalar, even with itself."),
     Exclusion(
         "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
         "It counts what a window overhangs the padding by. onnxruntime does not, and gpu-ep agrees with onnxruntime.",
     ),
-    Exclusion(
-        "attention_4d_causal_fp16(_expanded)?",
-        "It allows one float16 step from a result that was itself rounded at each stage. One or two elements are two off.",
-        devices=("cpu",),
-    ),
+    Exclusion("attention_4d_causal_fp16_expanded", _ROUNDED),
+    Exclusion("attention_4d_causal_fp16", _ROUNDED, devices=("cpu",)),
 ]
 
 
