@@ -1,0 +1,50 @@
+"""Runs the models of field_cases.py, each a kind of fault that another runtime shipped, on every backend."""
+
+from __future__ import annotations
+
+import argparse
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import gpu_ep
+from tests.support.backends import open_session, why_no_cuda
+
+DEVICES = ("cpu", "emulated", "cuda")
+
+
+def _problem(cases: dict[str, Any], name: str, device: str) -> str | None:
+    model, feeds = cases["CASES"][name]()
+    want = cases["expected"](model, feeds)
+    for optimize in (True, False):
+        try:
+            session = open_session(model.SerializeToString(), device, optimize)
+            for run in ("first", "captured", "replayed"):
+                if problem := cases["mismatch"](model, session.run(None, feeds), want):
+                    return f"{problem} ({run} run, {optimize=})"
+        except gpu_ep.Error as error:
+            return f"{error} ({optimize=})"
+    return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--file", type=Path, default=Path(__file__).parents[2] / "shared" / "field_cases.py")
+    parser.add_argument("--device", nargs="+", choices=DEVICES, help="default: all that can start")
+    arguments = parser.parse_args()
+    if not arguments.file.exists():
+        print(f"There is no {arguments.file}, so nothing was run.")
+        return 0
+    cases, failed = runpy.run_path(str(arguments.file)), 0
+    for device in arguments.device or [device for device in DEVICES if device != "cuda" or not why_no_cuda()]:
+        problems = {name: problem for name in cases["CASES"] if (problem := _problem(cases, name, device))}
+        for name, problem in problems.items():
+            print(f"{device}: {name}: {problem}")
+        print(f"{device}: {len(cases['CASES']) - len(problems)} of {len(cases['CASES'])} pass", flush=True)
+        failed += len(problems)
+    return failed > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
