@@ -4,6 +4,10 @@
 class Error(Exception):
     """Base of every error that a user of gpu-ep can cause."""
 
+    def __str__(self) -> str:
+        """Names come from the model, and must not drive a terminal."""
+        return "".join(x if x.isprintable() or x in "\n\t" else ascii(x)[1:-1] for x in super().__str__())
+
 
 class Fail(Error):
     """The device or a compiler failed."""

@@ -17,6 +17,7 @@ from partitioner.custom import CustomNode, custom_node
 from partitioner.provider import Claim, Refusal
 from partitioner.transposes.perms import channels_first, channels_last
 from partitioner.types import is_tensor
+from partitioner.weights import stored
 
 from . import ops as ops
 from .custom.lowering import lower_custom
@@ -44,7 +45,7 @@ class GpuProvider:
         self._tf32 = tf32
 
     def _site(self, node: ir.Node) -> Site:
-        constants = [nodes.constant(value) for value in node.inputs]
+        constants = [stored(value) for value in node.inputs]
         dims = [nodes.known_dims(value) for value in node.inputs]
         if node.domain == nodes.NHWC and (turned := dims[0]):  # the lowering sees a channels-first view
             constants[0], dims[0] = None, tuple(turned[axis] for axis in channels_first(len(turned)))

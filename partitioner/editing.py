@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from cpu_ep.dtypes import Array
+from .weights import Stored, as_tensor
 
 
 class Editor:
@@ -26,11 +26,9 @@ class Editor:
         self._names.add(name)
         return name
 
-    def constant(self, array: Array, name: str = "constant") -> ir.Value:
-        array = np.asarray(array).view()
-        array.flags.writeable = False
-        tensor = ir.Tensor(array, ir.DataType.STRING if array.dtype == object else None, name=self._new_name(name))
-        value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
+    def constant(self, weight: Stored, name: str = "constant") -> ir.Value:
+        tensor = as_tensor(weight, self._new_name(name))
+        value = ir.val(tensor.name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         self.graph.register_initializer(value)
         return value
 

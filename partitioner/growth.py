@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import FLOATS, PLAIN
 
-from .nodes import constant, cpu_kernel, known_dims, present_inputs, static_size
+from .nodes import cpu_kernel, known_dims, present_inputs, static_size
+from .weights import computed, stored
 
 SMALL = 100  # elements; ONNX Runtime's limit for a constant in shape arithmetic
 
@@ -61,10 +62,10 @@ class Growth:
         return len(data) > 1 and node.op_type != "Concat" and _long_axes(output) > max(1, *map(_long_axes, data))
 
     def _is_modest(self, value: ir.Value) -> bool:
-        array = constant(value)
+        array = stored(value)
         if array is None or array.size > SMALL or array.dtype not in PLAIN or array.dtype in FLOATS:
             return value in self._modest
-        return all(abs(number) <= SMALL for number in array.ravel().tolist())
+        return all(abs(number) <= SMALL for number in computed(array).ravel().tolist())
 
 
 def _long_axes(value: ir.Value) -> int:

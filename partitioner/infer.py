@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from math import prod
 
 import onnx
 import onnx_ir as ir
@@ -61,6 +62,10 @@ class Inference:
                     raise
                 return _ask_onnx(node, shapes=False)
         return self._answers[question]
+
+    def sizes(self, node: ir.Node) -> list[int | None]:
+        """The number of elements of each result, where its inputs tell. It changes nothing."""
+        return [prod(x.numpy()) if x is not None and x.is_static() else None for _, x in self._answer(node)]
 
     def visit(self, node: ir.Node) -> None:
         if node.domain == NHWC:

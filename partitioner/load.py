@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import logging
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -17,9 +20,10 @@ from .custom import bind_custom
 from .editing import Editor
 from .expand import EXPANSIONS, expand
 from .fallback import last_resort
+from .functions import check_extent, inline_functions
 from .infer import Inference
 from .nodes import describe, find_cpu_kernel, opset
-from .read import Source, TensorReader, read_proto
+from .read import Source, TensorReader, describe_source, read_proto
 from .signature import Port, Signature
 from .small_constants import lift_small_constants
 from .sparse import densify
@@ -75,15 +79,16 @@ def _infer_and_expand(graph: ir.Graph, for_saving: bool) -> None:
 
 def _deserialize(source: Source) -> ir.Model:
     proto = read_proto(source)
+    check_extent(proto)
     lift_small_constants(proto.graph)
     try:
-        for body in (proto.graph, *proto.functions):
-            densify(body)
-        model = ir.serde.deserialize_model(convert_types(proto, disguise_maps))
+        densify(proto)
+        with _quietly():
+            model = ir.serde.deserialize_model(convert_types(proto, disguise_maps))
         if "ai.onnx" in model.opset_imports:
             model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
         if model.functions:
-            passes.InlinePass()(model)
+            inline_functions(model)
         model.graph.sort()
         _name_nodes(model.graph)
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
@@ -92,8 +97,20 @@ def _deserialize(source: Source) -> ir.Model:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        raise errors.InvalidGraph(f"the model is malformed: {str(cause).splitlines()[0][:300]}") from error
+        detail = (str(cause) or repr(cause)).splitlines()[0][:300]
+        raise errors.InvalidGraph(f"cannot load {describe_source(source)}: the model is malformed: {detail}") from None
     return model
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """onnx-ir logs, with the model's names as they are, what we then report as an error or do not mind."""
+    log, thread = logging.getLogger("onnx_ir.serde"), threading.get_ident()
+    log.addFilter(of_others := lambda record: record.thread != thread)
+    try:
+        yield
+    finally:
+        log.removeFilter(of_others)
 
 
 def _name_nodes(graph: ir.Graph) -> None:

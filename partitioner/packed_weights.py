@@ -19,6 +19,7 @@ from .expand.builder import MICROSOFT
 from .nodes import ORIGIN, SOURCES, attributes, constant, origin, present_inputs
 from .own_types import NIBBLES, REALS
 from .rewrite.dead_nodes import is_used
+from .weights import Stored, derived, stored
 
 _BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "int8": 8, "uint8": 8}
 _LARGEST_BLOCK = 256
@@ -42,7 +43,13 @@ def _unsigned(numbers: Array) -> Array:
     return numbers.astype(np.int8).view(UINT8) + UINT8.type(half)
 
 
-def _zero_codes(zero_points: Array | None, numbers: Array, scales: Array) -> Array | None:
+def _codes(numbers: Stored, bits: int, count: int = 0, transposed: bool = False) -> Stored:
+    *rows, length = numbers.shape[::-1] if transposed else numbers.shape
+    shape = (*rows, -(-max(count, length) * bits // 8))
+    return derived(lambda x: pack(_unsigned(x.T if transposed else x), bits, count), [numbers], shape, UINT8)
+
+
+def _zero_codes(zero_points: Array | None, numbers: Stored, scales: Array) -> Array | None:
     """None where they are all the middle of the range, as the operators assume."""
     codes = _unsigned(np.zeros(scales.shape, numbers.dtype) if zero_points is None else zero_points)
     return None if (codes == 1 << _BITS[numbers.dtype.name] - 1).all() else codes
@@ -53,28 +60,26 @@ class _Packer:
         self._graph, self._editor = graph, Editor(graph)
         self._packed: dict[object, list[ir.Value | None]] = {}  # for weights that are shared
 
-    def _constants(self, like: ir.Value, *arrays: Array | None) -> list[ir.Value | None]:
+    def _constants(self, like: ir.Value, *arrays: Stored | None) -> list[ir.Value | None]:
         return [None if x is None else self._editor.constant(x, f"{like.name}_packed") for x in arrays]
 
     def pack_table(self, node: ir.Node) -> None:
         """NumPy keeps a 4-bit number in a whole byte, and so would the device."""
-        stored, _, stored_scales, stored_zeros, *_ = *node.inputs, None
-        data, scales, zero_points = map(constant, (stored, stored_scales, stored_zeros))
-        if stored is None or stored.dtype not in NIBBLES or data is None or scales is None or not data.ndim:
+        table, _, stored_scales, stored_zeros, *_ = *node.inputs, None
+        data, scales, zero_points = stored(table), constant(stored_scales), constant(stored_zeros)
+        if table is None or table.dtype not in NIBBLES or data is None or scales is None or not data.ndim:
             return
         if stored_zeros is not None and (zero_points is None or zero_points.shape != scales.shape):
             return
-        if (key := (stored, stored_zeros)) not in self._packed:
+        if (key := (table, stored_zeros)) not in self._packed:
             zeros = _zero_codes(zero_points, data, scales)
-            self._packed[key] = self._constants(
-                stored, pack(_unsigned(data), 4), None if zeros is None else pack(zeros, 4)
-            )
+            self._packed[key] = self._constants(table, _codes(data, 4), None if zeros is None else pack(zeros, 4))
         node.resize_inputs(4)
         for index, value in zip((0, 3), self._packed[key]):
             node.replace_input_with(index, value)
         node.attributes.add(ir.AttrInt64("bits", 4))
         node.attributes.add(ir.AttrInt64("padding", data.shape[-1] % 2))
-        self._drop_unused(stored, stored_zeros)
+        self._drop_unused(table, stored_zeros)
 
     def pack_product(self, node: ir.Node) -> None:
         """DequantizeLinear of a constant, in blocks along k > MatMul."""
@@ -84,7 +89,7 @@ class _Packer:
             return
         if any(value.const_value is None for _, value in present_inputs(source)):
             return
-        numbers, scales, zero_points, *_ = *map(constant, source.inputs), None
+        numbers, scales, zero_points, *_ = stored(source.inputs[0]), *map(constant, source.inputs[1:]), None
         assert numbers is not None and scales is not None
         options = attributes(source)
         given = options.get("block_size", 0)
@@ -102,7 +107,7 @@ class _Packer:
             return
         if source not in self._packed:
             blocks = np.arange(matrix.blocks) * matrix.block_size // given
-            codes = pack(_unsigned(numbers.T), bits, matrix.blocks * matrix.block_size)
+            codes = _codes(numbers, bits, matrix.blocks * matrix.block_size, transposed=True)
             zeros = _zero_codes(zero_points, numbers, scales)
             packed_zeros = None if zeros is None else pack(zeros[blocks].T, bits)
             self._packed[source] = self._constants(weight, codes, scales[blocks].T, packed_zeros)
@@ -113,14 +118,14 @@ class _Packer:
         node.prepend(product)
         self._succeed(node, product)
         if not is_used(weight):
-            stored = source.inputs
+            parts = source.inputs
             self._graph.remove(source, safe=True)
-            self._drop_unused(*stored)
+            self._drop_unused(*parts)
 
     def take_bias(self, add: ir.Node) -> None:
         """MatMulNBits > Add of a constant vector."""
         for y, bias in (add.inputs, add.inputs[::-1]):
-            product, array = y.producer() if y else None, constant(bias)
+            product, array = y.producer() if y else None, stored(bias)
             if not y or not product or (product.domain, product.op_type) != (MICROSOFT, "MatMulNBits") or array is None:
                 continue
             is_free = len(y.uses()) == 1 and not y.is_graph_output() and not any(product.inputs[_BIAS:])

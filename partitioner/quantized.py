@@ -12,7 +12,8 @@ from cpu_ep import errors
 from cpu_ep.dtypes import INT8, UINT8, Array
 
 from .editing import Editor
-from .nodes import attributes, bind_cpu_kernel, constant, dtype, known_dims, present_inputs, standard_domain
+from .nodes import attributes, constant, dtype, known_dims, present_inputs, standard_domain
+from .rewrite.fold_constants import evaluate
 
 BYTES = (INT8, UINT8)
 PRODUCTS = ("Conv", "Gemm", "MatMul")
@@ -102,7 +103,7 @@ def dequantize_weights(graph: ir.Graph, integer_products: bool) -> bool:
     for node in sources:
         if uses := [use for use in node.outputs[0].uses() if tuple(use) not in kept]:
             try:
-                (real,) = bind_cpu_kernel(node)(*map(constant, node.inputs))
+                (real,) = evaluate(node)
             except errors.OPERAND_ERRORS:
                 continue  # a run that needs the node reports the error
             folded = editor.constant(real, f"{node.outputs[0].name}_folded")

@@ -1,7 +1,8 @@
-"""Reading the bytes of a model and of its external tensors."""
+"""Reading the bytes of a model, and its tensors."""
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,96 +13,141 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from cpu_ep import errors
-from cpu_ep.dtypes import Array
 
+from .external import ExternalFiles, check_location
 from .types import graph_protos
+from .weights import Stored, as_tensor
 
 Source = str | os.PathLike[str] | bytes
 
+_LARGEST_FILE = 2**31 - 1  # protobuf's limit
+_HEAD = 256  # bytes, by which another format is known
+_FORMATS = {
+    (0, b"version https://git-lfs"): "a Git LFS pointer (run `git lfs pull`)",
+    (0, b"PK\x03\x04"): "a ZIP archive, such as PyTorch and Keras save",
+    (0, b"\x80\x02"): "a pickle, such as PyTorch saves",
+    (0, b"\x80\x04"): "a pickle",
+    (0, b"\x80\x05"): "a pickle",
+    (0, b"\x89HDF"): "an HDF5 file, such as Keras saves",
+    (0, b"\x1f\x8b"): "compressed with gzip",
+    (0, b"GGUF"): "a GGUF file",
+    (4, b"TFL3"): "a TensorFlow Lite model",
+    (4, b"ORTM"): "in ONNX Runtime's own format",
+    (8, b'{"'): "a safetensors file, which holds only weights",
+}
+
 
 def read_bytes(source: Source) -> bytes:
+    """Of a file too large to be a model, only the start."""
+    if isinstance(source, bytes):
+        return source
     try:
-        return source if isinstance(source, bytes) else Path(source).read_bytes()
-    except OSError as error:
-        raise errors.NoSuchFile(f"cannot read '{source!s}': {error.strerror}; expected an ONNX model file") from None
+        with open(source, "rb") as file:
+            return file.read(_HEAD if os.fstat(file.fileno()).st_size > _LARGEST_FILE else -1)
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise errors.NoSuchFile(
+            f"cannot read {describe_source(source)}: {cause}; expected an ONNX model file"
+        ) from None
+
+
+def describe_source(source: Source) -> str:
+    return "the model's bytes" if isinstance(source, bytes) else f"'{os.fspath(source)}'"
 
 
 def read_proto(source: Source) -> onnx.ModelProto:
-    data, what = read_bytes(source), "the model's bytes" if isinstance(source, bytes) else f"'{os.fspath(source)}'"
+    data, what = read_bytes(source), describe_source(source)
     try:
         proto = onnx.ModelProto.FromString(data)
     except (DecodeError, UnicodeDecodeError):
         proto = onnx.ModelProto()
     if not proto.HasField("graph") or not proto.opset_import:
-        raise errors.InvalidProtobuf(f"cannot load {what}: expected an ONNX model, but {_what_it_is(data)}")
-    texts = (text for graph in graph_protos(proto.graph) for text in _texts(graph))
-    if not all(isinstance(text, str) for text in texts):  # protobuf gives bytes for broken UTF-8
+        raise errors.InvalidProtobuf(f"cannot load {what}: expected an ONNX model, but it is {_what_it_is(data)}")
+    if not all(isinstance(text, str) for text in _texts(proto)):  # protobuf gives bytes for broken UTF-8
         raise errors.InvalidProtobuf(f"cannot load {what}: it is corrupt, with a name that is not text")
     return proto
 
 
-def _texts(graph: onnx.GraphProto) -> Iterator[object]:
-    for node in graph.node:
-        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
-        yield from (attribute.name for attribute in node.attribute)
-    for value in (*graph.input, *graph.output):
-        yield from (value.name, *(dim.dim_param for dim in value.type.tensor_type.shape.dim))
-    yield from (tensor.name for tensor in graph.initializer)
+def _bodies(model: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
+    yield from graph_protos(model.graph)
+    for function in model.functions:
+        yield function
+        for attribute in (each for node in function.node for each in node.attribute if each.HasField("g")):
+            yield from graph_protos(attribute.g)
+
+
+def _texts(model: onnx.ModelProto) -> Iterator[object]:
+    yield from (each.domain for body in (model, *model.functions) for each in body.opset_import)
+    for body in _bodies(model):
+        for node in body.node:
+            yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+            yield from (attribute.name for attribute in node.attribute)
+        if isinstance(body, onnx.GraphProto):
+            for value in (*body.input, *body.output):
+                yield from (value.name, *(dim.dim_param for dim in value.type.tensor_type.shape.dim))
+            yield from (tensor.name for tensor in body.initializer)
 
 
 def external_files(source: Source) -> list[str]:
     """The names, relative to the model's folder, of the files that hold its weights."""
-    graphs = graph_protos(read_proto(source).graph)
-    entries = (entry for graph in graphs for tensor in graph.initializer for entry in tensor.external_data)
-    return sorted({entry.value for entry in entries if entry.key == "location"})
+    tensors: list[onnx.TensorProto] = []
+    for body in _bodies(read_proto(source)):
+        tensors += body.initializer if isinstance(body, onnx.GraphProto) else ()
+        tensors += (attribute.t for node in body.node for attribute in node.attribute if attribute.HasField("t"))
+    entries = (entry for tensor in tensors if tensor.data_location == tensor.EXTERNAL for entry in tensor.external_data)
+    return sorted({check_location(str(entry.value)) for entry in entries if entry.key == "location"})
+
+
+def fingerprint(source: Source) -> object:
+    """Changes when the model does, or a file of its weights is written."""
+    digest = hashlib.sha256(read_bytes(source)).digest()
+    if isinstance(source, bytes):
+        return digest
+    files = (path.stat() for name in external_files(source) if (path := Path(source).parent / name).exists())
+    return digest, [(each.st_size, each.st_mtime_ns) for each in files]
 
 
 def _what_it_is(data: bytes) -> str:
     if not data:
-        return "it is empty"
-    if data.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer (run `git lfs pull`)"
-    return "it is truncated, corrupt or in another format"
+        return "empty"
+    if data[:_HEAD].lstrip().startswith(b"<"):
+        return "an HTML or XML page, such as a failed download leaves"
+    known = (name for (offset, mark), name in _FORMATS.items() if data.startswith(mark, offset))
+    return next(known, "truncated, corrupt, beyond protobuf's limits of size and nesting, or in another format")
 
 
 class TensorReader:
-    """Turns stored tensors into read-only arrays. Each external file is mapped once."""
+    """Turns stored tensors into read-only arrays."""
 
     def __init__(self, source: Source) -> None:
-        self._model = None if isinstance(source, bytes) else Path(source).absolute()
-        self._files: dict[str, Array] = {}
+        self._files = ExternalFiles(None if isinstance(source, bytes) else Path(source).absolute())
 
     def read(self, tensor: ir.TensorProtocol, name: str | None) -> ir.TensorProtocol:
         try:
-            array = self._external(tensor) if isinstance(tensor, ir.ExternalTensor) else tensor.numpy()
-            if tensor.dtype == ir.DataType.STRING:
-                texts = [each.decode() if isinstance(each, bytes) else each for each in array.ravel().tolist()]
-                return ir.Tensor(np.array(texts, object).reshape(array.shape), tensor.dtype, name=name)
-            array = np.require(array, requirements="A").view()
-            array.flags.writeable = False
-            return ir.Tensor(array, tensor.dtype, name=name)
-        except (ValueError, TypeError, AssertionError) as error:
+            return as_tensor(self._elements(tensor), name)
+        except (ValueError, TypeError, AssertionError, OverflowError) as error:
             raise errors.InvalidGraph(f"the data of tensor '{name}' does not fit its type and shape: {error}") from None
 
-    def _external(self, tensor: ir.ExternalTensor) -> Array:
-        location, start = os.fspath(tensor.location), tensor.offset or 0
-        if location not in self._files:
-            self._files[location] = self._map(location)
-        data = self._files[location][start : start + tensor.nbytes]
-        if start < 0 or len(data) < tensor.nbytes or tensor.length not in (None, 0, tensor.nbytes):
-            raise ValueError(f"expected {tensor.nbytes} bytes at offset {start} of '{location}'")
-        if tensor.dtype.bitwidth < 8:
-            return ir.PackedTensor(data, tensor.dtype, shape=tensor.shape).numpy()
-        return data.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy())
+    def _elements(self, tensor: ir.TensorProtocol) -> Stored:
+        if min(shape := tensor.shape.numpy(), default=0) < 0:
+            raise ValueError(f"it has the shape {list(shape)}")
+        if isinstance(tensor, ir.ExternalTensor):
+            return self._files.read(tensor)
+        if tensor.dtype == ir.DataType.STRING:
+            given = tensor.string_data() if isinstance(tensor, ir.StringTensor) else tensor.numpy().ravel().tolist()
+            return np.array([x.decode() if isinstance(x, bytes) else x for x in given], object).reshape(shape)
+        if isinstance(tensor, ir.serde.TensorProtoTensor):
+            _check_size(tensor)
+        return np.require(tensor.numpy(), requirements="A")
 
-    def _map(self, location: str) -> Array:
-        if self._model is None:
-            raise errors.InvalidArgument(f"the model keeps weights in '{location}'; load it by its path, not as bytes")
-        path = (self._model.parent / location).resolve()
-        # In a Hugging Face cache, the model and its data are both links into one folder of blobs.
-        if not any(path.is_relative_to(home) for home in (self._model.parent.resolve(), self._model.resolve().parent)):
-            raise errors.InvalidGraph(f"external data '{location}' lies outside the model's folder")
-        try:
-            return np.asarray(np.memmap(path, np.uint8, "r")) if path.stat().st_size else np.empty(0, np.uint8)
-        except OSError as error:
-            raise errors.NoSuchFile(f"cannot read external data '{path}': {error.strerror}") from None
+
+def _check_size(tensor: ir.serde.TensorProtoTensor) -> None:
+    """Where onnx-ir would make up zeros for what is missing."""
+    proto = tensor.raw
+    numbers = sum(
+        map(len, (proto.float_data, proto.int32_data, proto.int64_data, proto.double_data, proto.uint64_data))
+    )
+    if tensor.size and not numbers and not proto.HasField("raw_data"):
+        raise ValueError("it has no data")
+    if tensor.dtype.bitwidth < 8 and (held := len(proto.raw_data) or numbers) < tensor.nbytes:
+        raise ValueError(f"it has {held} bytes; expected {tensor.nbytes}")

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 from cpu_ep.dtypes import DType
 
-from .nodes import constant
+from .weights import stored
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,15 @@ def _dimension(dim: int | ir.SymbolicDim) -> int | str | None:
     return dim.value or None
 
 
-def _table_lengths(value: ir.Value) -> Iterator[int]:
-    for node, index in value.uses():
-        if (node.op_type, index) == ("Gather", 1) and (table := constant(node.inputs[0])) is not None:
-            axis = node.attributes.get_int("axis", 0)
-            yield from table.shape[axis:][:1]
-        elif index == 0 and node.op_type in ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"):
-            yield from _table_lengths(node.outputs[0])
+def _table_lengths(indices: ir.Value) -> Iterator[int]:
+    pending = [indices]
+    while pending:
+        for node, index in pending.pop().uses():
+            if (node.op_type, index) == ("Gather", 1) and (table := stored(node.inputs[0])) is not None:
+                axis = node.attributes.get_int("axis", 0)
+                yield from table.shape[axis:][:1]
+            elif index == 0 and node.op_type in ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"):
+                pending += node.outputs[:1]
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from cpu_ep.dtypes import Array, DType
+from cpu_ep.dtypes import DType
 from partitioner import Partition, nodes
 from partitioner.control.bodies import PLACED
 from partitioner.control.loops import BODY
 from partitioner.copies import reads_on_device
 from partitioner.phases import order_steps
 from partitioner.placement import Placement, Role
+from partitioner.weights import Stored, stored
 
 from ..plan.copying import COPY
 from ..plan.tensor import Buffer, Tensor
@@ -71,14 +72,14 @@ class _Builder:
                 self.program.constants[self._homes[value]] = array
         return self._homes[value]
 
-    def _weight(self, array: Array, order: tuple[int, ...] | None = None, shared: bool = True) -> int:
+    def _weight(self, array: Stored, order: tuple[int, ...] | None = None, shared: bool = True) -> int:
         register = self._new(array.dtype, on_device=True)
         self.program.weights.add(register)
         self._weights.append(Weight(self.program, register, array, order, shared))
         return register
 
     def _on_device(self, value: ir.Value, order: tuple[int, ...] | None, shape_only: bool) -> int:
-        program, array = self.program, nodes.constant(value)
+        program, array = self.program, stored(value)
         if array is not None and shape_only:  # not worth uploading
             register = self._new(array.dtype, on_device=True)
             program.constants[register] = Tensor(Buffer(0), array.dtype, array.shape)

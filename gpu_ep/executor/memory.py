@@ -9,6 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from cpu_ep import errors
+from cpu_ep.dtypes import Array
+from partitioner.weights import Deferred, Stored, apply, computed, pieces
 
 from ..device.protocol import Device, Memory
 from ..plan import faults
@@ -19,6 +21,7 @@ from .program import Weight
 
 Allocation = TypeVar("Allocation")
 _SAMPLED = 64  # elements, by which weights are told apart before they are compared whole
+_MOST_COMPARED = 8  # of those whose samples agree, or the time would be quadratic
 
 
 def allocate(allocator: Callable[[int], Allocation], what: str, needed: int, had: int = 0) -> Allocation:
@@ -36,12 +39,21 @@ def _first_twins(weights: Sequence[Weight]) -> list[Weight]:
     alike, firsts = defaultdict[object, list[Weight]](list), []
     for weight in weights:
         x = weight.array
-        sample = x.flat[:: x.size // _SAMPLED + 1].tobytes() if weight.shared else weight
+        sample = x if isinstance(x, Deferred) else apply(_sample, [x]) if weight.shared else weight
         earlier = alike[x.shape, x.dtype, weight.order, sample]
-        first = next((each for each in earlier if each.array is x or each.array.tobytes() == x.tobytes()), weight)
-        earlier += [weight] * (first is weight)
-        firsts.append(first)
+        first = next((each for each in earlier if each.array is x or _are_equal(each.array, x)), None)
+        if first is None and len(earlier) < _MOST_COMPARED:
+            earlier.append(weight)
+        firsts.append(first or weight)
     return firsts
+
+
+def _sample(x: Array) -> bytes:
+    return x.flat[:: x.size // _SAMPLED + 1].tobytes()
+
+
+def _are_equal(a: Stored, b: Stored) -> bool:
+    return all(x.tobytes() == y.tobytes() for x, y in zip(pieces(computed(a)), pieces(computed(b))))
 
 
 def upload_weights(device: Device, weights: Sequence[Weight]) -> tuple[Memory, list[Tensor]]:
@@ -51,16 +63,21 @@ def upload_weights(device: Device, weights: Sequence[Weight]) -> tuple[Memory, l
     memory = allocate(device.allocate, "the weights", max(total, 1))
     tensors, address = {}, memory.address
     for weight in dict.fromkeys(firsts):
-        order = weight.order or range(weight.array.ndim)
-        stored = np.asarray(weight.array.transpose(order), order="C")
-        buffer = Buffer(stored.nbytes, ABSOLUTE, address)
-        buffer.scalar = scalar_bits(stored)
-        tensors[weight] = Tensor(buffer, stored.dtype, stored.shape).unpermute(order)
-        if stored.nbytes:
-            device.upload(address, stored.ctypes.data, stored.nbytes)
-            device.wait()  # `stored` may be a temporary
-        address += aligned(stored.nbytes)
+        tensors[weight] = _upload(device, weight, address)
+        address += aligned(weight.array.nbytes)
     return memory, [tensors[weight] for weight in firsts]
+
+
+def _upload(device: Device, weight: Weight, address: int) -> Tensor:
+    order = weight.order or range(weight.array.ndim)
+    array = computed(weight.array).transpose(order)
+    buffer = Buffer(array.nbytes, ABSOLUTE, address)
+    buffer.scalar = scalar_bits(array)
+    for piece in pieces(array) if array.size else ():
+        device.upload(address, piece.ctypes.data, piece.nbytes)
+        device.wait()  # the piece may be a temporary
+        address += piece.nbytes
+    return Tensor(buffer, array.dtype, array.shape).unpermute(order)
 
 
 class Workspace:

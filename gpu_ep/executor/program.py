@@ -9,6 +9,7 @@ from typing import Any
 
 from cpu_ep.dtypes import Array, DType, Shape
 from partitioner.placement import Role
+from partitioner.weights import Stored
 
 from ..kernels import Module
 from ..plan.tensor import Tensor
@@ -66,7 +67,7 @@ class Crossing(enum.Enum):
 class Weight:
     program: Program
     register: int
-    array: Array
+    array: Stored
     order: tuple[int, ...] | None = None  # of its axes in device memory
     shared: bool = True  # with any other that is equal, since no kernel changes it
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from cpu_ep.dtypes import PLAIN, Array, DType
 from cpu_ep.registry import Function, Registry
+from partitioner.weights import Stored, computed
 
 from ..kernels import Module, module
 from ..plan.tensor import Tensor
@@ -32,7 +33,7 @@ class Site:
 
     input_types: list[DType | None]  # None: left out
     input_ranks: list[int | None]  # None: left out, or unknown
-    _constants: list[Array | None]
+    _constants: list[Stored | None]
     output_types: list[DType | None]
     tf32: bool
     _dims: list[tuple[int | None, ...] | None]
@@ -57,8 +58,9 @@ class Site:
         return index < len(self.input_types) and self.input_types[index] is not None
 
     def constant(self, index: int) -> Array | None:
-        self.facts_read.append(self._constants[index])
-        return self._constants[index]
+        array = None if (weight := self._constants[index]) is None else computed(weight)
+        self.facts_read.append(array)
+        return array
 
     def dims(self, index: int) -> tuple[int | None, ...] | None:
         """What is known of an input's shape at load."""

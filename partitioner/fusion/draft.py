@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from ..infer import Inference
@@ -23,7 +22,7 @@ class Draft:
         self.nodes: list[ir.Node] = []
 
     def value(self, x: Any) -> ir.Value:
-        return x if isinstance(x, ir.Value) else self._editor.constant(np.asarray(x))
+        return x if isinstance(x, ir.Value) else self._editor.constant(x)
 
     def cast(self, x: ir.Value, to: ir.DataType | None) -> ir.Value:
         return x if x.dtype == to else self.Cast(x, to=to)

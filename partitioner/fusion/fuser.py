@@ -16,7 +16,6 @@ from ..nodes import (
     FUSED,
     ORIGIN,
     SOURCES,
-    constant,
     describe,
     dtype,
     is_loop,
@@ -28,6 +27,7 @@ from ..nodes import (
 from ..placement import Placement, Role
 from ..provider import Claim, Provider, Refusal
 from ..report import Declined
+from ..weights import computed, derived, stored
 
 
 def _is_one_of(node: ir.Node, op_types: Sequence[str]) -> bool:
@@ -55,8 +55,10 @@ def rank(value: ir.Value) -> int | None:
 
 def scalar(value: ir.Value | None, beside: ir.Value) -> float | None:
     """The constant's one number, if broadcasting it with `beside` adds no axis."""
-    array = constant(value)
-    return array.item() if array is not None and array.size == 1 and array.ndim <= (rank(beside) or 0) else None
+    array = stored(value)
+    return (
+        computed(array).item() if array is not None and array.size == 1 and array.ndim <= (rank(beside) or 0) else None
+    )
 
 
 def is_widening_cast(node: ir.Node | None) -> bool:
@@ -149,8 +151,9 @@ class Fuser:
         """x in another type. A constant is converted now; a Cast that is needed is added to `made`."""
         if x.dtype == to:
             return x
-        if (array := constant(x)) is not None:
-            return self.editor.constant(array.astype(to.numpy()), f"{x.name}_{to.name.lower()}")
+        if (weight := stored(x)) is not None:
+            converted = derived(lambda array: array.astype(to.numpy()), [weight], weight.shape, to.numpy())
+            return self.editor.constant(converted, f"{x.name}_{to.name.lower()}")
         made.append(node := self.make("Cast", [x], [x], named_after, domain="", version=None, to=to))
         node.outputs[0].dtype, node.name = to, f"Cast_{node.outputs[0].name}"
         return node.outputs[0]

@@ -11,7 +11,8 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from ..nodes import FUSED, constant, is_loop, present_inputs, reads_only_shapes, standard_domain
+from ..nodes import FUSED, is_loop, present_inputs, reads_only_shapes, standard_domain
+from ..weights import apply, stored
 from .fuser import Fuser
 from .norms import NORM_NAMES
 
@@ -78,7 +79,7 @@ class _Conversion:
         reached = self._reached[product]
         if not reached.isdisjoint(("Cos", "Sin")):
             return "it computes angles, such as a position's, which float16 cannot hold"
-        if "Softmax" in reached and product.op_type == "MatMul" and constant(product.inputs[1]) is None:
+        if "Softmax" in reached and product.op_type == "MatMul" and stored(product.inputs[1]) is None:
             return "it computes attention scores, which may overflow"
         if product.op_type == "Attention" and any(map(self._is_cached, product.inputs[1:3])):
             return "its keys and values are kept in float32 between runs, and converting them all would cost more"
@@ -162,5 +163,5 @@ def _weights_fit(product: ir.Node) -> bool:
 
 
 def _fits(value: ir.Value | None, times: int = 1) -> bool:
-    array = constant(value)
-    return array is None or max(array.max(initial=0), -array.min(initial=0)) <= np.finfo(np.float16).max / times
+    weight, limit = stored(value), np.finfo(np.float16).max / times
+    return weight is None or apply(lambda x: max(x.max(initial=0), -x.min(initial=0)), [weight]) <= limit

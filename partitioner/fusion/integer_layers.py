@@ -8,6 +8,7 @@ bias become elementwise nodes, and so part of the one kernel that follows.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ from cpu_ep.dtypes import FLOAT32, INT8, INT32, UINT8, Array
 from cpu_ep.shapes.windows import ConvOptions
 
 from ..nodes import NHWC, attributes, constant, dtype
+from ..weights import apply, forgotten
 from .convolutions import along_channels
 from .draft import Draft
 from .fuser import Fuser
@@ -83,8 +85,8 @@ def _replace(fuser: Fuser, layers: Sequence[Layer]) -> None:
 
 def _sums(fuser: Fuser, draft: Draft, layers: Sequence[Layer], shape: tuple[int, ...]) -> ir.Value:
     first, product = layers[0], layers[0].nodes[0]
-    filters = np.concatenate([signed(each.weights.integers) for each in layers])
-    rows = np.moveaxis(filters, 1, -1).reshape(len(filters), -1)  # in the order of an unfolded, channels-last input
+    integers = [each.weights.integers for each in layers]
+    rows = apply(_rows, integers)
     beta = np.concatenate([signed(each.weights.zero_points) for each in layers]).astype(INT32)
     x, alpha = _signed(draft, first.x), _signed(draft, first.x_zero or draft.value(np.zeros((), dtype(first.x))))
 
@@ -92,11 +94,12 @@ def _sums(fuser: Fuser, draft: Draft, layers: Sequence[Layer], shape: tuple[int,
     if first.is_convolution:
         options = {
             "options": ConvOptions(**attributes(product)),
-            "filters": filters.shape,
+            "filters": integers[0].shape,
             "nhwc": product.domain == NHWC,
         }
-    unfolds = first.is_convolution and rows.shape[1] != filters.shape[1]
-    weights = draft.value(_padded(rows, ones=bool(beta.any()), depth_step=_FAST_STEP if unfolds else _LEAST_STEP).T)
+    unfolds = first.is_convolution and rows.shape[1] != integers[0].shape[1]
+    pad = functools.partial(_padded, ones=bool(beta.any()), depth_step=_FAST_STEP if unfolds else _LEAST_STEP)
+    weights = draft.value(forgotten(pad(rows), lambda *each: pad(_rows(*each)), integers))
     name, inputs = ("IntegerConv", [x, weights, alpha]) if first.is_convolution else ("IntegerMatMul", [x, weights])
     draft.nodes.append(
         raw := fuser.make(name, inputs, [product.outputs[0]] * (1 + bool(beta.any())), product, **options)
@@ -120,11 +123,17 @@ def _signed(draft: Draft, x: ir.Value) -> ir.Value:
     return draft.Cast(draft.BitwiseXor(x, np.uint8(0x80)), to=ir.DataType.INT8)
 
 
+def _rows(*integers: Array) -> Array:
+    """One for each channel of the result, in the order of an unfolded, channels-last input."""
+    filters = np.concatenate([signed(each) for each in integers])
+    return np.moveaxis(filters, 1, -1).reshape(len(filters), -1)
+
+
 def _padded(rows: Array, ones: bool, depth_step: int) -> Array:
     count, depth = rows.shape
     padded = np.zeros((-(-(count + ones) // _FAST_STEP) * _FAST_STEP, -(-depth // depth_step) * depth_step), INT8)
     padded[:count, :depth], padded[count : count + ones, :depth] = rows, 1
-    return padded
+    return padded.T
 
 
 def _with_channels(shape: ir.Shape | None, axis: int, channels: int) -> ir.Shape | None:

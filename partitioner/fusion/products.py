@@ -11,6 +11,7 @@ import onnx_ir as ir
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
 
 from ..nodes import attributes, constant, dtype
+from ..weights import Stored, derived, stored
 from .fuser import Fuser, operand, other_operand, rank
 
 _PACKED_WIDTH_STEP = 4  # with any other width, the results after it would be misaligned
@@ -22,20 +23,29 @@ class _Layer:
 
     nodes: list[ir.Node]
     stored: ir.Value
-    weight: Array  # [k, n]
-    bias: ir.Value | None
+    weight: Stored  # [k, n]
+    transposed: bool  # the weight is [n, k]
+    bias: ir.Value | None = None
+
+    @property
+    def depth(self) -> int:
+        return self.weight.shape[self.transposed]
+
+    @property
+    def width(self) -> int:
+        return self.weight.shape[not self.transposed]
 
 
 def fuse_products(fuser: Fuser) -> None:
-    siblings: dict[ir.Value, list[_Layer]] = defaultdict(list)
+    siblings: dict[tuple[ir.Value, int], list[_Layer]] = defaultdict(list)
     weights = _Weights(fuser)
     for node in fuser.nodes("MatMul", "Gemm"):
         if layer := _layer(fuser, node):
             activation, path = _activation(fuser, layer.nodes[-1].outputs[0])
-            if activation or layer.weight.shape[1] % _PACKED_WIDTH_STEP:
+            if activation or layer.width % _PACKED_WIDTH_STEP:
                 _fuse_one(fuser, weights, layer, activation, path)
             else:
-                siblings[operand(node)].append(layer)
+                siblings[operand(node), layer.depth].append(layer)
     for layers in siblings.values():
         if len(layers) == 1:
             _fuse_one(fuser, weights, layers[0], "", [])
@@ -44,7 +54,7 @@ def fuse_products(fuser: Fuser) -> None:
 
 
 def _layer(fuser: Fuser, node: ir.Node) -> _Layer | None:
-    weight, options = constant(node.inputs[1]), attributes(node)
+    weight, options = stored(node.inputs[1]), attributes(node)
     if (
         weight is None
         or weight.ndim != 2
@@ -54,10 +64,10 @@ def _layer(fuser: Fuser, node: ir.Node) -> _Layer | None:
         return None
     if options.get("transA") or options.get("alpha", 1) != 1 or options.get("beta", 1) != 1:
         return None
-    layer = _Layer([node], operand(node, 1), weight.T if options.get("transB") else weight, None)
+    layer = _Layer([node], operand(node, 1), weight, bool(options.get("transB")))
 
     def is_bias(value: ir.Value) -> bool:
-        array, width = constant(value), layer.weight.shape[1]
+        array, width = stored(value), layer.width
         fits = array is not None and array.size == width and array.shape[-1:] in ((), (width,))
         return fits and (rank(value) or 0) <= (rank(node.outputs[0]) or 1)
 
@@ -88,17 +98,29 @@ class _Weights:
         self._made: dict[object, ir.Value] = {}
 
     def joined(self, layers: list[_Layer]) -> tuple[ir.Value, ir.Value | None]:
-        first, key = layers[0], tuple((each.stored, each.weight.shape, each.weight.strides) for each in layers)
+        first, key = layers[0], tuple((each.stored, each.transposed) for each in layers)
         if key not in self._made:
-            weight = np.concatenate([each.weight.T for each in layers]).T if len(layers) > 1 else first.weight
-            self._made[key] = self._editor.constant(weight, f"{first.stored.name}_packed")
+            self._made[key] = self._editor.constant(_side_by_side(layers), f"{first.stored.name}_packed")
         if len(layers) == 1 or not any(each.bias for each in layers):
             return self._made[key], first.bias
         biases = [
-            np.zeros(each.weight.shape[1], each.weight.dtype) if (bias := constant(each.bias)) is None else bias.ravel()
+            np.zeros(each.width, each.weight.dtype) if (bias := constant(each.bias)) is None else bias.ravel()
             for each in layers
         ]
         return self._made[key], self._editor.constant(np.concatenate(biases), f"{first.stored.name}_bias")
+
+
+def _side_by_side(layers: list[_Layer]) -> Stored:
+    first, turned = layers[0], [layer.transposed for layer in layers]
+    if len(layers) == 1 and not first.transposed:
+        return first.weight
+
+    def join(*weights: Array) -> Array:
+        rows = [weight if is_turned else weight.T for weight, is_turned in zip(weights, turned)]
+        return (np.concatenate(rows) if len(rows) > 1 else rows[0]).T
+
+    shape = (first.depth, sum(layer.width for layer in layers))
+    return derived(join, [layer.weight for layer in layers], shape, first.weight.dtype)
 
 
 def _fuse_one(fuser: Fuser, weights: _Weights, layer: _Layer, activation: str, path: list[ir.Node]) -> None:
@@ -117,7 +139,7 @@ def _fuse_one(fuser: Fuser, weights: _Weights, layer: _Layer, activation: str, p
 def _pack(fuser: Fuser, weights: _Weights, layers: list[_Layer]) -> None:
     first, results = layers[0].nodes[0], [layer.nodes[-1].outputs[0] for layer in layers]
     product = fuser.make("FusedMatMul", [operand(first), *weights.joined(layers)], results[:1], first, activation="")
-    widths = [layer.weight.shape[1] for layer in layers]
+    widths = [layer.width for layer in layers]
     if (shape := results[0].shape) is not None:
         product.outputs[0].shape = ir.Shape([*shape[:-1], sum(widths)])
     inputs = [product.outputs[0], fuser.editor.constant(np.array(widths, np.int64))]

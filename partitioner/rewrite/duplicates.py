@@ -9,7 +9,8 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
-from ..nodes import BRANCH, constant, is_deterministic, opset
+from ..nodes import BRANCH, is_deterministic, opset
+from ..weights import computed, stored
 
 _LARGEST_COMPARED_CONSTANT = 1024  # elements
 
@@ -30,9 +31,9 @@ def remove_duplicates(model: ir.Model) -> None:
 def _merge_constants(graph: ir.Graph) -> None:
     first: dict[Hashable, ir.Value] = {}
     for value in graph.initializers.values():
-        array = constant(value)
+        array = stored(value)
         if array is not None and array.size <= _LARGEST_COMPARED_CONSTANT and not value.is_graph_output():
-            twin = first.setdefault((value.dtype, array.shape, array.tobytes()), value)
+            twin = first.setdefault((value.dtype, array.shape, computed(array).tobytes()), value)
             if twin is not value:
                 value.replace_all_uses_with(twin)
 

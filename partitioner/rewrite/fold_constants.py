@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,32 +10,62 @@ import onnx_ir as ir
 
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
+from cpu_ep.registry import Bound
 
-from ..nodes import bind_cpu_kernel, constant, find_cpu_kernel, present_inputs, static_size
+from ..infer import Inference
+from ..nodes import bind_cpu_kernel, find_cpu_kernel, present_inputs, static_size
 from ..types import is_tensor
+from ..weights import Stored, apply, as_tensor, computed, forgotten, stored
 
 # A result larger than this and than its inputs is cheaper to compute on the device than to store.
 LARGEST_NEW_CONSTANT = 1 << 18  # elements
+# Once the results hold this many bytes, and a few times those of the weights, the other nodes are left to the run.
+MOST_FOLDED, TIMES_THE_WEIGHTS = 256 << 20, 4
 
 
 def fold_constants(model: ir.Model) -> None:
-    graph = model.graph
+    graph, inference = model.graph, Inference()
+    weights = sum(_bytes(weight) for value in graph.initializers.values() if (weight := stored(value)) is not None)
+    allowed = MOST_FOLDED + TIMES_THE_WEIGHTS * weights
     for node in graph:
-        results = _evaluate(node)
-        if results is None:
+        if (results := _fold(node, inference)) is None:
             continue
+        if (allowed := allowed - sum(map(_bytes, results))) < 0:
+            break
         for output, result in zip(node.outputs, results):
             if output.name:
-                array = np.array(result, order="C", copy=None).view()
-                array.flags.writeable = False
-                tensor = ir.Tensor(array, output.dtype, name=output.name)
-                folded = ir.val(output.name, tensor.dtype, array.shape, const_value=tensor)
+                tensor = as_tensor(result, output.name)
+                folded = ir.val(output.name, tensor.dtype, result.shape, const_value=tensor)
                 output.replace_all_uses_with(folded, replace_graph_outputs=True)
                 graph.register_initializer(folded)
         graph.remove(node, safe=True)
 
 
-def _evaluate(node: ir.Node) -> Sequence[Array] | None:
+def _bytes(weight: Stored) -> int:
+    return weight.nbytes + (sum(map(len, computed(weight).flat)) if weight.dtype == object else 0)
+
+
+def evaluate(node: ir.Node) -> list[Stored]:
+    """The results of a node whose inputs are all constant."""
+    kernel, inputs = bind_cpu_kernel(node), [stored(value) for value in node.inputs]
+    with np.errstate(all="ignore"):
+        results = apply(kernel, inputs)
+    return [
+        forgotten(_dense(result), functools.partial(_result, kernel, index), inputs)
+        for index, result in enumerate(results)
+    ]
+
+
+def _result(kernel: Bound, index: int, *inputs: Array | None) -> Array:
+    return _dense(kernel(*inputs)[index])
+
+
+def _dense(array: Array) -> Array:
+    """A matrix may stay transposed, which is how products like their weights."""
+    return array if array.ndim == 2 and array.flags.f_contiguous else np.asarray(array, order="C")
+
+
+def _fold(node: ir.Node, inference: Inference) -> Sequence[Stored] | None:
     if any(value.const_value is None for _, value in present_inputs(node)):
         return None
     if not all(map(is_tensor, node.outputs)):
@@ -43,13 +74,15 @@ def _evaluate(node: ir.Node) -> Sequence[Array] | None:
         return None
     if (kernel := find_cpu_kernel(node)) is None or not kernel.deterministic:
         return None
-    inputs = [constant(value) for value in node.inputs]
+    inputs = [stored(value) for value in node.inputs]
     limit = max(LARGEST_NEW_CONSTANT, sum(array.size for array in inputs if array is not None))
-    if inputs and any((static_size(output) or 0) > limit for output in node.outputs):
-        return None
     try:
-        with np.errstate(all="ignore"):
-            results = bind_cpu_kernel(node)(*inputs)
+        sizes = [static_size(output) for output in node.outputs]
+        if None in sizes:  # its inputs may have become constant only now
+            sizes = inference.sizes(node)
+        if inputs and any(kernel.grows if size is None else not 0 <= size <= limit for size in sizes):
+            return None
+        results = evaluate(node)
     except (*errors.OPERAND_ERRORS, errors.Error, MemoryError):
         return None  # a run that needs the node reports the error
     return None if inputs and any(result.size > limit for result in results) else results

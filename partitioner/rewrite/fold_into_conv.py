@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 import onnx_ir as ir
 
@@ -9,6 +11,7 @@ from cpu_ep.dtypes import FLOAT64, FLOATS, Array
 
 from ..editing import Editor
 from ..nodes import attributes, constant, dtype
+from ..weights import apply, forgotten, stored
 
 Affine = tuple[Array, Array]  # a factor and an addend for each channel, in float64
 
@@ -76,11 +79,11 @@ def _affine(node: ir.Node, y: ir.Value, rank: int, channels: int) -> Affine | No
 
 def _take_follower(editor: Editor, conv: ir.Node) -> bool:
     y, (_, w_value, bias_value) = conv.outputs[0], [*conv.inputs, None][:3]
-    w, group = constant(w_value), conv.attributes.get_int("group", 1)
-    if w is None or w.ndim < 3 or not w.size or group < 1 or len(w) % group or dtype(w_value) not in FLOATS:
+    w, group = stored(w_value), conv.attributes.get_int("group", 1)
+    if w is None or w.ndim < 3 or not w.size or group < 1 or w.shape[0] % group or dtype(w_value) not in FLOATS:
         return False
     transposed, uses = conv.op_type == "ConvTranspose", y.uses()
-    channels = w.shape[1] * group if transposed else len(w)
+    channels = w.shape[1] * group if transposed else w.shape[0]
     bias = constant(bias_value) if bias_value else np.zeros(channels)
     if bias is None or bias.shape != (channels,) or len(uses) != 1 or y.is_graph_output():
         return False
@@ -90,13 +93,14 @@ def _take_follower(editor: Editor, conv: ir.Node) -> bool:
     factor, addend = affine
     with np.errstate(all="ignore"):
         new_bias = (bias.astype(FLOAT64) * factor + addend).astype(w.dtype)
-        new_w = w if (factor == 1).all() else _scaled(w, factor, group if transposed else None)
-    if not (np.isfinite(new_w).all() and np.isfinite(new_bias).all()):
+        scale = functools.partial(_scaled, factor=factor, transposed_groups=group if transposed else None)
+        new_w = None if (factor == 1).all() else apply(scale, [w])
+    if not ((new_w is None or np.isfinite(new_w).all()) and np.isfinite(new_bias).all()):
         return False
     conv.resize_inputs(3)
     conv.replace_input_with(2, editor.constant(new_bias, f"{conv.name}_bias"))
-    if new_w is not w:
-        conv.replace_input_with(1, editor.constant(new_w, f"{conv.name}_weights"))
+    if new_w is not None:
+        conv.replace_input_with(1, editor.constant(forgotten(new_w, scale, [w]), f"{conv.name}_weights"))
     y.name, follower.outputs[0].name = follower.outputs[0].name, y.name
     follower.outputs[0].replace_all_uses_with(y, replace_graph_outputs=True)
     editor.graph.remove(follower, safe=True)

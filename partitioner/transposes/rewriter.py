@@ -12,6 +12,7 @@ from ..editing import Editor
 from ..fusion.fuser import operand, producer
 from ..nodes import constant, opset, present_inputs
 from ..rewrite.dead_nodes import is_used
+from ..weights import derived, stored
 from .handlers import list_order
 from .perms import IDENTITY, Perm, compose, invert, normal, perm_of, permuted, source_of
 from .push import Push
@@ -111,9 +112,12 @@ class Rewriter:
 
     def _make_transposed(self, value: ir.Value, perm: Perm, before: ir.Node) -> ir.Value:
         missing = 0 if value.shape is None else len(perm) - len(value.shape)
-        if (array := constant(value)) is not None:
-            moved = array.reshape((1,) * missing + array.shape).transpose(perm)
-            return self.editor.constant(np.ascontiguousarray(moved), f"{value.name}_transposed")
+        if (weight := stored(value)) is not None:
+            dims = (1,) * missing + weight.shape
+            moved = derived(
+                lambda x: x.reshape(dims).transpose(perm).copy(), [weight], tuple(dims[at] for at in perm), weight.dtype
+            )
+            return self.editor.constant(moved, f"{value.name}_transposed")
         dequantize = producer(value, DEQUANTIZE) if missing or is_constant(value) else None
         if dequantize and (result := self.dequantize_transposed(dequantize, perm, before)):
             return result

@@ -37,7 +37,7 @@ def test_missing_file(tmp_path):
     ("data", "complaint"),
     [
         (b"", "empty"),
-        (b"<html></html>", "another format"),
+        (b"<html></html>", "HTML"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (weighted().SerializeToString()[:999], "truncated"),
     ],

@@ -1,0 +1,96 @@
+"""Tensors in files of their own: mapping them, and writing them."""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import onnx_ir as ir
+
+from cpu_ep import errors
+from cpu_ep.dtypes import UINT8, Array
+
+from .weights import Stored, computed, derived, pieces, stored
+
+_SMALLEST_APART = 1024  # bytes; other runtimes read shapes and axes only from the model's own file
+_ALIGNMENT = 64
+
+
+def check_location(location: str) -> str:
+    path = PureWindowsPath(os.path.normpath(location))  # it knows both kinds of separator
+    if path.anchor or ".." in path.parts:
+        raise errors.InvalidGraph(f"external data '{location}' lies outside the model's folder")
+    return location
+
+
+class ExternalFiles:
+    """Each is mapped once."""
+
+    def __init__(self, model: Path | None) -> None:
+        self._model = model
+        self._files: dict[str, Array] = {}
+
+    def read(self, tensor: ir.ExternalTensor) -> Stored:
+        """Raises ValueError if the file does not hold it."""
+        location, start = os.fspath(tensor.location), tensor.offset or 0
+        if location not in self._files:
+            self._files[location] = self._map(check_location(location))
+        data = self._files[location][start : start + tensor.nbytes]
+        if start < 0 or len(data) < tensor.nbytes or tensor.length not in (None, 0, tensor.nbytes):
+            raise ValueError(f"expected {tensor.nbytes} bytes at offset {start} of '{location}'")
+        shape, dtype = tensor.shape.numpy(), tensor.dtype.numpy()
+        if tensor.dtype.bitwidth < 8:
+            return derived(functools.partial(_unpacked, tensor.dtype, tensor.shape), [data], shape, dtype)
+        array = data.view(dtype).reshape(shape)
+        return array if array.flags.aligned else derived(np.copy, [array], shape, dtype)
+
+    def _map(self, location: str) -> Array:
+        if self._model is None:
+            raise errors.InvalidArgument(f"the model keeps weights in '{location}'; load it by its path, not as bytes")
+        path = Path(os.path.realpath(self._model.parent / location))
+        # In a Hugging Face cache, the model and its data are both links into one folder of blobs.
+        if not any(path.is_relative_to(home) for home in (self._model.parent.resolve(), self._model.resolve().parent)):
+            raise errors.InvalidGraph(f"external data '{location}' lies outside the model's folder")
+        try:
+            if not (size := path.stat().st_size):
+                return np.empty(0, UINT8)
+            with path.open("rb") as file:
+                return np.ndarray(size, UINT8, mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ))
+        except OSError as error:
+            raise errors.NoSuchFile(f"cannot read external data '{path}': {error.strerror}") from None
+
+
+def _unpacked(dtype: ir.DataType, shape: ir.Shape, data: Array) -> Array:
+    return ir.PackedTensor(data, dtype, shape=shape).numpy()
+
+
+@contextmanager
+def written_apart(graph: ir.Graph, path: Path) -> Iterator[None]:
+    """Writes the weights to `path`, a piece at a time. Within the block, the graph refers to that file."""
+    originals = {
+        value: tensor
+        for value in graph.initializers.values()
+        if (tensor := value.const_value) and tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _SMALLEST_APART
+    }
+    try:
+        with path.open("wb") as file:
+            for value, tensor in originals.items():
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                start, weight = file.tell(), stored(value)
+                assert weight is not None
+                if tensor.dtype.bitwidth < 8:
+                    file.write(tensor.tobytes())
+                else:
+                    file.writelines(piece.reshape(-1).view(UINT8).data for piece in pieces(computed(weight)))
+                value.const_value = ir.ExternalTensor(
+                    path.name, start, tensor.nbytes, tensor.dtype, shape=ir.Shape(weight.shape), name=value.name or ""
+                )
+        yield
+    finally:
+        for value, tensor in originals.items():
+            value.const_value = tensor
