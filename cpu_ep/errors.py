@@ -21,10 +21,6 @@ class InvalidArgument(Error):
     """An input, an output name or an option is wrong."""
 
 
-class MissingInput(InvalidArgument, ValueError):
-    """A required input was not fed. It is a ValueError too, as in onnxruntime."""
-
-
 class NoSuchFile(Error):
     """A file does not exist or cannot be read."""
 
@@ -39,6 +35,77 @@ class InvalidGraph(Error):
 
 class NotImplemented(Error):
     """The model is valid, but needs something that gpu-ep lacks."""
+
+
+class ModelLoadCanceled(Error):
+    """A load was stopped through its SessionOptions."""
+
+
+# Each of these also has the class that onnxruntime raises for the same mistake.
+
+
+class WrongValue(InvalidArgument, ValueError):
+    """A list of providers or of their options is malformed."""
+
+
+class MissingInput(WrongValue):
+    """A required input was not fed."""
+
+
+class WrongType(InvalidArgument, TypeError):
+    """An argument is of the wrong Python type."""
+
+
+class UnknownAttribute(InvalidArgument, AttributeError):
+    """An object lacks an attribute."""
+
+
+class Refused(InvalidArgument, RuntimeError):
+    """A config key, a log severity, or a feed that is no array."""
+
+
+class BadOperands(InvalidArgument, Fail):
+    """The feeds are as the model declares, but one of its nodes cannot take them."""
+
+
+class EmptyModel(InvalidProtobuf, InvalidArgument):
+    """The file holds no graph."""
+
+
+class UndefinedValue(InvalidGraph, InvalidArgument):
+    """Nothing produces a value that is read."""
+
+
+class Inconsistent(InvalidGraph, Fail):
+    """Types or shapes within the model do not fit."""
+
+
+class UnknownOperator(NotImplemented, Fail):
+    """An operator of a domain that is not ONNX's has no kernel."""
+
+
+# onnxruntime's other classes. Programs name them in `except`; nothing here raises them.
+
+
+class DeviceReset(Error): ...
+
+
+class EngineError(Error): ...
+
+
+class ModelLoaded(Error): ...
+
+
+class ModelRequiresCompilation(Error): ...
+
+
+class NoModel(Error): ...
+
+
+class NotFound(Error): ...
+
+
+class RuntimeException(Error): ...
 
 
 # What a kernel or a shape rule raises when its operands do not fit.

@@ -1,39 +1,92 @@
 """Run ONNX models on NVIDIA GPUs. The names in `__all__` are the whole public interface."""
 
 from cpu_ep.errors import (
+    DeviceReset,
+    EngineError,
     EPFail,
     Error,
     Fail,
     InvalidArgument,
     InvalidGraph,
     InvalidProtobuf,
+    ModelLoadCanceled,
+    ModelLoaded,
+    ModelRequiresCompilation,
+    NoModel,
     NoSuchFile,
+    NotFound,
     NotImplemented,
+    RuntimeException,
 )
+from partitioner.signature import ModelMetadata
 
 from .custom import register_op
+from .environment import (
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_build_info,
+    get_device,
+    get_version_string,
+    has_collective_ops,
+    preload_dlls,
+    set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+    set_seed,
+)
 from .executor.stats import RunStats
-from .options import GraphOptimizationLevel, SessionOptions
+from .log import set_default_logger_severity
+from .options import GraphOptimizationLevel, RunOptions, SessionOptions
+from .options.enums import ExecutionMode, ExecutionOrder, OrtExecutionProviderDevicePolicy
 from .quantization import QuantizationReport, quantize
 from .session import InferenceSession, NodeArg
 from .version import __version__
 
 __all__ = [
+    "DeviceReset",
     "EPFail",
+    "EngineError",
     "Error",
+    "ExecutionMode",
+    "ExecutionOrder",
     "Fail",
     "GraphOptimizationLevel",
     "InferenceSession",
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
+    "ModelLoadCanceled",
+    "ModelLoaded",
+    "ModelMetadata",
+    "ModelRequiresCompilation",
+    "NoModel",
     "NoSuchFile",
     "NodeArg",
+    "NotFound",
     "NotImplemented",
+    "OrtExecutionProviderDevicePolicy",
     "QuantizationReport",
+    "RunOptions",
     "RunStats",
+    "RuntimeException",
     "SessionOptions",
     "__version__",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "get_version_string",
+    "has_collective_ops",
+    "preload_dlls",
     "quantize",
     "register_op",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
 ]
+
+from . import capi as capi  # last, since it imports all of the above

@@ -94,5 +94,6 @@ def _convert(port: Port, dtype: DType, feed: Any) -> Array:
             if dtype in FLOATS or np.array_equal(converted, array):
                 return converted
     except (ValueError, TypeError) as error:
-        raise errors.InvalidArgument(f"input '{port.name}' is not an array ({error}); expected {dtype}") from None
-    raise errors.InvalidArgument(f"input '{port.name}' has type {array.dtype}; expected {dtype}")
+        raise errors.Refused(f"input '{port.name}' is not an array ({error}); expected {dtype}") from None
+    kind = errors.InvalidArgument if isinstance(feed, np.ndarray) else errors.Refused
+    raise kind(f"input '{port.name}' has type {array.dtype}; expected {dtype}")

@@ -2,28 +2,44 @@
 
 from __future__ import annotations
 
-import hashlib
+import copy
+import functools
+import logging
 import os
 import threading
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cpu_ep import errors
 from partitioner import Partition, partition
 from partitioner.control.bodies import all_graphs
-from partitioner.read import Source, read_bytes
-from partitioner.signature import Port
+from partitioner.read import Source
+from partitioner.signature import ModelMetadata, Port
 from partitioner.types import type_name
 
+from . import startup
+from .background import Callback, run_in_background
 from .device import open_device
 from .device.protocol import Device
+from .environment import PROCESS
 from .executor.executor import Executor
 from .executor.stats import RunStats
+from .executor.stopping import SHOULD_STOP
 from .feeds import FeedChecker, describe_feed, listed
-from .options import CPU, CUDA, Providers, SessionOptions, parse_providers, partition_settings
+from .log import Log
+from .options import CPU, CUDA, CudaOptions, Providers, RunOptions, SessionOptions, parse_providers, partition_settings
+from .options.keys import NO_CPU_FALLBACK
+from .options.providers import choose_providers
+from .options.spelling import check_open_name
+from .origin import Origin
 from .provider import GpuProvider
+from .threads import limit_threads
+
+_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
+_CALLER = 4  # as a warning's stack level in `_start`
 
 
 @dataclass(frozen=True)
@@ -43,13 +59,29 @@ def _node_args(ports: Sequence[Port]) -> list[NodeArg]:
     ]
 
 
-def _digest(source: Source) -> bytes:
-    return hashlib.sha256(read_bytes(source)).digest()
-
-
 class _Variant(NamedTuple):
     checker: FeedChecker
     executor: Executor
+
+
+def _build(placed: Partition, device: Device | None, lock: threading.Lock) -> _Variant:
+    executor = Executor(placed, device, lock)
+    for value in (value for graph in all_graphs(placed.graph) for value in graph.initializers.values()):
+        value.const_value = None  # a graph is cyclic, so its weights would linger until a full collection
+    return _Variant(FeedChecker(placed.signature.inputs), executor)
+
+
+def _start(providers: Providers, fallback: bool) -> tuple[CudaOptions | None, Device | None]:
+    cuda, lists_cpu = parse_providers(providers, None, stacklevel=_CALLER + 1)
+    if PROCESS.is_dropin:
+        cuda, lists_cpu = startup.as_dropin(cuda), True  # onnxruntime ends every list with the CPU
+    try:
+        return cuda, open_device(cuda.device, cuda.device_id) if cuda else None
+    except errors.EPFail as error:
+        if not (fallback and lists_cpu):
+            raise errors.EPFail(f"{CUDA} cannot start: {error}") from error
+        warnings.warn(f"gpu-ep runs on the CPU, since {CUDA} cannot start: {error}", RuntimeWarning, _CALLER)
+        return None, None
 
 
 class InferenceSession:
@@ -61,78 +93,145 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **kwargs: Any,
     ) -> None:
         if not isinstance(path_or_bytes, (str, os.PathLike, bytes)):
-            raise errors.InvalidArgument(f"the model is a {type(path_or_bytes).__name__}; expected a path or bytes")
+            raise errors.WrongType(f"the model is a {type(path_or_bytes).__name__}; expected a path or bytes")
         if not isinstance(sess_options, SessionOptions | None):
-            raise errors.InvalidArgument("sess_options must be a gpu_ep.SessionOptions")
-        cuda, may_fall_back = parse_providers(providers, provider_options)
-        self._device: Device | None = None
-        try:
-            self._device = open_device(cuda.device, cuda.device_id) if cuda else None
-        except errors.EPFail as error:
-            if not may_fall_back:
-                raise errors.EPFail(f"{CUDA} cannot start: {error}") from error
-            warnings.warn(f"gpu-ep runs on the CPU, since {CUDA} cannot start: {error}", RuntimeWarning, stacklevel=2)
-            cuda = None
-        self._provider = GpuProvider(tf32=cuda.precision == "tf32") if cuda else None
-        self._settings = partition_settings(sess_options or SessionOptions(), cuda)
-        self._device_lock, self._variants_lock, self._thread = threading.Lock(), threading.Lock(), threading.local()
+            raise errors.WrongType("sess_options must be a gpu_ep.SessionOptions")
+        for name in kwargs:
+            check_open_name("argument", name, ("sess_options", "providers", "provider_options", *_KEYWORDS))
+        # Programs read these two, since onnxruntime has no public way to ask.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        given = sess_options or SessionOptions()
+        self._sess_options, self._enable_fallback = copy.copy(given), kwargs.get("enable_fallback", 1) in (1, "1")
+        self._log = Log(given.log_severity_level, given.logid)
+        self._variants_lock, self._thread = threading.Lock(), threading.local()
+        self._load(path_or_bytes, given, providers, provider_options)
+        if given.optimized_model_filepath:
+            startup.save_optimized(path_or_bytes, given, self._settings)
 
-        placed = partition(path_or_bytes, self._provider, self._settings)
-        self._signature, self._report = placed.signature, placed.report
-        self._required = frozenset(port.name for port in placed.signature.inputs)
-        self._output_positions = {port.name: position for position, port in enumerate(placed.signature.outputs)}
-        # An input with a default is a constant until it is fed. Then the model is loaded again, with it as an input.
-        self._variants = {frozenset[str](): self._build(placed)}
-        self._source: Source = b""
+    def _load(
+        self,
+        source: Source,
+        options: SessionOptions,
+        providers: Providers | None,
+        provider_options: Sequence[Mapping[str, Any]] | None,
+    ) -> None:
+        """If it fails, the session is as it was."""
+        asked = list(choose_providers(providers, provider_options).items()) or list(options._providers)
+        all_on_gpu = options._config.get(NO_CPU_FALLBACK) == "1"
+        cuda, device = _start(asked, self._enable_fallback and not all_on_gpu)
+        provider = GpuProvider(tf32=cuda.precision == "tf32") if cuda else None
+        settings, origin, lock = partition_settings(options, cuda), Origin.of(source), threading.Lock()
+        startup.stop_if_cancelled(options)
+        placed = partition(source, provider, settings)
+        startup.stop_if_cancelled(options)
+        if all_on_gpu:
+            startup.require_no_cpu_nodes(placed, device is not None)
         if placed.signature.overridable:
-            self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else os.path.abspath(path_or_bytes)
-            self._digest = _digest(self._source)
+            origin = origin.pinned("feeding an input that has a default")
+        threads = options.intra_op_num_threads if options.use_per_session_threads else PROCESS.threads
+        uses_numpy = any(startup.cpu_nodes(placed.graph, placed.placements))
+        variant = _build(placed, device, lock)
+        startup.log_placement(self._log, placed.report, device.description if device else "the CPU provider")
 
-    def _build(self, placed: Partition) -> _Variant:
-        executor = Executor(placed, self._device, self._device_lock)
-        for value in (value for graph in all_graphs(placed.graph) for value in graph.initializers.values()):
-            value.const_value = None  # a graph is cyclic, so its weights would linger until a full collection
-        return _Variant(FeedChecker(placed.signature.inputs), executor)
+        with self._variants_lock:
+            self._origin, self._asked, self._cuda, self._settings = origin, asked, cuda, settings
+            self._device, self._device_lock, self._provider = device, lock, provider
+            self._signature, self._report = placed.signature, placed.report
+            self._threads = threads if uses_numpy else 0
+            self._required = frozenset(port.name for port in placed.signature.inputs)
+            self._output_positions = {port.name: position for position, port in enumerate(placed.signature.outputs)}
+            # An input with a default is a constant until it is fed. Then the model is loaded again, with that input.
+            self._variants = {frozenset[str](): variant}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A recipe that loads the model again, on the providers that were asked for. It holds nothing of a device."""
+        options = copy.copy(self._sess_options)
+        options.optimized_model_filepath = ""  # it is written already
+        return {
+            "origin": self._origin.pinned("unpickling"),
+            "options": options,
+            "providers": self._asked,
+            "fallback": self._enable_fallback,
+            "attributes": {name: value for name, value in vars(self).items() if not name.startswith("_")},
+        }
+
+    def __setstate__(self, recipe: dict[str, Any]) -> None:
+        arguments = recipe["origin"].verified("unpickling"), recipe["options"], recipe["providers"]
+        InferenceSession.__init__(self, *arguments, enable_fallback=recipe["fallback"])
+        vars(self).update(recipe["attributes"])
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Computes the named outputs, or all of them. The arrays returned are the caller's own."""
-        if not isinstance(input_feed, Mapping):
-            raise errors.InvalidArgument(f"the feeds are a {type(input_feed).__name__}; expected a dict of arrays")
-        checker, executor = self._variant(frozenset(input_feed.keys() - self._required))
-        positions, feeds, stats = self._positions(output_names), checker.check(input_feed), RunStats()
-        try:
-            return executor.run(feeds, positions, stats)
-        except errors.InvalidArgument as error:
-            shapes = ", ".join(f"{name} {describe_feed(feed)}" for name, feed in zip(checker.names[:8], feeds))
-            raise errors.InvalidArgument(f"{error} (inputs: {shapes or 'none'})") from error.__cause__
-        finally:
-            self._thread.last_run = stats
+        return self._execute(*self._prepare(output_names, input_feed), run_options)
 
-    def _variant(self, overridden: frozenset[str]) -> _Variant:
-        if overridden not in self._variants:
-            if unknown := overridden - {port.name for port in self._signature.overridable}:
-                expected = listed(port.name for port in self._signature.inputs)
-                raise errors.InvalidArgument(f"unknown input {listed(sorted(map(str, unknown)))}; expected {expected}")
-            with self._variants_lock:
-                if overridden not in self._variants:
-                    if _digest(self._source) != self._digest:
-                        raise errors.Fail(
-                            f"feeding {listed(sorted(overridden))} loads the model again, but its file has changed"
-                        )
-                    settings = replace(self._settings, overridden=overridden)
-                    self._variants[overridden] = self._build(partition(self._source, self._provider, settings))
-        return self._variants[overridden]
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callback,
+        user_data: object,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Returns at once. Another thread then calls `callback(outputs, user_data, error)`; on success, error is ""."""
+        prepared = self._prepare(output_names, input_feed)
+        run_in_background(lambda: self._execute(*prepared, run_options), callback, user_data)
+
+    def _prepare(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
+    ) -> tuple[_Variant, list[Any], Sequence[int]]:
+        if not isinstance(input_feed, Mapping):
+            raise errors.UnknownAttribute(f"the feeds are a {type(input_feed).__name__}; expected a dict of arrays")
+        variant = self._variant(input_feed)
+        positions = self._positions(output_names)
+        return variant, variant.checker.check(input_feed), positions
+
+    def _execute(
+        self, variant: _Variant, feeds: Sequence[Any], positions: Sequence[int], run_options: RunOptions | None
+    ) -> list[Any]:
+        stats, log, should_stop = RunStats(), self._log, None
+        if isinstance(run_options, RunOptions):
+            log = log.within(run_options.log_severity_level, run_options.logid)
+            should_stop = functools.partial(getattr, run_options, "terminate")
+        token = SHOULD_STOP.set(should_stop)
+        try:
+            with limit_threads(self._threads) if self._threads > 0 else nullcontext():
+                return variant.executor.run(feeds, positions, stats)
+        except errors.InvalidArgument as error:
+            shapes = ", ".join(f"{name} {describe_feed(feed)}" for name, feed in zip(variant.checker.names[:8], feeds))
+            raise errors.BadOperands(f"{error} (inputs: {shapes or 'none'})") from error.__cause__
+        finally:
+            SHOULD_STOP.reset(token)
+            self._thread.last_run = stats
+            if log.wants(logging.DEBUG):
+                log.write(logging.DEBUG, f"ran: {stats}")
+
+    def _variant(self, input_feed: Mapping[str, Any]) -> _Variant:
+        overridden = frozenset(input_feed.keys() - self._required)
+        if variant := self._variants.get(overridden):
+            return variant
+        if unknown := overridden - {port.name for port in self._signature.overridable}:
+            kind = errors.MissingInput if self._required - input_feed.keys() else errors.InvalidArgument
+            expected = listed(port.name for port in self._signature.inputs)
+            raise kind(f"unknown input {listed(sorted(map(str, unknown)))}; expected {expected}")
+        with self._variants_lock:
+            if overridden not in self._variants:
+                source = self._origin.verified(f"feeding {listed(sorted(overridden))}")
+                placed = partition(source, self._provider, replace(self._settings, overridden=overridden))
+                self._variants[overridden] = _build(placed, self._device, self._device_lock)
+            return self._variants[overridden]
 
     def _positions(self, names: Sequence[str] | None) -> Sequence[int]:
         everything = range(len(self._signature.outputs))
         if names is None:
             return everything
         if isinstance(names, str) or not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
-            raise errors.InvalidArgument(f"output_names must be None or a list of {listed(self._output_positions)}")
+            raise errors.WrongType(f"output_names must be None or a list of {listed(self._output_positions)}")
         try:
             return [self._output_positions[name] for name in names] or everything
         except KeyError as error:
@@ -159,3 +258,25 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         return [CUDA, CPU] if self._device else [CPU]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CUDA: dict(self._cuda.described), CPU: {}} if self._cuda else {CPU: {}}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
+        """Loads the model again, on these providers."""
+        self._load(self._origin.source, self._sess_options, providers, provider_options)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return copy.deepcopy(self._signature.metadata)
+
+    def disable_fallback(self) -> None:
+        """From now on `set_providers` raises EPFail if CUDA cannot start. A run never changes providers."""
+        self._enable_fallback = False
+
+    def enable_fallback(self) -> None:
+        self._enable_fallback = True

@@ -20,7 +20,7 @@ def check_graph(graph: ir.Graph) -> None:
     for node in graph.all_nodes():
         for _, value in present_inputs(node):
             if not _is_defined(value):
-                raise errors.InvalidGraph(f"{describe(node)} reads '{value.name}', which nothing produces")
+                raise errors.UndefinedValue(f"{describe(node)} reads '{value.name}', which nothing produces")
         if node.domain == FUSED and find_cpu_kernel(node):
             raise errors.InvalidGraph(f"{describe(node)} is of the domain '{FUSED}', which is internal")
         if schema := find_schema(standard_domain(node), node.op_type, opset(node)):
@@ -42,7 +42,7 @@ def require_kernel(node: ir.Node) -> None:
             f"node '{node.name}' has the unknown operator {operator}; expected an operator of ONNX opset {version}"
         )
     if kernel is None:
-        raise errors.NotImplemented(
+        raise (errors.UnknownOperator if node.domain else errors.NotImplemented)(
             f"node '{node.name}' needs {operator} (opset {version}), which gpu-ep has no kernel for; "
             "expected one of the operators in docs/operators.md, or one given to gpu_ep.register_op"
         )

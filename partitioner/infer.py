@@ -72,7 +72,7 @@ class Inference:
             return self._visit_channels_last(node)
         for value, (kind, shape) in zip(node.outputs, self._answer(node)):
             if value.is_graph_output() and kind and value.dtype not in (None, kind.dtype):
-                raise errors.InvalidGraph(f"output '{value.name}' is declared {value.dtype}, but is {kind.dtype}")
+                raise errors.Inconsistent(f"output '{value.name}' is declared {value.dtype}, but is {kind.dtype}")
             value.type = ir.TensorType(kind.dtype) if isinstance(kind, ir.TensorType) else kind or value.type
             value.shape = None if shape is None else shape.copy()
         correct_resized_shape(node)
@@ -147,5 +147,5 @@ def _ask_onnx(node: ir.Node, shapes: bool = True) -> list[Inferred]:
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         cause = str(error).strip().splitlines()[0].rpartition("InferenceError] ")[2]
         given = ", ".join(f"{value.dtype} {value.shape or ''}".strip().lower() for value in inputs.values())
-        raise errors.InvalidGraph(f"{describe(node)} does not fit its inputs ({given}): {cause}") from None
+        raise errors.Inconsistent(f"{describe(node)} does not fit its inputs ({given}): {cause}") from None
     return [from_proto(found.get(value.name or "", onnx.TypeProto())) for value in node.outputs]

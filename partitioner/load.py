@@ -24,7 +24,7 @@ from .functions import check_extent, inline_functions
 from .infer import Inference
 from .nodes import describe, find_cpu_kernel, opset
 from .read import Source, TensorReader, describe_source, read_proto
-from .signature import Port, Signature
+from .signature import Dims, ModelMetadata, Port, Signature
 from .small_constants import lift_small_constants
 from .sparse import densify
 from .types import convert_types, disguise_maps, is_tensor, type_name
@@ -33,9 +33,13 @@ DEFAULT = "default"  # in an input's `meta`: the initializer that it had
 
 
 def load(
-    source: Source, dims: Mapping[str, int], overridden: Collection[str] = (), for_saving: bool = False
+    source: Source,
+    dims: Mapping[str, int],
+    overridden: Collection[str] = (),
+    for_saving: bool = False,
+    denotations: Mapping[str, int] | None = None,
 ) -> tuple[ir.Model, Signature]:
-    """`dims` fixes symbolic dimensions. `overridden` names the inputs with a default that will be fed.
+    """`dims` and `denotations` fix free dimensions. `overridden` names the inputs with a default that will be fed.
 
     `for_saving` expands nothing, since the nodes of an expansion are not of the model's opset, and takes no
     default for a constant.
@@ -50,14 +54,36 @@ def load(
         if not is_tensor(value) and value.type and "seq" in type_name(value.type):
             value.shape = None  # as in onnxruntime, the tensors in a sequence may have any shapes
         if (declared := Port.of(value).dims) is not None:
-            value.shape = ir.Shape([dims.get(dim, dim) if isinstance(dim, str) else dim for dim in declared])
+            value.shape = ir.Shape(list(_fixed_dims(value, declared, dims, denotations or {})))
             symbols |= dict.fromkeys(dim for dim in declared if isinstance(dim, str))
 
     promised = [Port.of(value).dims if value.type else None for value in graph.outputs]
     _infer_and_expand(graph, for_saving)
     outputs = [Port.of(value) for value in graph.outputs]
-    outputs = [port if shape is None else replace(port, dims=shape) for port, shape in zip(outputs, promised)]
-    return model, Signature(tuple(map(Port.of, graph.inputs)), tuple(outputs), overridable, tuple(symbols))
+    outputs = [_as_promised(port, shape, bool(dims or denotations)) for port, shape in zip(outputs, promised)]
+    inputs = tuple(map(Port.of, graph.inputs))
+    return model, Signature(inputs, tuple(outputs), overridable, tuple(symbols), ModelMetadata.of(model))
+
+
+def _fixed_dims(
+    value: ir.Value, declared: Dims, by_name: Mapping[str, int], by_denotation: Mapping[str, int]
+) -> Iterator[int | str | None]:
+    assert value.shape is not None
+    for axis, dim in enumerate(declared):
+        dim = by_name.get(dim, dim) if isinstance(dim, str) else dim
+        size = by_denotation.get(denotation := (value.shape.get_denotation(axis) or "").upper())
+        if size is not None and isinstance(dim, int) and dim != size:
+            raise errors.InvalidArgument(f"{denotation} is set to {size}, but axis {axis} of '{value.name}' is {dim}")
+        yield dim if size is None else size
+
+
+def _as_promised(port: Port, promised: Dims | None, with_fixed_dims: bool) -> Port:
+    """An output has the shape that the model declares, but for the sizes that follow from fixed dimensions."""
+    if promised is None:
+        return port
+    if with_fixed_dims and port.dims is not None and len(port.dims) == len(promised):
+        promised = tuple(found if isinstance(found, int) else said for found, said in zip(port.dims, promised))
+    return replace(port, dims=promised)
 
 
 def _infer_and_expand(graph: ir.Graph, for_saving: bool) -> None:

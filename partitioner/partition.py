@@ -45,6 +45,7 @@ class Settings:
     greedy: bool = False  # the baseline: no traversal, and no values passed as arguments
     cpu: frozenset[str] = frozenset()  # operators and nodes to treat as having no GPU kernel
     dims: Mapping[str, int] = field(default_factory=dict)
+    denotations: Mapping[str, int] = field(default_factory=dict)  # like `dims`, by denotation in capitals
     overridden: frozenset[str] = frozenset()  # inputs with a default that will be fed
     debug_layout: bool = False  # saves the model after each step of the layout transformation
 
@@ -59,7 +60,7 @@ class Partition:
 
 def partition(source: Source, provider: Provider | None, settings: Settings) -> Partition:
     """With no provider, everything runs on the CPU."""
-    model, signature = load(source, settings.dims, settings.overridden)
+    model, signature = load(source, settings.dims, settings.overridden, denotations=settings.denotations)
     graph = model.graph
     everything = [node for each in all_graphs(graph) for node in each]
     if unknown := settings.cpu - {name for node in everything for name in _names(node)}:

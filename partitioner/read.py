@@ -62,7 +62,8 @@ def read_proto(source: Source) -> onnx.ModelProto:
     except (DecodeError, UnicodeDecodeError):
         proto = onnx.ModelProto()
     if not proto.HasField("graph") or not proto.opset_import:
-        raise errors.InvalidProtobuf(f"cannot load {what}: expected an ONNX model, but it is {_what_it_is(data)}")
+        kind = errors.InvalidProtobuf if data else errors.EmptyModel
+        raise kind(f"cannot load {what}: expected an ONNX model, but it is {_what_it_is(data)}")
     if not all(isinstance(text, str) for text in _texts(proto)):  # protobuf gives bytes for broken UTF-8
         raise errors.InvalidProtobuf(f"cannot load {what}: it is corrupt, with a name that is not text")
     return proto

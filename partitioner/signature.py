@@ -12,12 +12,14 @@ from cpu_ep.dtypes import DType
 
 from .weights import stored
 
+Dims = tuple[int | str | None, ...]
+
 
 @dataclass(frozen=True)
 class Port:
     name: str
     type: ir.TypeProtocol
-    dims: tuple[int | str | None, ...] | None  # None: even the rank is unknown
+    dims: Dims | None  # None: even the rank is unknown
     index_limit: int | None = None  # of an input that indexes constant tables: the shortest one's length
 
     @classmethod
@@ -58,8 +60,28 @@ def _table_lengths(indices: ir.Value) -> Iterator[int]:
 
 
 @dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+    @classmethod
+    def of(cls, model: ir.Model) -> ModelMetadata:
+        graph = model.graph
+        texts = (model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string)
+        producer, name, domain, description, graph_description = (text or "" for text in texts)
+        version = 2**63 - 1 if model.model_version is None else model.model_version  # onnxruntime's "none"
+        return cls(producer, name, domain, description, graph_description, version, dict(model.metadata_props))
+
+
+@dataclass(frozen=True)
 class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     overridable: tuple[Port, ...]  # inputs that have a default, and are constants unless they are fed
     symbols: tuple[str, ...]  # the names of the inputs' dimensions, those that were fixed at load included
+    metadata: ModelMetadata

@@ -16,11 +16,19 @@ from ..shapes.axes import extents
 
 BAD_RATIO = "the ratio must be at least 0 and less than 1"
 
+_seeded: np.random.Generator | None = None
+
+
+def seed_streams(seed: int) -> None:
+    """The nodes that have no seed take their keys from this one, in the order in which they are loaded."""
+    global _seeded
+    _seeded = np.random.default_rng(seed % 2**64)
+
 
 def stream_key(seed: float | None) -> Array:
     """Two 64-bit words. Nodes draw the same numbers only if they are given the same seed."""
     if seed is None:
-        return np.frombuffer(secrets.token_bytes(16), np.uint64)
+        return np.frombuffer(_seeded.bytes(16) if _seeded else secrets.token_bytes(16), np.uint64)
     return np.array([np.array(seed).view(np.uint64), 0], np.uint64)
 
 

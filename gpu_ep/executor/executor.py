@@ -21,6 +21,7 @@ from .program import Program, Registers, holds
 from .schedule import HostPhase, Segment, Stage, build_schedule
 from .segments import SegmentRunner
 from .stats import RunStats
+from .stopping import stop_if_asked
 
 _MAX_SCHEDULES = 16  # one for each set of outputs that is asked for
 
@@ -64,10 +65,12 @@ class Executor:
         return [_owned(registers[program.fetched.get(register, register)], taken) for register in wanted]
 
     def _walk(self, stages: Sequence[Stage], registers: Registers, stats: RunStats) -> None:
+        stop_if_asked()
         for stage in stages:
             if isinstance(stage, Segment):
                 assert self._segments is not None
                 self._segments.run(stage, registers, stats)
+                stop_if_asked()
                 for register in stage.dying:
                     registers[register] = None
             else:
@@ -88,6 +91,7 @@ class Executor:
                     for register, result in zip(operation.outputs, results):
                         registers[register] = result
                     stats.cpu_nodes += operation.role is Role.CPU
+                    stop_if_asked()
                 for register in dying:
                     registers[register] = None
 

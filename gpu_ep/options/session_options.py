@@ -1,0 +1,121 @@
+"""SessionOptions."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral
+from typing import Any, Self
+
+from cpu_ep import errors
+from partitioner import Settings
+
+from .base import Options
+from .enums import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, OrtExecutionProviderDevicePolicy
+from .keys import DEBUG_LAYOUT, SESSION_KEYS
+from .providers import CPU, CUDA, CudaOptions, choose_providers
+
+
+@dataclass
+class SessionOptions(Options):
+    """docs/moving-from-onnxruntime.md says which of these have a meaning here."""
+
+    _known_keys = SESSION_KEYS
+    _open_prefixes = ("ep.", "mlas.", "session.external_data_loader.", "session.moe.", "session.moe_")
+
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    _: KW_ONLY
+    optimized_model_filepath: str = ""
+    intra_op_num_threads: int = 0
+    use_per_session_threads: bool = True
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    inter_op_num_threads: int = 0
+    use_deterministic_compute: bool = False
+
+    _dims: dict[str, int] = field(default_factory=dict, init=False)
+    _denotations: dict[str, int] = field(default_factory=dict, init=False)
+    _providers: list[tuple[str, Mapping[str, Any]]] = field(default_factory=list, init=False)
+    _cancelled: bool = field(default=False, init=False)
+
+    def __copy__(self) -> Self:
+        """Later changes to either do not reach the other."""
+        twin = object.__new__(type(self))
+        vars(twin).update({name: copy.copy(x) if isinstance(x, (dict, list)) else x for name, x in vars(self).items()})
+        return twin
+
+    def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
+        """Fixes a symbolic dimension of the model's inputs."""
+        self._dims[name] = _size(name, value)
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, value: int) -> None:
+        """Fixes the dimensions of the model's inputs that are denoted so, such as DATA_BATCH."""
+        self._denotations[denotation.upper()] = _size(denotation, value)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._add_entry(key, value)
+
+    def get_session_config_entry(self, key: str) -> str:
+        return self._get_entry(key)
+
+    def add_provider(self, provider_name: str, provider_options: Mapping[str, Any]) -> None:
+        """For the sessions that are given no providers of their own."""
+        self._providers += choose_providers([(provider_name, provider_options)], None).items()
+
+    def has_providers(self) -> bool:
+        return bool(self._providers)
+
+    def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy) -> None:
+        names = [CPU] if policy == OrtExecutionProviderDevicePolicy.PREFER_CPU else [CUDA, CPU]
+        self._providers = [(name, {}) for name in names]
+
+    def set_load_cancellation_flag(self, value: bool) -> None:
+        """Set from any thread, it stops a load at the end of its current stage."""
+        self._cancelled = bool(value)
+
+    def set_ep_context_data_read_func(self, *arguments: object, **keywords: object) -> None:
+        """It has no meaning here, where no model is compiled into a file."""
+
+    def clear_ep_context_data_read_func(self) -> None:
+        """It has no meaning here, where no model is compiled into a file."""
+
+    def register_custom_ops_library(self, path: str) -> None:
+        raise errors.NotImplemented(
+            f"cannot load '{path}': such libraries are built for onnxruntime's C interface. Give each operator to "
+            "gpu_ep.register_op, as a NumPy function or a CUDA kernel; see docs/custom-operators.md"
+        )
+
+    def add_provider_for_devices(self, ep_devices: object, provider_options: object) -> None:
+        raise errors.NotImplemented(f"gpu-ep lists no devices; use add_provider('{CUDA}', {{'device_id': ...}})")
+
+    def set_provider_selection_policy_delegate(self, delegate: object) -> None:
+        raise errors.NotImplemented("gpu-ep lists no devices to select from; use add_provider")
+
+    def add_external_initializers_from_files_in_memory(self, names: object, buffers: object, lengths: object) -> None:
+        raise errors.NotImplemented("external data is read only from files; load the model by its path")
+
+
+def _size(name: str, value: int) -> int:
+    if not isinstance(value, Integral) or value < 0:
+        kind = errors.InvalidArgument if isinstance(value, Integral) else errors.WrongType
+        raise kind(f"dimension '{name}' is set to {value!r}; expected 0 or more")
+    return int(value)
+
+
+def partition_settings(options: SessionOptions, cuda: CudaOptions | None) -> Settings:
+    return Settings(
+        optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+        half=cuda is not None and cuda.precision == "float16",
+        greedy=cuda is not None and cuda.placement == "greedy",
+        cpu=cuda.cpu if cuda else frozenset(),
+        dims=dict(options._dims),
+        denotations=dict(options._denotations),
+        debug_layout=options._config.get(DEBUG_LAYOUT) == "1",
+    )
