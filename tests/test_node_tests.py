@@ -6,6 +6,7 @@ import warnings
 from onnx.backend.test import BackendTest
 
 from gpu_ep import backend
+from tests.support.marks import needs_opset_29
 from tests.support.node_tests import node_tests, run_node_test
 
 SPREAD_STEP = 22
@@ -18,11 +19,13 @@ def run(names, device):
     return list(outcomes.values())
 
 
+@needs_opset_29
 def test_all_on_the_cpu_provider():
     outcomes = run(node_tests(), "cpu")
     assert sum(outcome.passes for outcome in outcomes) >= LEAST_PASSING * len(outcomes) > 1000
 
 
+@needs_opset_29
 def test_a_spread_on_a_device(device):
     outcomes = run(list(node_tests())[::SPREAD_STEP], device)
     assert sum(outcome.passes and not outcome.cpu_nodes for outcome in outcomes) >= LEAST_ON_THE_GPU * len(outcomes)

@@ -14,6 +14,7 @@ from gpu_ep.provider import GpuProvider
 from partitioner import Settings, partition
 from tests.cases import CASES
 from tests.support.backends import assert_all_on_gpu, open_session
+from tests.support.marks import needs_opset_29
 from tests.support.oracle import assert_close
 
 PRODUCTS = {name: case for name, case in CASES.items() if any(op in name for op in ("MatMul", "Gemm", "Conv"))}
@@ -80,6 +81,7 @@ def test_our_own_kernel_stands_behind_the_library(case, device):
     assert_all_on_gpu(session)
 
 
+@needs_opset_29
 def test_every_operator_has_a_row():
     placed = (
         partition(case.build()[0], GpuProvider(), Settings(optimize))

@@ -48,7 +48,8 @@ def linear_attention(rule, length=5, heads=(2, 2, 2), widths=(24, 19), decay=1, 
     inputs[3] = None if rule == "linear" else normal(3, value_heads, key_width, value_width)
     options |= {"q_num_heads": query_heads, "kv_num_heads": key_heads, "update_rule": rule, "known": 1}
     options |= {"v_num_heads": value_heads} if value_heads != key_heads else {}
-    return evaluated("LinearAttention", *inputs, launches=1, **{"outputs": 2, **options})
+    opset = 29 if "v_num_heads" in options or "outputs" in options else 27
+    return evaluated("LinearAttention", *inputs, opset=opset, launches=1, **{"outputs": 2, **options})
 
 
 def last_output(g, *inputs, **options):
@@ -86,7 +87,9 @@ CASES = {
         lambda g, x: g.Expm1(g.Log1p(x)), 1e-9 * normal(N), opset=29, expect=lambda x: x
     ),
     "GeGLU": gated("GeGLU", 3 * normal(N), normal(N, seed=1), approximate="tanh"),
-    "SwiGLU-bfloat16": gated("SwiGLU", normal(N, dtype=BFLOAT16), normal(N, dtype=BFLOAT16, seed=1), alpha=1.5),
+    "SwiGLU-bfloat16": gated(
+        "SwiGLU", normal(N, dtype=BFLOAT16), normal(N, dtype=BFLOAT16, seed=1), opset=28, alpha=1.5
+    ),
     "BitShift-int8": Case(
         shifts, integers(-128, 128, N, dtype="i1"), integers(-2, 11, N, dtype="i1"), opset=28, expect=shifted_exactly
     ),

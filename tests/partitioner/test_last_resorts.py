@@ -10,6 +10,7 @@ from tests.cases.case import f32, integers, normal
 from tests.cases.rare import evaluated
 from tests.support.backends import open_session
 from tests.support.builder import Graph
+from tests.support.marks import needs_opset_29
 from tests.support.oracle import assert_close, run_onnxruntime
 
 
@@ -35,6 +36,7 @@ def test_sparse_indices_must_fit(indices):
         open_session(with_sparse(indices), "cpu")
 
 
+@needs_opset_29
 def test_a_form_with_no_kernel_warns_once_and_runs_on_the_cpu(backend):
     def decode(g, x):
         return g.Neg(g.DequantizePacked(x, format="gguf:iq2_xxs", shape=[256], name="rare"))

@@ -7,8 +7,10 @@ from partitioner.expand.packed_weights import FORMATS
 from tests.cases.case import integers
 from tests.cases.rare import evaluated
 from tests.support.backends import open_session
+from tests.support.marks import needs_opset_29
 
 
+@needs_opset_29
 @pytest.mark.parametrize("name", FORMATS)
 def test_decodes_exactly(name):
     elements, size, _ = FORMATS[name]

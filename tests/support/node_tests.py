@@ -36,6 +36,11 @@ EXCLUSIONS = [
         "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
         "It counts what a window overhangs the padding by. onnxruntime does not, and gpu-ep agrees with onnxruntime.",
     ),
+    Exclusion(
+        "dft_inverse(_opset19)?",
+        "It expects NumPy's rounding error of 2e-7, to within 1e-7, where the GPU gives the exact 0.",
+        devices=("emulated", "cuda"),
+    ),
     Exclusion("attention_4d_causal_fp16_expanded", _ROUNDED),
     Exclusion("attention_4d_causal_fp16", _ROUNDED, devices=("cpu",)),
 ]

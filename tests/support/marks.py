@@ -1,0 +1,4 @@
+import onnx
+import pytest
+
+needs_opset_29 = pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="needs onnx 1.24")
