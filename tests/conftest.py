@@ -1,19 +1,27 @@
+import os
+
 import pytest
 
 from tests.support.backends import why_no_cuda
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the oracle would otherwise try to report its use
 
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-cuda", action="store_true", help="fail, instead of skipping, if CUDA cannot start")
+    parser.addoption("--online", action="store_true", help="also run the tests that download models or packages")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs through CuPy; skipped without a CUDA device")
+    config.addinivalue_line("markers", "online: downloads; skipped without --online")
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("online") and not item.config.getoption("--online"):
+        pytest.skip("it downloads; give --online")
     if item.get_closest_marker("cuda") and why_no_cuda():
         (pytest.fail if item.config.getoption("--require-cuda") else pytest.skip)(why_no_cuda())
 

@@ -29,6 +29,8 @@ def open_peer(path: str, on_gpu: bool, tf32: bool, optimize: bool = True) -> tup
         import onnxruntime
     except ImportError:
         return None, "onnxruntime is not installed, so there is nothing to compare with."
+    if hasattr(onnxruntime, "__gpu_ep_version__"):
+        return None, "onnxruntime is gpu-ep's drop-in in this process, so there is nothing to compare with."
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     if not optimize:

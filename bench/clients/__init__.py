@@ -1,0 +1,1 @@
+"""Real programs written for onnxruntime, run unmodified through the drop-in."""

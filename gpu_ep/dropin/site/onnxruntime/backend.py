@@ -1,0 +1,4 @@
+from gpu_ep.backend import is_compatible, prepare, supports_device
+from gpu_ep.backend import run_model as run
+
+__all__ = ["is_compatible", "prepare", "run", "supports_device"]

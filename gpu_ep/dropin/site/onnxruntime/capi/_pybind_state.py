@@ -1,0 +1,1 @@
+from gpu_ep import *  # noqa: F403
