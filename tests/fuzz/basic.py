@@ -150,6 +150,7 @@ def along_an_axis(m):
     if op == "Softmax":
         m.computed(m.g.Softmax(x.name, axis=spelt(m, x, axis)), x.dtype, x.shape, 1, 2 * x.error, steps=4)
     elif op == "CumSum":
+        need(x.dtype != F16 or m.g.opset > 13)
         name = m.g.CumSum(x.name, spelt(m, x, axis), reverse=m.choose(0, 1))
         m.computed(name, x.dtype, x.shape, terms * x.bound, terms * x.error, x.grain, terms)
     else:
