@@ -18,7 +18,7 @@ from ..progress import show_progress
 from ..session import InferenceSession
 from .arrays import free_axes, load_inputs, random_inputs
 from .loading import explain_random_inputs, model_path, open_session
-from .peer import open_peer
+from .peer import open_equal_peer
 from .tables import describe_device, is_real_gpu, print_table
 
 _SECONDS_FOR_A_ROW, _LEAST_RUNS, _WARM_UP_RUNS = 2.0, 5, 2
@@ -49,7 +49,8 @@ def bench(arguments: Namespace) -> None:
 
     runtimes = [_runtime("gpu-ep", describe_device(session), is_real_gpu(session), load_ms)]
     runs: list[Callable[..., Any]] = [session.run]
-    peer, note = open_peer(path, on_gpu=is_real_gpu(session), tf32=arguments.precision == "tf32")
+    precision = arguments.precision if session._device else "float32"  # the CPU provider has no other
+    peer, note = open_equal_peer(path, is_real_gpu(session), precision)
     if peer:
         runtimes.append(_runtime(peer.name, peer.device, peer.real_gpu, peer.load_ms))
         runs.append(peer.run)
@@ -64,7 +65,7 @@ def bench(arguments: Namespace) -> None:
     if arguments.json:
         print(
             json.dumps(
-                {"model": arguments.model, "precision": arguments.precision, "runtimes": runtimes, "note": note},
+                {"model": arguments.model, "precision": precision, "runtimes": runtimes, "note": note},
                 indent=2,
             )
         )

@@ -5,6 +5,7 @@ No result of ours ever comes from it.
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ class Peer(NamedTuple):
 
 def open_peer(path: str, on_gpu: bool, tf32: bool, optimize: bool = True) -> tuple[Peer | None, str]:
     """The peer, or else a note on why there is none. It is given our precision: its own default is TF32."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the user did not ask to run anything that reports its use
     try:
         import onnxruntime
     except ImportError:
@@ -51,3 +53,13 @@ def open_peer(path: str, on_gpu: bool, tf32: bool, optimize: bool = True) -> tup
 
     provider, outputs = session.get_providers()[0], [output.name for output in session.get_outputs()]
     return Peer(f"onnxruntime {onnxruntime.__version__}", provider, provider == CUDA, load_ms, run, outputs), ""
+
+
+def open_equal_peer(path: str, on_gpu: bool, precision: str) -> tuple[Peer | None, str]:
+    """A peer to be timed beside us, which it is only if it computes in our precision."""
+    if precision == "float16":
+        return None, "onnxruntime is left out, since it would compute in float32. To compare, give a float16 model."
+    peer, note = open_peer(path, on_gpu, tf32=precision == "tf32")
+    if peer and precision == "tf32" and not peer.real_gpu:
+        return None, "onnxruntime is left out, since it would compute in float32: it has TF32 only on a GPU."
+    return peer, note

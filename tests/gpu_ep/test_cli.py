@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import huggingface_hub
 import numpy as np
@@ -9,6 +10,7 @@ import onnx
 import pytest
 
 from gpu_ep.cli.main import main
+from gpu_ep.cli.peer import open_equal_peer
 from tests.support.builder import Graph
 from tests.support.networks import encoder, sentences
 from tests.support.oracle import assert_close, run_onnxruntime
@@ -57,6 +59,22 @@ def test_bench_covers_each_size_beside_onnxruntime(cli):
         assert all(0 < row["p50_ms"] <= row["p99_ms"] and row["new_shape_ms"] > 0 for row in runtime["rows"])
         assert not runtime["real_gpu"]
     assert {(row["uploads"], row["launches"], row["peak_device_bytes"] > 0) for row in ours["rows"]} == {(1, 18, True)}
+
+
+@pytest.mark.parametrize("precision", ["tf32", "float16"])
+def test_bench_never_compares_unequal_precisions(precision, cli):
+    said = json.loads(cli(f"bench model.onnx --device emulated --precision {precision} --batch 1 --runs 1 --json")[1])
+    assert [each["name"] for each in said["runtimes"]] == ["gpu-ep"]
+    assert "it would compute in float32" in said["note"]
+
+
+@pytest.mark.parametrize(("precision", "use_tf32"), [("float32", 0), ("tf32", 1)])
+def test_onnxruntime_on_a_gpu_is_given_our_precision(precision, use_tf32, monkeypatch):
+    peer = mock.MagicMock(__version__="1")
+    peer.get_available_providers.return_value = ["CUDAExecutionProvider"]
+    monkeypatch.setitem(sys.modules, "onnxruntime", peer)
+    open_equal_peer("model.onnx", True, precision)
+    assert peer.InferenceSession.call_args.kwargs["providers"][0] == ("CUDAExecutionProvider", {"use_tf32": use_tf32})
 
 
 def test_bench_labels_its_times_and_needs_no_peer(cli, monkeypatch):
