@@ -6,7 +6,6 @@ They follow from who reads what, so they stay right whatever the rewrites and fu
 from __future__ import annotations
 
 from collections import defaultdict
-from itertools import takewhile
 
 import onnx_ir as ir
 
@@ -27,8 +26,8 @@ def guarded_nodes(graph: ir.Graph) -> dict[ir.Node, Guard]:
             guard = guards[node]
             if index and is_choice(node) and (condition := node.inputs[0]):
                 guard = (*guard, (condition, index == 1))
-            pairs = zip(guards.get(value.producer(), guard), guard)
-            guards[value.producer()] = tuple(step for step, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+            # Not only a common start: the results of one If may be needed under different conditions.
+            guards[value.producer()] = tuple(step for step in guards.get(value.producer(), guard) if step in guard)
 
     ordered: dict[ir.Node, Guard] = {}
     waiting, pending = defaultdict[ir.Node, list[ir.Node]](list), list(reversed(graph))

@@ -295,6 +295,19 @@ def test_a_branch_that_is_not_taken_need_not_fit(backend):
         session.run(None, {"x": normal(3, 8), "flag": True})
 
 
+def test_a_branch_stays_untaken_when_only_a_later_branch_reads_one_of_its_results(backend):
+    g = Graph()
+    x = g.input("x", ["n", 8])
+
+    def thin(b):
+        row = b.Squeeze(x, [0])
+        return row, b.Neg(row)
+
+    first, second = g.branch(g.Equal(g.Gather(g.Shape(x), 0), 1), thin, lambda b: (x, x), outputs=2)
+    model = g.model(first, g.branch(flag(g), lambda b: second, lambda b: x))
+    check(open_session(model, backend), model)
+
+
 def test_a_weight_of_two_branches_and_a_body_is_held_once(device):
     g, weight = Graph(), normal(256, 256)
     x = g.input("x", [1, 256])
