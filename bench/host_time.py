@@ -15,6 +15,7 @@ import numpy as np
 import softgpu
 
 from cpu_ep.dtypes import Array
+from examples.decoding import generate
 from gpu_ep import InferenceSession
 from gpu_ep.cli.tables import print_table
 from tests.support.backends import open_session
@@ -79,6 +80,9 @@ def decoder() -> Iterator[Row]:
         feeds = _next_step(session, feeds, outputs)
         times.append(milliseconds)
     yield "distilgpt2: a decoding step at a new length (ms)", times[2:], 3
+    steps = generate(session, [464, 3139, 286])
+    times = [_host_ms(next, steps)[0] for _ in range(42)]
+    yield "distilgpt2: the same, with the cache bound on the device (ms)", times[2:], 3
 
 
 def main() -> None:

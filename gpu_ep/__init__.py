@@ -20,6 +20,8 @@ from cpu_ep.errors import (
 )
 from partitioner.signature import ModelMetadata
 
+from .binding.io_binding import IOBinding
+from .binding.value import OrtValue, copy_tensors
 from .custom import register_op
 from .environment import (
     disable_telemetry_events,
@@ -52,6 +54,7 @@ __all__ = [
     "ExecutionOrder",
     "Fail",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "InvalidGraph",
@@ -66,12 +69,14 @@ __all__ = [
     "NotFound",
     "NotImplemented",
     "OrtExecutionProviderDevicePolicy",
+    "OrtValue",
     "QuantizationReport",
     "RunOptions",
     "RunStats",
     "RuntimeException",
     "SessionOptions",
     "__version__",
+    "copy_tensors",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",

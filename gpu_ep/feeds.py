@@ -15,6 +15,9 @@ from cpu_ep.values import Items
 from partitioner.signature import Port
 from partitioner.types import is_map, key_type, type_name
 
+from .binding.value import unwrap
+from .executor.outside import DeviceTensor, on_host
+
 
 def format_dims(dims: Iterable[int | str | None] | None) -> str:
     return "any shape" if dims is None else f"[{', '.join('?' if dim is None else str(dim) for dim in dims)}]"
@@ -25,9 +28,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 def describe_feed(feed: Any) -> str:
-    return (
-        str(list(feed.shape)) if isinstance(feed, np.ndarray) else "None" if feed is None else f"of {len(feed)} items"
-    )
+    return str(list(feed.shape)) if hasattr(feed, "shape") else "None" if feed is None else f"of {len(feed)} items"
 
 
 class FeedChecker:
@@ -50,8 +51,8 @@ def _fixed_sizes(port: Port) -> list[tuple[int, int]]:
     return [(axis, dim) for axis, dim in enumerate(port.dims or ()) if isinstance(dim, int)]
 
 
-def _tensor(port: Port, dtype: DType, fixed: Sequence[tuple[int, int]], feed: Any) -> Array:
-    array = feed if type(feed) is np.ndarray and feed.dtype == dtype else _convert(port, dtype, feed)
+def _tensor(port: Port, dtype: DType, fixed: Sequence[tuple[int, int]], feed: Any) -> Array | DeviceTensor:
+    array = feed if type(feed) is np.ndarray and feed.dtype == dtype else _adopt(port, dtype, feed)
     shape = array.shape
     if port.dims is not None and (len(shape) != len(port.dims) or any(shape[at] != n for at, n in fixed)):
         raise errors.InvalidArgument(f"input '{port.name}' has shape {list(shape)}; expected {format_dims(port.dims)}")
@@ -63,7 +64,7 @@ def _container(port: Port, feed: Any) -> Any:
     kind = port.type
     if not isinstance(kind, (ir.SequenceType, ir.OptionalType)):
         return _tensor(port, port.dtype, _fixed_sizes(port), feed)
-    inner = replace(port, type=kind.elem_type)
+    inner, feed = replace(port, type=kind.elem_type), unwrap(feed)
     if isinstance(kind, ir.OptionalType):
         return None if feed is None else _container(inner, feed)
     if feed is None:
@@ -72,9 +73,21 @@ def _container(port: Port, feed: Any) -> Any:
         keys = _convert(port, key_type(kind).numpy(), list(feed)) if feed else np.empty(0)
         return dict(zip(keys.tolist(), _convert(port, port.dtype, list(feed.values())) if feed else ()))
     if not is_map(kind) and isinstance(feed, (list, tuple)):
-        return Items(_container(inner, item) for item in feed)
+        return Items(on_host(_container(inner, item)) for item in feed)
     expected = f"a {'dict' if is_map(kind) else 'list'}, for {type_name(kind)}"
     raise errors.InvalidArgument(f"input '{port.name}' is a {type(feed).__name__}; expected {expected}")
+
+
+def _adopt(port: Port, dtype: DType, feed: Any) -> Array | DeviceTensor:
+    try:
+        feed = unwrap(feed)
+    except errors.Refused as error:
+        raise errors.Refused(f"input '{port.name}': {error}") from error.__cause__
+    if type(feed) is not DeviceTensor:
+        return _convert(port, dtype, feed)
+    if feed.dtype != dtype:
+        raise errors.InvalidArgument(f"input '{port.name}' has type {feed.dtype}; expected {dtype}")
+    return feed
 
 
 def _convert(port: Port, dtype: DType, feed: Any) -> Array:

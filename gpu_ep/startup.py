@@ -69,7 +69,9 @@ def save_optimized(source: Source, options: SessionOptions, settings: Settings) 
     path = options.optimized_model_filepath
     if options._config.get(SAVE_FORMAT, "ORT" if path.endswith(".ort") else "ONNX") == "ORT":
         raise errors.NotImplemented(f"cannot write '{path}' in onnxruntime's own format; only ONNX is written")
-    model, signature = load(source, settings.dims, for_saving=True, denotations=settings.denotations)
+    model, signature = load(
+        source, settings.dims, for_saving=True, denotations=settings.denotations, initializers=settings.initializers
+    )
     if settings.optimize:
         save.optimize(model, save.TARGETS["cuda"], unobserved)
     save.restore_interface(model, signature)

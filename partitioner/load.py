@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from cpu_ep import errors
+from cpu_ep.dtypes import Array
 
 from .check import check_graph, require_kernel
 from .control.subgraphs import normalize_subgraphs, subgraphs
@@ -38,6 +39,7 @@ def load(
     overridden: Collection[str] = (),
     for_saving: bool = False,
     denotations: Mapping[str, int] | None = None,
+    initializers: Mapping[str, Array] | None = None,
 ) -> tuple[ir.Model, Signature]:
     """`dims` and `denotations` fix free dimensions. `overridden` names the inputs with a default that will be fed.
 
@@ -46,6 +48,7 @@ def load(
     """
     model = _deserialize(source)
     graph = model.graph
+    _replace_initializers(graph, initializers or {})
     _read_tensors(graph, TensorReader(source))
     check_graph(graph)
     overridable = _separate_defaults(model, overridden, for_saving)
@@ -145,6 +148,19 @@ def _name_nodes(graph: ir.Graph) -> None:
         node.name = node.name or f"{node.op_type}_{index}"
         while node.outputs and not node.outputs[-1].name and node.op_type != "Split" and not subgraphs(node):
             node.resize_outputs(len(node.outputs) - 1)  # optional outputs that are left out
+
+
+def _replace_initializers(graph: ir.Graph, given: Mapping[str, Array]) -> None:
+    """One set of options may serve several models, so a name that this one lacks is no error."""
+    for name in given.keys() & graph.initializers.keys():
+        array, own = given[name], graph.initializers[name].const_value
+        assert own is not None
+        if (array.dtype, array.shape) != (own.dtype.numpy(), own.shape.numpy()):
+            raise errors.InvalidArgument(
+                f"the added initializer '{name}' is {array.dtype} {list(array.shape)}; "
+                f"expected {own.dtype.numpy()} {list(own.shape.numpy())}"
+            )
+        graph.initializers[name].const_value = ir.Tensor(array, name=name)
 
 
 def _read_tensors(graph: ir.Graph, reader: TensorReader) -> None:

@@ -11,6 +11,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from cpu_ep import errors
+from cpu_ep.dtypes import Array
 
 from .control.bodies import PLACED, all_graphs, place_body, place_in_body
 from .control.guards import Guard, guarded_nodes
@@ -47,6 +48,7 @@ class Settings:
     dims: Mapping[str, int] = field(default_factory=dict)
     denotations: Mapping[str, int] = field(default_factory=dict)  # like `dims`, by denotation in capitals
     overridden: frozenset[str] = frozenset()  # inputs with a default that will be fed
+    initializers: Mapping[str, Array] = field(default_factory=dict)  # in place of the model's own
     debug_layout: bool = False  # saves the model after each step of the layout transformation
 
 
@@ -60,7 +62,9 @@ class Partition:
 
 def partition(source: Source, provider: Provider | None, settings: Settings) -> Partition:
     """With no provider, everything runs on the CPU."""
-    model, signature = load(source, settings.dims, settings.overridden, denotations=settings.denotations)
+    model, signature = load(
+        source, settings.dims, settings.overridden, denotations=settings.denotations, initializers=settings.initializers
+    )
     graph = model.graph
     everything = [node for each in all_graphs(graph) for node in each]
     if unknown := settings.cpu - {name for node in everything for name in _names(node)}:

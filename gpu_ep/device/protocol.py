@@ -111,10 +111,19 @@ class Device(Libraries, Protocol):
     """One stream of work. Calls enqueue and return, except `wait`. It serves one thread at a time."""
 
     description: str
-    scratch_bytes: int  # that it holds for its libraries
+    scratch_bytes: int  # that the products prepared so far need while they run
 
-    def activate(self) -> AbstractContextManager[object]:
-        """Every other call is made inside this, which also turns the device's errors into ours."""
+    def activate(self, label: str = "") -> AbstractContextManager[object]:
+        """Every other call is made inside this, which also turns the device's errors into ours.
+
+        A profiler that is attached to the process shows it as a range with the label, if there is one.
+        """
+
+    def limit_scratch(self, nbytes: int) -> None:
+        """Before any product is prepared."""
+
+    def use_scratch(self, address: int) -> None:
+        """For the products that are enqueued from now on."""
 
     def allocate(self, nbytes: int) -> Memory:
         """Aligned to 256 bytes. Raises MemoryError."""
@@ -126,7 +135,13 @@ class Device(Libraries, Protocol):
 
     def download(self, host_address: int, source: int, nbytes: int) -> None: ...
 
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        """Within the device, with any alignment."""
+
     def zero(self, address: int, nbytes: int) -> None: ...
+
+    def reaches(self, address: int) -> bool:
+        """False if kernels on this device surely cannot use the address."""
 
     def load(self, modules: Iterable[Module]) -> None:
         """Compiles what is not cached, and makes the kernels ready to launch."""
@@ -142,3 +157,18 @@ class Device(Libraries, Protocol):
         """Records what `enqueue` does without running it. None if that failed."""
 
     def wait(self) -> None: ...
+
+    def recover(self) -> None:
+        """Waits, after a run was interrupted at any point, even in a capture."""
+
+    def wait_for_all(self) -> None:
+        """For every stream on the GPU."""
+
+    def follow_caller(self, stream: int) -> None:
+        """Later work comes after all that is now on the default stream, the thread's current ones, and `stream`."""
+
+    def mark(self) -> object:
+        """An event, which notes the time at which the stream reaches it."""
+
+    def between(self, first: Any, second: Any) -> float:
+        """In seconds. Both marks have been waited for."""

@@ -53,6 +53,8 @@ class _Builder:
                     if loop := loops.get(register):
                         program.outputs[position] = register = self._through_segment(register, loop, loop.phase + 1)
                     program.fetched[register] = self._new(program.dtypes[register], on_device=False)
+                    program.names[program.fetched[register]] = graph.outputs[position].name or ""
+        program.names |= {register: value.name or "" for value, register in self._homes.items()}
         return program
 
     def _new(self, dtype: DType | None, on_device: bool) -> int:
@@ -115,7 +117,9 @@ class _Builder:
             self._homes[value] = self._new(nodes.dtype(value), on_device)
         outputs = tuple(self._homes[value] for value in node.outputs)
 
-        make = functools.partial(Operation, nodes.describe(node), role, outputs=outputs, phase=phase, guard=guard)
+        make = functools.partial(
+            Operation, nodes.describe(node), role, outputs=outputs, phase=phase, guard=guard, node=nodes.origin(node)
+        )
         if isinstance(claim, GpuClaim):
             self.program.modules |= dict.fromkeys((COPY, *claim.modules))
             if claim.state is not None:  # a weight that its kernels may change

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,56 +13,97 @@ from cpu_ep.values import Items
 from partitioner import Partition
 from partitioner.placement import Role
 
-from ..device.protocol import Device
 from .blame import BLAMEABLE, blame
+from .bound import Binding, Target
 from .building import build_program
 from .loops import run_loop
+from .outside import DeviceTensor, Transfers
+from .profile import PROFILE
 from .program import Program, Registers, holds
-from .schedule import HostPhase, Segment, Stage, build_schedule
+from .schedule import HostPhase, Segment, Stage, build_schedule, read_on_host
 from .segments import SegmentRunner
 from .stats import RunStats
 from .stopping import stop_if_asked
+from .tenant import Tenant
 
-_MAX_SCHEDULES = 16  # one for each set of outputs that is asked for
+_MAX_SCHEDULES = 16  # one for each set of outputs that is asked for, and of values that stay on the device
 
 
 class Executor:
-    def __init__(self, partition: Partition, device: Device | None, lock: threading.Lock) -> None:
-        """`lock` guards the device, which the executors of one session share."""
+    def __init__(self, partition: Partition, tenant: Tenant | None, share_weights: bool = False) -> None:
+        """The executors of one session have one tenant."""
         program, weights = build_program(partition)
         self._program = program
         self._schedule = functools.lru_cache(_MAX_SCHEDULES)(functools.partial(build_schedule, program))
         self._constants = {each: each.initial_registers() for each in program.with_bodies()}
         self._bodies = {body: build_schedule(body, body.outputs) for body in self._constants if body is not program}
-        self._device, self._lock = device, lock
+        self._read_on_host = functools.lru_cache(_MAX_SCHEDULES)(read_on_host)
         self._segments = None
-        if device is not None and program.modules:
-            with lock, device.activate():
-                self._segments = SegmentRunner(device, program, weights)
+        if tenant is not None and program.modules:
+            with tenant.device.activate("gpu-ep: load"), tenant.lock:
+                self._segments = SegmentRunner(tenant, program, weights, share_weights)
 
-    @property
-    def device_bytes(self) -> int:
-        return self._segments.device_bytes if self._segments else 0
-
-    def run(self, feeds: Sequence[Any], positions: Sequence[int], stats: RunStats) -> list[Any]:
-        """Returns the outputs at `positions`, as values that nothing else refers to."""
+    def run(
+        self, feeds: Sequence[Any], positions: Sequence[int], stats: RunStats, targets: Sequence[Target] | None = None
+    ) -> list[Any]:
+        """Returns the outputs at `positions`, as values that nothing else refers to, on the host or at `targets`."""
         program = self._program
-        registers = self._constants[program].copy()
-        for register, feed in zip(program.inputs, feeds):
-            registers[register] = feed
         wanted = [program.outputs[position] for position in positions]
-        stages = self._schedule(frozenset(wanted))
-        if self._segments is None or self._device is None:
+        if targets is not None or DeviceTensor in map(type, feeds):
+            return self._run_bound(feeds, wanted, stats, targets or [Target("")] * len(wanted))
+        registers, stages = self._fed(feeds), self._schedule(frozenset(wanted))
+        if self._segments is None:
             self._walk(stages, registers, stats)
         else:
-            with self._lock, self._device.activate():
-                self._segments.begin()
-                self._walk(stages, registers, stats)
-                self._segments.end(stats)
+            self._on_device(self._segments, stats, self._walk, stages, registers)
+        return _all_owned([registers[program.fetched.get(register, register)] for register in wanted], feeds)
 
-        taken = set(map(id, feeds))
-        taken.update([id(item) for feed in feeds if type(feed) is Items for item in feed])
-        return [_owned(registers[program.fetched.get(register, register)], taken) for register in wanted]
+    def _fed(self, feeds: Sequence[Any]) -> Registers:
+        registers = self._constants[self._program].copy()
+        for register, feed in zip(self._program.inputs, feeds):
+            registers[register] = feed
+        return registers
+
+    def _on_device(self, segments: SegmentRunner, stats: RunStats, work: Callable[..., Any], *arguments: Any) -> Any:
+        tenant = segments.tenant
+        with tenant.device.activate("gpu-ep: run"), tenant.lock:  # in this order: a forked child may find it locked
+            try:
+                segments.begin(stats, PROFILE.get())
+                result = work(*arguments, stats)
+                segments.end(stats)
+            except BaseException:
+                segments.abandon()
+                raise
+        return result
+
+    def _run_bound(
+        self, feeds: Sequence[Any], wanted: Sequence[int], stats: RunStats, targets: Sequence[Target]
+    ) -> list[Any]:
+        """Values on any GPU but the one that runs the model pass through the host."""
+        segments = self._segments
+        ours = segments.tenant.allocator if segments else None
+        feeds = [x.numpy(stats) if type(x) is DeviceTensor and x.allocator is not ours else x for x in feeds]
+        registers = self._fed(feeds)
+        if segments is None:
+            self._walk(self._schedule(frozenset(wanted)), registers, stats)
+            results = [registers[register] for register in wanted]
+        else:
+            binding = Binding(self._program, segments.tenant, feeds, list(zip(wanted, targets)))
+            results = self._on_device(segments, stats, self._walk_bound, segments, binding, wanted, registers)
+        return [target.deliver(result, stats) for target, result in zip(targets, _all_owned(results, feeds))]
+
+    def _walk_bound(
+        self, segments: SegmentRunner, binding: Binding, wanted: Sequence[int], registers: Registers, stats: RunStats
+    ) -> list[Any]:
+        stages = self._schedule(frozenset(wanted), frozenset(binding.inputs), frozenset(binding.staying))
+        binding.enter(
+            registers, self._read_on_host(stages), Transfers(segments.device, segments.tenant.allocator, stats)
+        )
+        self._walk(stages, registers, stats)
+        results = binding.leave(registers)
+        if binding.has_copied:
+            segments.expect_work()
+        return results
 
     def _walk(self, stages: Sequence[Stage], registers: Registers, stats: RunStats) -> None:
         stop_if_asked()
@@ -77,10 +118,13 @@ class Executor:
                 self._run_on_host(stage, registers, stats)
 
     def _run_on_host(self, phase: HostPhase, registers: Registers, stats: RunStats) -> None:
+        profile, started = PROFILE.get(), 0
         with np.errstate(all="ignore"):
             for operation, dying in phase.steps:
                 if not operation.guard or holds(operation.guard, registers):
                     inputs = [registers[register] for register in operation.inputs]
+                    if profile:
+                        started = time.perf_counter_ns()
                     try:
                         if (loop := operation.loop) is None:
                             results = operation.function(*inputs)
@@ -90,6 +134,8 @@ class Executor:
                         raise blame(operation, error) from error
                     for register, result in zip(operation.outputs, results):
                         registers[register] = result
+                    if profile:
+                        profile.add_cpu_node(operation, started)
                     stats.cpu_nodes += operation.role is Role.CPU
                     stop_if_asked()
                 for register in dying:
@@ -106,12 +152,20 @@ class Executor:
         return run
 
 
+def _all_owned(values: Sequence[Any], feeds: Sequence[Any]) -> list[Any]:
+    taken = set(map(id, feeds))
+    taken.update([id(item) for feed in feeds if type(feed) is Items for item in feed])
+    return [_owned(value, taken) for value in values]
+
+
 def _owned(value: Any, taken: set[int]) -> Any:
     """The value as the caller's own. `taken` holds the identities of the arrays that the caller has already."""
     if isinstance(value, np.ndarray):
         shared = id(value) in taken or value.base is not None or not value.flags.writeable
         taken.add(id(value))
         return value.copy() if shared or not value.flags.c_contiguous else value
+    if type(value) is DeviceTensor:
+        return value
     if isinstance(value, list):
         return [_owned(item, taken) for item in value]
     return None if value is None else dict(value)

@@ -11,6 +11,7 @@ from cpu_ep.dtypes import Array, DType, Shape
 from cpu_ep.ops.control import check_part, loop
 
 from ..plan.tensor import BYTE
+from .outside import DeviceTensor
 from .pool import DeviceArray
 from .program import Loop
 from .segments import SegmentRunner
@@ -29,9 +30,9 @@ def run_loop(
     """`run_body` takes the contents of the body's input registers, and gives its outputs."""
     body, first_captured = spec.body, spec.carried
 
-    def on_device(value: Any) -> DeviceArray:
+    def on_device(value: Any) -> Any:
         assert segments is not None
-        return value if type(value) is DeviceArray else segments.to_device(value, stats)
+        return value if type(value) in (DeviceArray, DeviceTensor) else segments.to_device(value, stats)
 
     def bind(registers: Sequence[int], values: Sequence[Any]) -> dict[int, Any]:
         bound = dict(zip(registers, values))  # a host register may hold a device value, if only its shape is read
@@ -83,9 +84,9 @@ class _OnDevice:
             wanted = nbytes * (most_parts or _FIRST_PARTS)
             if wanted > _MOST_RESERVED_BYTES:
                 wanted = max(nbytes, min(nbytes * _FIRST_PARTS, _MOST_RESERVED_BYTES))
-            self._room, self._shape = segments.pool.empty((wanted,), BYTE), (0, *part.shape[1:])
+            self._room, self._shape = segments.tenant.empty((wanted,), BYTE), (0, *part.shape[1:])
         elif self._filled + nbytes > room.nbytes:
-            self._room = segments.pool.empty((max(self._filled + nbytes, 2 * self._filled),), BYTE)
+            self._room = segments.tenant.empty((max(self._filled + nbytes, 2 * self._filled),), BYTE)
             segments.copy(self._room.address, room.address, self._filled, self._stats)
         assert self._room is not None
         check_part(self._shape, part.shape)
@@ -94,6 +95,6 @@ class _OnDevice:
 
     def result(self) -> DeviceArray:
         if self._room is None:
-            return self._segments.pool.empty(_require(self._empty_shape), self._dtype)
+            return self._segments.tenant.empty(_require(self._empty_shape), self._dtype)
         self._room.shape, self._room.dtype = self._shape, self._dtype
         return self._room

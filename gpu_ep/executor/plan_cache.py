@@ -6,9 +6,10 @@ push out those that repeat, nor leave objects behind for the garbage collector t
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..device.protocol import Device, Replay
 from ..plan.templates import Templates
@@ -20,7 +21,10 @@ _MAX_REMEMBERED_KEYS = 1024
 _MAX_GRAPHS, _MAX_FAILED_CAPTURES = 32, 3  # of one plan
 _CONVINCING_STREAK, _MOST_PATIENCE = 3, 8
 
-Addresses = tuple[int, ...]  # of a segment's values from the pool
+_MOST_GRAPHS_IN_PLACE = 4  # of one plan, on the caller's own addresses
+
+# A weak reference to the workspace's placement, then the addresses of the segment's other regions.
+Addresses = tuple[Any, ...]
 
 
 @dataclass(slots=True)
@@ -32,6 +36,24 @@ class CachedPlan:
     unreplayed: set[Addresses] = field(default_factory=set)  # graphs that have run only once
     direct_runs: int = 1  # since the graphs were last dropped; its first run comes before it is kept
     failed_captures: int = 0
+    offered: deque[Addresses] | None = None  # the caller's latest
+
+    def forget_moved(self) -> None:
+        if moved := [addresses for addresses in self.graphs if addresses[0]() is None]:
+            for addresses in moved:
+                self.unreplayed.discard(addresses)
+                del self.graphs[addresses]
+            self.direct_runs = 1
+
+    def suits_a_graph(self, addresses: Addresses) -> bool:
+        """A caller's addresses get a graph of their own if they have come before, and there are few such graphs."""
+        if addresses in self.graphs:
+            return True
+        self.forget_moved()
+        offered = self.offered = self.offered or deque(maxlen=_MOST_GRAPHS_IN_PLACE)
+        seen = addresses[1:] in offered
+        offered.append(addresses[1:])
+        return seen and len(self.graphs) < _MOST_GRAPHS_IN_PLACE
 
 
 class PlanCache:
@@ -73,7 +95,9 @@ class PlanCache:
             if addresses in cached.unreplayed:
                 cached.unreplayed.remove(addresses)
                 self._wasted_captures -= 1
-        elif cached.repeats and self._is_worth_capturing(cached) and (replay := device.capture(enqueue)):
+            return replay
+        cached.forget_moved()
+        if cached.repeats and self._is_worth_capturing(cached) and (replay := device.capture(enqueue)):
             cached.graphs[addresses] = replay
             cached.unreplayed.add(addresses)
             self._wasted_captures += 1  # until it is replayed

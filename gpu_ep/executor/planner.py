@@ -20,7 +20,7 @@ from ..plan.templates import Templates
 from ..plan.tensor import ARENA, BYTE, FIRST_SLOT, PACK_BYTES, Buffer, Tensor
 from .blame import BLAMEABLE, blame
 from .blocks import Block
-from .program import Registers, holds
+from .program import Operation, Registers, holds
 from .schedule import Segment
 
 
@@ -56,6 +56,7 @@ class Plan:
     incoming: list[Parcel] = field(default_factory=list)
     uploads: list[Transfer] = field(default_factory=list)
     steps: Sequence[PlacedStep] = ()
+    owners: list[tuple[int, Operation]] = field(default_factory=list)  # each with the number of steps up to its end
     has_checks: bool = False
     downloads: list[Transfer] = field(default_factory=list)
     outgoing: list[Parcel] = field(default_factory=list)
@@ -92,7 +93,7 @@ def make_plan(
 
     for group, interior in [(segment.feeds, False), *(([pair], True) for pair in segment.uploads)]:
         _receive(plan, recorder, group, interior, registers, dtypes)
-    _lower(segment, recorder, registers, templates)
+    _lower(plan, segment, recorder, registers, templates)
     _send(plan, recorder, segment, registers, key.unchecked)
     for region, register in enumerate(segment.kept, FIRST_SLOT + len(segment.resident)):
         if registers[register] is not None:
@@ -134,7 +135,7 @@ def _receive(
         plan.upload_bytes = start + block.nbytes
 
 
-def _lower(segment: Segment, recorder: Recorder, registers: Registers, templates: Templates) -> None:
+def _lower(plan: Plan, segment: Segment, recorder: Recorder, registers: Registers, templates: Templates) -> None:
     with np.errstate(all="ignore"):
         for block in segment.blocks:
             if block.guard and not holds(block.guard, registers):
@@ -143,6 +144,7 @@ def _lower(segment: Segment, recorder: Recorder, registers: Registers, templates
             outputs = templates.lower(recorder, block.kind, functools.partial(_lower_block, block, registers), inputs)
             for register, value in zip((*block.inputs, *block.outputs), (*inputs, *outputs)):  # no stand-in may stay
                 registers[register] = value
+            plan.owners.append((len(recorder.steps), block.operations[-1]))
 
 
 def _lower_block(block: Block, registers: Registers, recorder: Recorder, inputs: Sequence[Any]) -> list[Any]:

@@ -4,38 +4,38 @@ from __future__ import annotations
 
 import functools
 import heapq
+import itertools
 from collections import defaultdict
-from collections.abc import Callable
 from math import prod
 
 from cpu_ep.dtypes import DType, Shape
 
-from ..device.protocol import Device, Memory
+from ..device.protocol import Memory
 from ..plan.arena import ALIGNMENT, aligned
-from .memory import allocate
 
-_Idle = list[tuple[int, Memory]]  # a heap, by age
+Idle = list[tuple[int, Memory]]  # a heap, by age
 _IDLE_BYTES_ALWAYS_KEPT, _IDLE_TO_BUSY = 64 << 20, 3
 
 
 class DeviceArray:
-    """A dense tensor, written once. Its memory goes back when nothing refers to it, which one stream makes safe."""
+    """A dense tensor, written once. Its memory goes `home` when nothing refers to it, which one stream makes safe."""
 
-    __slots__ = ("_block", "_home", "address", "dtype", "shape")
+    __slots__ = ("_block", "address", "dtype", "home", "shape")
 
-    def __init__(self, block: tuple[int, Memory], home: _Idle, shape: Shape, dtype: DType) -> None:
-        self._block, self._home, self.address, self.shape, self.dtype = block, home, block[1].address, shape, dtype
+    def __init__(self, block: tuple[int, Memory], home: Idle, shape: Shape, dtype: DType) -> None:
+        self._block, self.home, self.address, self.shape, self.dtype = block, home, block[1].address, shape, dtype
 
     @property
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
 
     def __del__(self) -> None:
-        heapq.heappush(self._home, self._block)
+        if hasattr(self, "home"):  # Ctrl-C can stop __init__
+            heapq.heappush(self.home, self._block)
 
 
 @functools.lru_cache(256)
-def _block_size(nbytes: int) -> int:
+def block_size(nbytes: int) -> int:
     """At most a quarter more."""
     return aligned(nbytes or 1, max(ALIGNMENT, 1 << nbytes.bit_length() >> 3))
 
@@ -43,31 +43,31 @@ def _block_size(nbytes: int) -> int:
 class Pool:
     """Hands out the oldest idle block of a size, so that a repeated run gets the addresses that its graphs hold."""
 
-    def __init__(self, device: Device, before_freeing: Callable[[], None]) -> None:
-        self._device, self._before_freeing = device, before_freeing
-        self._idle: dict[int, _Idle] = defaultdict(list)
-        self._made = self._most_busy_bytes = self.device_bytes = 0
+    def __init__(self) -> None:
+        self._idle: dict[int, Idle] = defaultdict(list)
+        self._ages = itertools.count()
+        self._most_busy_bytes = self.device_bytes = 0
 
-    def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
-        idle = self._idle[size := _block_size(prod(shape) * dtype.itemsize)]
-        return DeviceArray(heapq.heappop(idle) if idle else self._new_block(size), idle, shape, dtype)
+    def take(self, size: int, shape: Shape, dtype: DType) -> DeviceArray | None:
+        idle = self._idle[size]
+        return DeviceArray(heapq.heappop(idle), idle, shape, dtype) if idle else None
 
-    def _new_block(self, size: int) -> tuple[int, Memory]:
+    def add(self, memory: Memory, shape: Shape, dtype: DType) -> DeviceArray:
+        self.device_bytes += memory.nbytes
+        return DeviceArray((next(self._ages), memory), self._idle[memory.nbytes], shape, dtype)
+
+    def put_back(self, block: tuple[int, Memory]) -> None:
+        heapq.heappush(self._idle[block[1].nbytes], block)
+
+    def should_free_before(self, size: int) -> bool:
+        """Whether so much lies idle that it should go before a new block is added."""
         idle_bytes = sum(each * len(blocks) for each, blocks in self._idle.items())
         self._most_busy_bytes = max(self._most_busy_bytes, self.device_bytes - idle_bytes + size)
-        if idle_bytes > _IDLE_BYTES_ALWAYS_KEPT + _IDLE_TO_BUSY * self._most_busy_bytes:
-            self._free_idle()
-        try:
-            memory = self._device.allocate(size)
-        except MemoryError:
-            self._free_idle()
-            memory = allocate(self._device.allocate, "intermediate values", size)
-        self._made, self.device_bytes = self._made + 1, self.device_bytes + size
-        return self._made, memory
+        return idle_bytes > _IDLE_BYTES_ALWAYS_KEPT + _IDLE_TO_BUSY * self._most_busy_bytes
 
-    def _free_idle(self) -> None:
-        self._device.wait()
-        self._before_freeing()
+    def free_idle(self) -> None:
+        """No work may be pending on it. Other threads can return blocks meanwhile."""
         for size, blocks in self._idle.items():
-            self.device_bytes -= size * len(blocks)
-            blocks.clear()
+            while blocks:
+                self.device_bytes -= size
+                blocks.pop()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,6 +50,7 @@ class Operation:
     has_kernel: bool = False  # unlike a view
     read_back: bool = False  # a download that shares a transfer with its like
     loop: Loop | None = None
+    node: tuple[str | None, str] = ("", "")  # its name and operator in the model
 
     @property
     def needs(self) -> tuple[int, ...]:
@@ -92,6 +94,13 @@ class Program:
     # Device registers that are filled from a host register by the first segment that reads them.
     sources: dict[int, tuple[int, Crossing]] = field(default_factory=dict)
     modules: dict[Module, None] = field(default_factory=dict)  # its bodies' too
+    names: dict[int, str] = field(default_factory=dict)  # of the host registers that a transfer may carry
+
+    @functools.cached_property
+    def input_twins(self) -> dict[int, int]:
+        """For each device register that is an uploaded input, that input's."""
+        inputs, sources = set(self.inputs), self.sources.items()
+        return {twin: host for twin, (host, how) in sources if host in inputs and how is not Crossing.ARGUMENT}
 
     def initial_registers(self) -> Registers:
         return [self.constants.get(register) for register in range(len(self.dtypes))]

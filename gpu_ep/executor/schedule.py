@@ -43,13 +43,16 @@ class Segment:
 
     regions: list[int] = field(default_factory=list)  # the resident and the kept values, from FIRST_SLOT on
     dying: list[int] = field(default_factory=list)  # values that nothing reads afterwards
+    is_bound: bool = False  # some of its regions are the caller's memory
 
 
 Stage = HostPhase | Segment
 
 
-def build_schedule(program: Program, outputs: Collection[int]) -> list[Stage]:
-    """Only the work that `outputs` depend on."""
+def build_schedule(
+    program: Program, outputs: Collection[int], resident: Collection[int] = (), staying: Collection[int] = ()
+) -> tuple[Stage, ...]:
+    """Only the work that `outputs` depend on. The inputs in `resident` and the outputs in `staying` are not copied."""
     phases = assign_phases(program, needed_operations(program, outputs))
     grouped: list[list[Operation]] = [[] for _ in range(max(phases.values(), default=-1) + 1)]
     for operation, phase in phases.items():
@@ -57,7 +60,8 @@ def build_schedule(program: Program, outputs: Collection[int]) -> list[Stage]:
             grouped[phase].append(operation)
 
     last_read = _last_reads(program, grouped)
-    uploaded: set[int] = set()
+    uploaded = {twin for twin, host in program.input_twins.items() if host in resident}
+    outside = {*uploaded, *staying}
     stages: list[Stage] = []
     for phase, operations in enumerate(grouped):
         if not operations:
@@ -67,12 +71,21 @@ def build_schedule(program: Program, outputs: Collection[int]) -> list[Stage]:
             continue
         segment = Segment(program, is_steady=phase == 1 and not program.is_body)
         work = _find_entries(segment, operations, uploaded)
-        _find_exits(segment, operations, phase, last_read, outputs)
+        _find_exits(segment, operations, phase, last_read, outputs, staying)
+        segment.is_bound = not outside.isdisjoint(segment.regions)
         leaving = {*(device for _, device in segment.fetches), *segment.kept, *segment.exported}
         leaving.update(register for download in segment.downloads for register in download.needs)
         segment.blocks = cut_blocks(work, program.constants, leaving)
         stages.append(segment)
-    return stages
+    return tuple(stages)
+
+
+def read_on_host(stages: Collection[Stage]) -> set[int]:
+    """The host registers whose contents are needed, and not only their shapes."""
+    read = {register for stage in stages if isinstance(stage, Segment) for register in stage.read}
+    for operation, _ in (step for stage in stages if isinstance(stage, HostPhase) for step in stage.steps):
+        read.update(dict(operation.guard) if operation.metadata_only else operation.needs)
+    return read
 
 
 def _last_reads(program: Program, grouped: list[list[Operation]]) -> dict[int, int]:
@@ -139,13 +152,18 @@ def _as_argument(reader: Operation, host: int, device: int) -> Operation:
 
 
 def _find_exits(
-    segment: Segment, operations: list[Operation], phase: int, last_read: dict[int, int], outputs: Collection[int]
+    segment: Segment,
+    operations: list[Operation],
+    phase: int,
+    last_read: dict[int, int],
+    outputs: Collection[int],
+    staying: Collection[int],
 ) -> None:
     program = segment.program
     segment.downloads = [each for each in operations if each.role is Role.DOWNLOAD]
     made = [x for operation in operations if operation.role is not Role.DOWNLOAD for x in operation.outputs]
     for register in (*made, *(device for _, device in (*segment.feeds, *segment.uploads))):
-        is_fetched = register in outputs and register in program.fetched
+        is_fetched = register in outputs and register in program.fetched and register not in staying
         if is_fetched:
             segment.fetches.append((program.fetched[register], register))
         if last_read.get(register, phase) > phase or (register in outputs and not is_fetched):

@@ -4,80 +4,90 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 
 from cpu_ep.dtypes import Array
 from partitioner.control.bodies import LARGEST_ARGUMENT
 
-from ..device.protocol import Device
 from ..plan import copying, faults
 from ..plan.steps import Bases, Launch, address, enqueue_all
 from ..plan.templates import Templates
-from ..plan.tensor import ABSOLUTE, BYTE, PACK_BYTES, Buffer, Tensor
-from .memory import Workspace, upload_weights
-from .plan_cache import Addresses, CachedPlan, PlanCache
-from .planner import Key, Plan, make_plan
-from .pool import DeviceArray, Pool
+from ..plan.tensor import ABSOLUTE, ARENA, BYTE, PACK_BYTES, Buffer, Tensor
+from .memory import upload_weights
+from .plan_cache import CachedPlan, PlanCache
+from .planner import Key, Parcel, Plan, make_plan
+from .pool import DeviceArray
+from .profile import Profile, Timeline
 from .program import Program, Registers, Weight
 from .schedule import Segment
+from .staging import Slot, plan_slots
 from .stats import RunStats
+from .tenant import Tenant
+from .workspace import Workspace
 
-
-class _Caches(WeakKeyDictionary[Segment, PlanCache]):
-    def drop_graphs(self) -> None:
-        for cache in self.values():
-            cache.drop_graphs()
+_NO_WORKSPACE = Workspace()
 
 
 class SegmentRunner:
-    """Serves one run at a time, inside `device.activate()`, from `begin` to `end`.
+    """Serves one run at a time, with the tenant's lock and inside `device.activate()`, from `begin` to `end`.
 
-    Every transfer and launch of a run passes through here, and is counted. It waits only for what the host needs.
+    Every transfer and launch of a plan passes through here, and is counted. It waits only for what the host needs.
     """
 
-    def __init__(self, device: Device, program: Program, weights: Sequence[Weight]) -> None:
-        self._device = device
-        device.load(program.modules)
-        self._weight_memory, uploaded = upload_weights(device, weights)
+    def __init__(self, tenant: Tenant, program: Program, weights: Sequence[Weight], share_weights: bool) -> None:
+        self.tenant = tenant
+        self.device: Any = tenant.device  # or a Timeline in its place
+        self.device.load(program.modules)
         self._constants = {each: each.initial_registers() for each in program.with_bodies()}
-        for weight, tensor in zip(weights, uploaded):
+        for weight, tensor in zip(weights, upload_weights(tenant, weights, share_weights)):
             self._constants[weight.program][weight.register] = tensor
-        self._plans = _Caches()
-        self._workspace = Workspace(device, self._plans.drop_graphs)
-        self.pool = Pool(device, self._plans.drop_graphs)
+        self._workspace = _NO_WORKSPACE
         self._byte_copy = functools.lru_cache(64)(_byte_copy)  # a launch belongs to one device
         self._checks: faults.Numbers = {}
-        self._in_a_run = False
         self._busy = self._uploading = False  # work has not been waited for; some of it reads pinned memory
         self._unchecked = False  # some work could report a fault, and the record has not been fetched since
 
-    @property
-    def device_bytes(self) -> int:
-        return self._weight_memory.nbytes + self._workspace.device_bytes + self.pool.device_bytes
-
-    def begin(self) -> None:
-        if self._in_a_run:  # the last run faulted or was interrupted
-            self._wait()
-            self._workspace.clear_fault()
-            self._unchecked = False
-        self._in_a_run = True
+    def begin(self, stats: RunStats, profile: Profile | None) -> None:
+        tenant = self.tenant
+        if tenant.workspace is not None:  # the last run could not even be abandoned
+            self.abandon()
+        self._busy = self._uploading = self._unchecked = False
+        self._workspace, tenant.settle = tenant.borrow_workspace(), functools.partial(self._settle, stats)
+        self.device = Timeline(tenant.device, profile) if profile else tenant.device
 
     def end(self, stats: RunStats) -> None:
         self._settle(stats)
-        self._in_a_run = False
+        if type(self.device) is Timeline:
+            self.device.finish()
+        self._workspace = _NO_WORKSPACE
+        self.tenant.return_workspace()
+
+    def abandon(self) -> None:
+        """After a fault or an interrupt at any point. Nothing is left pending, on our memory or the caller's."""
+        tenant, self._workspace = self.tenant, _NO_WORKSPACE
+        tenant.settle = None
+        if tenant.workspace is not None:
+            tenant.device.recover()
+            tenant.workspace.clear_fault(tenant.device)
+            tenant.device.wait()
+            tenant.return_workspace()
 
     def _settle(self, stats: RunStats) -> None:
         if self._unchecked:
             record = address(faults.RECORD, self._workspace.bases)
-            self._device.download(self._workspace.outgoing.ctypes.data, record, faults.RECORD_BYTES)
+            self.device.download(self._workspace.outgoing.ctypes.data, record, faults.RECORD_BYTES)
             stats.add(RunStats(downloads=1, download_bytes=faults.RECORD_BYTES))
         if self._busy or self._unchecked:
             self._wait_and_check()
 
+    def expect_work(self) -> None:
+        """Says that someone else has enqueued work, which `end` must wait for."""
+        self._busy = True
+
     def _wait(self) -> None:
-        self._device.wait()
+        self.device.wait()
         self._busy = self._uploading = False
 
     def _wait_and_check(self) -> None:
@@ -87,24 +97,36 @@ class SegmentRunner:
             self._unchecked = False
 
     def run(self, segment: Segment, registers: Registers, stats: RunStats) -> None:
-        workspace = self._workspace
-        if (cache := self._plans.get(segment)) is None:
-            cache = self._plans[segment] = PlanCache(segment.is_steady)
+        tenant, workspace = self.tenant, self._workspace
+        if (cache := tenant.plans.get(segment)) is None:
+            cache = tenant.plans[segment] = PlanCache(segment.is_steady)
         cached = cache.find(self._key(segment, registers), functools.partial(self.make_plan, segment))
         plan = cached.plan
-        if not cached.graphs and not workspace.fits(plan):
+        for register, shape, dtype in plan.kept:
+            registers[register] = (registers[register] or tenant.empty)(shape, dtype)
+        addresses = [x.address if (x := registers[at]) else 0 for at in segment.regions] if segment.regions else []
+
+        slots: Sequence[Slot] = ()
+        may_replay = type(self.device) is not Timeline
+        if may_replay and segment.is_bound and not cached.suits_a_graph((workspace.placement, *addresses)):
+            slots = plan_slots(segment, plan, registers) if cached.repeats else ()
+            may_replay = bool(slots)
+        arena_bytes = slots[-1].offset + slots[-1].nbytes if slots else plan.arena_bytes
+        if not workspace.fits(plan, arena_bytes, self.device):
             self._settle(stats)  # the fault record lies in the arena
-            workspace.fit(plan)
+            tenant.fit(workspace, plan, arena_bytes)
         if plan.incoming and self._uploading:
             self._wait()
         for register, shape, dtype, offset in plan.incoming:
             np.ndarray(shape, dtype, workspace.incoming, offset)[...] = registers[register]
-        for register, shape, dtype in plan.kept:
-            registers[register] = self.pool.empty(shape, dtype)
 
         self._busy = True
-        addresses = [x.address if (x := registers[at]) else 0 for at in segment.regions] if segment.regions else ()
-        self._start(cache, cached, tuple(addresses), stats)
+        if slots:
+            self._start_staged(segment, cache, cached, addresses, slots, stats)
+        elif may_replay:
+            self._start(segment, cache, cached, addresses, stats)
+        else:
+            stats.add(self._enqueue(segment, plan, addresses))
         self._unchecked |= plan.has_checks
         if plan.downloads:
             self._wait_and_check()
@@ -128,13 +150,15 @@ class SegmentRunner:
 
     def make_plan(self, segment: Segment, key: Key, templates: Templates) -> Plan:
         registers = list(self._constants[segment.program])
-        return make_plan(segment, key, registers, self._device, templates, self._checks)
+        return make_plan(segment, key, registers, self.tenant.device, templates, self._checks)
 
-    def _start(self, cache: PlanCache, cached: CachedPlan, addresses: Addresses, stats: RunStats) -> None:
+    def _start(
+        self, segment: Segment, cache: PlanCache, cached: CachedPlan, addresses: Sequence[int], stats: RunStats
+    ) -> None:
         def enqueue() -> None:
-            cached.counts = self._enqueue(cached.plan, (*self._workspace.bases, *addresses))
+            cached.counts = self._enqueue(segment, cached.plan, addresses)
 
-        if (replay := cache.graph(cached, addresses, self._device, enqueue)) is None:
+        if (replay := cache.graph(cached, (self._workspace.placement, *addresses), self.device, enqueue)) is None:
             enqueue()
         else:
             replay()
@@ -142,27 +166,56 @@ class SegmentRunner:
         assert cached.counts is not None
         stats.add(cached.counts)
 
-    def _enqueue(self, plan: Plan, bases: Bases) -> RunStats:
+    def _start_staged(
+        self,
+        segment: Segment,
+        cache: PlanCache,
+        cached: CachedPlan,
+        addresses: list[int],
+        slots: Sequence[Slot],
+        stats: RunStats,
+    ) -> None:
+        arena = self._workspace.bases[ARENA]
+        for region, theirs, offset, nbytes, is_input in slots:
+            addresses[region] = arena + offset
+            if is_input and nbytes:
+                self.device.copy(arena + offset, theirs, nbytes)
+        self._start(segment, cache, cached, addresses, stats)
+        for _, theirs, offset, nbytes, is_input in slots:
+            if not is_input and nbytes:
+                self.device.copy(theirs, arena + offset, nbytes)
+            stats.device_copies += nbytes > 0
+
+    def _enqueue(self, segment: Segment, plan: Plan, addresses: Sequence[int]) -> RunStats:
         """A replay repeats exactly these."""
-        device, workspace, counts = self._device, self._workspace, RunStats()
+        device, workspace, counts = self.device, self._workspace, RunStats()
+        bases, is_timed = (*workspace.bases, *addresses), type(device) is Timeline
+        device.use_scratch(workspace.scratch.address)
         for tensor, offset, nbytes, interior in plan.uploads:
+            if is_timed:
+                device.values = _names(segment, plan.incoming, offset, nbytes)
             device.upload(address(tensor, bases), workspace.incoming.ctypes.data + offset, nbytes)
             counts.add(RunStats(uploads=1, upload_bytes=nbytes, interior_copies=interior))
-        enqueue_all(plan.steps, device, bases)
+        if is_timed:
+            device.enqueue_steps(plan, bases)
+        else:
+            enqueue_all(plan.steps, device, bases)
         counts.launches += len(plan.steps)
         for tensor, offset, nbytes, interior in plan.downloads:
+            if is_timed:
+                device.values = _names(segment, plan.outgoing, offset, nbytes)
             device.download(workspace.outgoing.ctypes.data + offset, address(tensor, bases), nbytes)
             counts.add(RunStats(downloads=1, download_bytes=nbytes, interior_copies=interior))
         return counts
 
     def to_device(self, array: Array, stats: RunStats) -> DeviceArray:
         """Outside any graph. A small value travels in a launch's arguments, so it costs no copy and no wait."""
-        result = self.pool.empty(array.shape, array.dtype)
+        result = self.tenant.empty(array.shape, array.dtype)
         if array.nbytes <= LARGEST_ARGUMENT:
             self._launch(copying.write_argument(array.tobytes(), Buffer(0, ABSOLUTE)), (result.address,), stats)
         else:
             dense = np.ascontiguousarray(array)
-            self._device.upload(result.address, dense.ctypes.data, dense.nbytes)
+            self.device.upload(result.address, dense.ctypes.data, dense.nbytes)
             stats.add(RunStats(uploads=1, upload_bytes=dense.nbytes, interior_copies=1))
             self._wait()
         return result
@@ -176,8 +229,12 @@ class SegmentRunner:
     def _launch(self, launches: Iterable[Launch], bases: Bases, stats: RunStats) -> None:
         self._busy = True
         for launch in launches:
-            launch.enqueue(self._device, bases)
+            launch.enqueue(self.device, bases)
             stats.launches += 1
+
+
+def _names(segment: Segment, parcels: Sequence[Parcel], start: int, nbytes: int) -> list[str]:
+    return [segment.program.names[each.register] for each in parcels if start <= each.offset < start + nbytes]
 
 
 def _byte_copy(nbytes: int, skew: int) -> list[Launch]:

@@ -2,6 +2,7 @@
 
 DEBUG_LAYOUT = "session.debug_layout_transformation"
 NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
+SHRINK = "memory.enable_memory_arena_shrinkage"
 SAVE_FORMAT = "session.save_model_format"
 
 _SESSION = """
@@ -36,4 +37,4 @@ SESSION_KEYS = (
     *(f"session.{name}" for name in _SESSION.split()),
     *(f"optimization.{name}" for name in _OPTIMIZATION.split()),
 )
-RUN_KEYS = ("disable_synchronize_execution_providers", "gpu_graph_id", "memory.enable_memory_arena_shrinkage")
+RUN_KEYS = ("disable_synchronize_execution_providers", "gpu_graph_id", SHRINK)

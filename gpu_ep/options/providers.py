@@ -26,7 +26,17 @@ ALL_PROVIDERS = tuple(
     ArmNN ACL Dml Rknpu WebNN WebGpu Xnnpack CANN Azure CPU""".split()
 )
 
-_CUDA_OPTIONS = ("cpu", "device", "device_id", "placement", "precision", "use_tf32")
+_CUDA_OPTIONS = (
+    "cpu",
+    "device",
+    "device_id",
+    "gpu_mem_limit",
+    "placement",
+    "precision",
+    "use_tf32",
+    "user_compute_stream",
+)
+_NO_LIMIT = 2**64 - 1
 # onnxruntime's tuning of things that are automatic here, with its defaults.
 _NO_EFFECT = {
     "arena_extend_strategy": "kNextPowerOfTwo",
@@ -41,7 +51,6 @@ _NO_EFFECT = {
     "gpu_external_alloc": "0",
     "gpu_external_empty_cache": "0",
     "gpu_external_free": "0",
-    "gpu_mem_limit": str(2**64 - 1),
     "has_user_compute_stream": "0",
     "prefer_nhwc": "0",
     "sdpa_kernel": "0",
@@ -49,7 +58,6 @@ _NO_EFFECT = {
     "tunable_op_max_tuning_duration_ms": "0",
     "tunable_op_tuning_enable": "0",
     "use_ep_level_unified_stream": "0",
-    "user_compute_stream": "0",
 }
 
 
@@ -60,6 +68,8 @@ class CudaOptions:
     precision: str
     placement: str
     cpu: frozenset[str]
+    memory_limit: int | None
+    user_stream: int  # 0: none
     described: Mapping[str, str] = field(compare=False)  # for `get_provider_options`; it parses to the same options
 
 
@@ -72,20 +82,30 @@ def parse_cuda_options(given: Mapping[str, Any]) -> CudaOptions:
         one_of(f"option of {CUDA}", name, (*_CUDA_OPTIONS, *_NO_EFFECT), _CUDA_OPTIONS)
     use_tf32 = one_of("value of use_tf32", str(given.get("use_tf32", 0)), ("0", "1", "False", "True"))
     precision = one_of("precision", given.get("precision", PRECISIONS[use_tf32 in ("1", "True")]), PRECISIONS)
-    if not (device_id := str(given.get("device_id", 0))).isdecimal():
-        raise errors.InvalidArgument(f"device_id is '{device_id}'; expected 0 or more")
+    device_id, stream = _number(given, "device_id", 0), _number(given, "user_compute_stream", 0)
+    limit = _number(given, "gpu_mem_limit", _NO_LIMIT)
     cpu = given.get("cpu") or ()
     if not isinstance(cpu, Collection) or not all(isinstance(name, str) for name in cpu):
         raise errors.InvalidArgument(f"the option cpu is {cpu!r}; expected a list of operators or node names")
-    in_effect = {"device_id": int(device_id), "use_tf32": precision == "tf32"}
+    in_effect = {"device_id": device_id, "use_tf32": precision == "tf32", "gpu_mem_limit": limit}
+    in_effect |= {"user_compute_stream": stream, "has_user_compute_stream": bool(stream)}
     return CudaOptions(
         device=one_of("device", given.get("device") or default_device(), DEVICES),
-        device_id=int(device_id),
+        device_id=device_id,
         precision=precision,
         placement=one_of("placement", given.get("placement", PLACEMENTS[0]), PLACEMENTS),
         cpu=frozenset(filter(None, cpu.split(",") if isinstance(cpu, str) else cpu)),
+        memory_limit=limit if 0 < limit < _NO_LIMIT else None,
+        user_stream=stream,
         described={name: _text(value) for name, value in {**_NO_EFFECT, **given, **in_effect}.items()},
     )
+
+
+def _number(given: Mapping[str, Any], name: str, default: int) -> int:
+    value = given.get(name, default)
+    if not (text := str(int(value) if isinstance(value, float) and value.is_integer() else value)).isdecimal():
+        raise errors.InvalidArgument(f"{name} is '{text}'; expected 0 or more")
+    return int(text)
 
 
 def _text(value: object) -> str:

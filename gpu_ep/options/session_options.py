@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
 from typing import Any, Self
 
 from cpu_ep import errors
+from cpu_ep.dtypes import Array
 from partitioner import Settings
 
 from .base import Options
@@ -43,6 +44,7 @@ class SessionOptions(Options):
     _dims: dict[str, int] = field(default_factory=dict, init=False)
     _denotations: dict[str, int] = field(default_factory=dict, init=False)
     _providers: list[tuple[str, Mapping[str, Any]]] = field(default_factory=list, init=False)
+    _initializers: dict[str, Array] = field(default_factory=dict, init=False, repr=False, compare=False)
     _cancelled: bool = field(default=False, init=False)
 
     def __copy__(self) -> Self:
@@ -58,6 +60,22 @@ class SessionOptions(Options):
     def add_free_dimension_override_by_denotation(self, denotation: str, value: int) -> None:
         """Fixes the dimensions of the model's inputs that are denoted so, such as DATA_BATCH."""
         self._denotations[denotation.upper()] = _size(denotation, value)
+
+    def add_initializer(self, name: str, ort_value: Any) -> None:
+        """Replaces the model's initializer of that name. Sessions that are given any hold equal weights only once."""
+        if not hasattr(ort_value, "is_tensor") or not ort_value.is_tensor():
+            raise errors.WrongType(
+                f"initializer '{name}' is a {type(ort_value).__name__}; expected a tensor's OrtValue"
+            )
+        if name in self._initializers:
+            raise errors.Refused(f"initializer '{name}' has been added already")
+        self._initializers[name] = ort_value.numpy()
+
+    def add_external_initializers(self, names: Sequence[str], ort_values: Sequence[Any]) -> None:
+        if len(names) != len(ort_values):
+            raise errors.Refused(f"there are {len(names)} names and {len(ort_values)} values; expected as many")
+        for name, value in zip(names, ort_values):
+            self.add_initializer(name, value)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._add_entry(key, value)
@@ -117,5 +135,6 @@ def partition_settings(options: SessionOptions, cuda: CudaOptions | None) -> Set
         cpu=cuda.cpu if cuda else frozenset(),
         dims=dict(options._dims),
         denotations=dict(options._denotations),
+        initializers=dict(options._initializers),
         debug_layout=options._config.get(DEBUG_LAYOUT) == "1",
     )

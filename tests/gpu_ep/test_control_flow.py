@@ -313,8 +313,8 @@ def test_a_weight_of_two_branches_and_a_body_is_held_once(device):
     x = g.input("x", [1, 256])
     y = g.branch(flag(g), lambda b: b.MatMul(x, weight), lambda b: b.MatMul(b.Neg(x), weight))
     y = g.loop(2, ALWAYS, lambda b, i, going, h: (going, b.MatMul(h, weight)), h=(y, F32))
-    (variant,) = open_session(g.model(y), device)._variants.values()
-    assert weight.nbytes <= variant.executor.device_bytes < 1.1 * weight.nbytes
+    session = open_session(g.model(y), device)
+    assert weight.nbytes <= session._device_bytes() < 1.1 * weight.nbytes
 
 
 def test_a_bad_index_in_a_body_names_its_node_and_the_session_goes_on(backend):

@@ -218,7 +218,7 @@ def public(holder):
 @pytest.mark.parametrize("kind", ["SessionOptions", "RunOptions"])
 def test_no_member_of_the_options_is_missing(kind):
     missing = public(getattr(onnxruntime, kind)) - public(getattr(gpu_ep, kind))
-    assert missing <= {"add_initializer", "add_external_initializers"}
+    assert not missing
 
 
 def test_no_exception_class_or_provider_name_is_missing():

@@ -6,6 +6,8 @@ import pytest
 import gpu_ep
 from gpu_ep.device import open_device
 from gpu_ep.executor import pool
+from gpu_ep.executor.allocator import allocator_of
+from gpu_ep.executor.tenant import Tenant
 from gpu_ep.plan.tensor import BYTE
 from tests.cases.case import normal
 from tests.support.backends import explain, open_session
@@ -68,7 +70,8 @@ def test_a_few_sizes_that_keep_coming_are_all_replayed():
 def test_the_pool_repeats_its_addresses_and_frees_what_lies_idle(monkeypatch):
     monkeypatch.setattr(pool, "_IDLE_BYTES_ALWAYS_KEPT", 0)
     device, drops = open_device("emulated"), []
-    memory = pool.Pool(device, lambda: drops.append(1))
+    device.wait = lambda: drops.append(1)
+    memory = Tenant(device, allocator_of("emulated", 0))
 
     def addresses():
         arrays = [memory.empty((nbytes,), BYTE) for nbytes in (1000, 5, 1000, 0)]

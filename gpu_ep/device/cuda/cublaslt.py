@@ -10,12 +10,13 @@ import logging
 import sys
 from collections.abc import Callable
 from ctypes import CDLL, addressof, byref, c_double, c_float, c_int32, c_int64, c_size_t, c_uint32, c_void_p, sizeof
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cpu_ep import errors
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8, INT32, DType
 
-from ..protocol import Memory, Multiply, Product
+from ..protocol import Multiply, Product
 
 log = logging.getLogger("gpu_ep")
 
@@ -40,6 +41,7 @@ _SPLITS_WRONGLY = 66  # NVIDIA's release notes: wrong results on Hopper for some
 _REFUSALS = (7, 15)  # INVALID_VALUE, NOT_SUPPORTED
 _POINTER_BYTES = c_size_t(sizeof(c_void_p))
 _LARGEST_SIZE = 2**31 - 1
+_ALIGNED_ADDRESS = 1 << 32  # it is never read
 _CACHED_PRODUCTS = 1024
 _HeuristicResult = c_int64 * 12  # it begins with the algorithm
 
@@ -109,9 +111,17 @@ def _operation(compute: int, transpose_a: bool, transpose_b: bool, epilogue: int
     return operation
 
 
+@dataclass
+class Scratch:
+    """The library's workspace, which is lent to it anew for each run."""
+
+    nbytes: int
+    address: int = 0
+
+
 class _Context(NamedTuple):
     handle: _Object
-    workspace: Memory
+    workspace: Scratch
     stream: int
     operation: Callable[[int, bool, bool, int], _Object]  # cached for one stream only: each call sets its bias pointer
 
@@ -128,7 +138,7 @@ class _Prepared:
         self._operation = operation(compute, product.b.transposed, product.a.transposed, epilogue)
         if product.bias_alignment:
             # The heuristic reads the bias's alignment off its pointer, so it sees one that is aligned no better.
-            self._operation.set(_BIAS_POINTER, c_void_p(self._workspace.address + product.bias_alignment))
+            self._operation.set(_BIAS_POINTER, c_void_p(_ALIGNED_ADDRESS + product.bias_alignment))
         m, n, k = product.m, product.n, product.k
         types = [_DATA_TYPES[product.dtype]] * 2 + [_DATA_TYPES[product.result_type]] * 2
         matrices = (product.b, product.a, product.c or product.y, product.y)
@@ -188,17 +198,16 @@ def _prepare(context: _Context, product: Product) -> Multiply | None:
 class CublasLt:
     """A handle and a workspace, for one stream."""
 
-    def __init__(self, stream: int, workspace: Memory) -> None:
-        self.workspace_bytes = workspace.nbytes
+    def __init__(self, stream: int, workspace: Scratch) -> None:
         prepare = functools.partial(_prepare, _Context(_Object(""), workspace, stream, functools.cache(_operation)))
         self.prepare: Callable[[Product], Multiply | None] = functools.lru_cache(_CACHED_PRODUCTS)(prepare)
 
 
-def open_cublaslt(stream: int, capability: int, allocate: Callable[[int], Memory]) -> CublasLt | None:
+def open_cublaslt(stream: int, workspace: Scratch) -> CublasLt | None:
     try:
         _library()
     except (ImportError, OSError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0]
         log.warning("cuBLASLt cannot be loaded, so matrix products are much slower; see gpu-ep doctor (%s)", cause)
         return None
-    return CublasLt(stream, allocate((32 if capability >= 90 else 4) << 20))  # the sizes that NVIDIA advises
+    return CublasLt(stream, workspace)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 
 import cupy
 import numpy as np
+from cupy_backends.cuda.libs import nvtx
 
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
@@ -18,19 +20,22 @@ from cpu_ep.dtypes import Array
 from ...kernels import Module
 from .. import cache
 from ..protocol import Argument, Convolution, Convolve, Dimensions, Memory, Multiply, Product, Replay
-from . import nvrtc
-from .cublaslt import CublasLt, open_cublaslt
+from . import failures, nvrtc
+from .cublaslt import CublasLt, Scratch, open_cublaslt
 from .cudnn import Cudnn, open_cudnn
 
 runtime = cupy.cuda.runtime
 _CUDA_ERRORS = (runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
 _OUT_OF_MEMORY = 2
+_DEFAULT_STREAM = 1  # the legacy one, whichever CuPy takes 0 for
+_SCRATCH_SHARE = 64  # of the GPU's memory, the most that cuBLASLt gets is one part in this many
 
 log = logging.getLogger("gpu_ep")
 
 # Sessions on one GPU share its loaded modules.
 _modules: dict[tuple[int, Module], Any] = {}
 _loading = threading.Lock()
+_no_capture = threading.Lock()  # waiting for a whole GPU fails during a capture, and ruins it
 
 
 class CudaDevice:
@@ -41,16 +46,32 @@ class CudaDevice:
         self._capability = 10 * properties["major"] + properties["minor"]
         self._target = nvrtc.choose_target(self._capability)
         self.description = f"cuda:{index} ({properties['name'].decode()})"
+        self._scratch = Scratch((32 if self._capability >= 90 else 4) << 20)  # the sizes that NVIDIA advises
+        self.limit_scratch(properties["totalGlobalMem"] // _SCRATCH_SHARE)
         with cupy.cuda.Device(index):
             self._stream = cupy.cuda.Stream(non_blocking=True)
+            self._order = cupy.cuda.Event(disable_timing=True)
 
     @contextmanager
-    def activate(self) -> Iterator[None]:
+    def activate(self, label: str = "") -> Iterator[None]:
+        if failures.Process.is_spoilt_child:
+            raise errors.Fail(failures.FORKED)
+        if label:
+            nvtx.RangePush(label)
         try:
             with cupy.cuda.Device(self._index):  # the current device belongs to the thread
                 yield
         except _CUDA_ERRORS as error:
-            raise errors.Fail(f"CUDA failed on {self.description}: {error}") from error
+            raise errors.Fail(f"CUDA failed on {self.description}: {failures.explain(error)}") from error
+        finally:
+            if label:
+                nvtx.RangePop()
+
+    def limit_scratch(self, nbytes: int) -> None:
+        self._scratch.nbytes = min(self._scratch.nbytes, nbytes // 256 * 256)
+
+    def use_scratch(self, address: int) -> None:
+        self._scratch.address = address
 
     def allocate(self, nbytes: int) -> Memory:
         memory = _allocated(cupy.cuda.Memory, nbytes)
@@ -65,6 +86,15 @@ class CudaDevice:
 
     def download(self, host_address: int, source: int, nbytes: int) -> None:
         runtime.memcpyAsync(host_address, source, nbytes, runtime.memcpyDeviceToHost, self._stream.ptr)
+
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        runtime.memcpyAsync(to, source, nbytes, runtime.memcpyDefault, self._stream.ptr)
+
+    def reaches(self, address: int) -> bool:
+        place = runtime.pointerGetAttributes(address)
+        if place.type == runtime.memoryTypeDevice:
+            return bool(place.device == self._index)
+        return bool(place.type != runtime.memoryTypeUnregistered)
 
     def zero(self, address: int, nbytes: int) -> None:
         runtime.memsetAsync(address, 0, nbytes, self._stream.ptr)
@@ -90,8 +120,8 @@ class CudaDevice:
 
     @functools.cached_property
     def _cublaslt(self) -> CublasLt | None:
-        library = open_cublaslt(self._stream.ptr, self._capability, self.allocate)
-        self.scratch_bytes = library.workspace_bytes if library else 0
+        library = open_cublaslt(self._stream.ptr, self._scratch)
+        self.scratch_bytes = self._scratch.nbytes if library else 0
         return library
 
     def prepare_product(self, product: Product) -> Multiply | None:
@@ -106,11 +136,12 @@ class CudaDevice:
 
     def capture(self, enqueue: Callable[[], object]) -> Replay | None:
         try:
-            self._stream.begin_capture()
-            try:
-                enqueue()
-            finally:
-                graph = self._stream.end_capture()  # also after a failure, to free the stream
+            with _no_capture:
+                self._stream.begin_capture()
+                try:
+                    enqueue()
+                finally:
+                    graph = self._stream.end_capture()  # also after a failure, to free the stream
         except (*_CUDA_ERRORS, errors.Fail) as error:  # another thread can ruin a capture by waiting for the device
             log.info("a CUDA graph capture failed, so the work is launched directly: %s", error)
             return None
@@ -118,6 +149,29 @@ class CudaDevice:
 
     def wait(self) -> None:
         self._stream.synchronize()
+
+    def recover(self) -> None:
+        if self._stream.is_capturing():
+            self._stream.end_capture()
+        self.wait()
+
+    def wait_for_all(self) -> None:
+        with _no_capture:
+            runtime.deviceSynchronize()
+
+    def follow_caller(self, stream: int) -> None:
+        streams = {stream, cupy.cuda.get_current_stream().ptr}
+        if (torch_cuda := sys.modules.get("torch.cuda")) and torch_cuda.is_initialized():
+            streams.add(torch_cuda.current_stream(self._index).cuda_stream)
+        for each in {each or _DEFAULT_STREAM for each in (0, *streams)}:
+            runtime.eventRecord(self._order.ptr, each)
+            runtime.streamWaitEvent(self._stream.ptr, self._order.ptr)
+
+    def mark(self) -> object:
+        return self._stream.record(cupy.cuda.Event())
+
+    def between(self, first: Any, second: Any) -> float:
+        return float(cupy.cuda.get_elapsed_time(first, second)) / 1e3
 
 
 def _allocated(allocator: Callable[[int], Any], nbytes: int) -> Any:

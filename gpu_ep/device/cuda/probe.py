@@ -8,6 +8,7 @@ from cpu_ep import errors
 
 from ...kernels import module
 from ..protocol import Device
+from . import failures
 from .diagnosis import Diagnosis, Finding, one_line
 
 _FAILURES = (
@@ -27,6 +28,7 @@ def _start(index: int) -> Device:
     import cupy
 
     count = cupy.cuda.runtime.getDeviceCount()
+    failures.Process.started_cuda = True
     if not 0 <= index < count:
         raise _NoSuchDevice(f"device_id is {index}; expected 0 to {count - 1}")
     from .device import CudaDevice
@@ -38,11 +40,15 @@ def _start(index: int) -> Device:
 
 
 def open_cuda(index: int) -> Device:
+    if failures.Process.is_spoilt_child:
+        raise errors.EPFail(failures.FORKED)
     try:
         return _start(index)
     except _NoSuchDevice:
         raise
     except _FAILURES as error:
+        if (explained := failures.explain(error)) != str(error):
+            raise errors.EPFail(explained) from error
         problem = next((each for each in Diagnosis().essentials() if each.status == "problem"), None)
         cause = f"{problem.detail}. To fix it: `{problem.fix}`" if problem else one_line(error)
         raise errors.EPFail(f"{cause}. `gpu-ep doctor` checks the whole installation") from error

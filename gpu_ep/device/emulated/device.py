@@ -6,6 +6,7 @@ import ctypes
 import functools
 import struct
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
@@ -56,8 +57,14 @@ class EmulatedDevice:
         else:
             self._recording.append(functools.partial(function, *arguments))
 
-    def activate(self) -> AbstractContextManager[object]:
+    def activate(self, label: str = "") -> AbstractContextManager[object]:
         return nullcontext()
+
+    def limit_scratch(self, nbytes: int) -> None:
+        """NumPy needs none."""
+
+    def use_scratch(self, address: int) -> None:
+        """NumPy needs none."""
 
     def allocate(self, nbytes: int) -> Memory:
         block = np.full(nbytes + _ALIGNMENT, 0xFF, np.uint8)  # NaN and -1, so that reading it unwritten shows
@@ -71,6 +78,12 @@ class EmulatedDevice:
 
     def download(self, host_address: int, source: int, nbytes: int) -> None:
         self._enqueue(ctypes.memmove, host_address, source, nbytes)
+
+    def copy(self, to: int, source: int, nbytes: int) -> None:
+        self._enqueue(ctypes.memmove, to, source, nbytes)
+
+    def reaches(self, address: int) -> bool:
+        return True
 
     def zero(self, address: int, nbytes: int) -> None:
         self._enqueue(ctypes.memset, address, 0, nbytes)
@@ -119,3 +132,17 @@ class EmulatedDevice:
 
     def wait(self) -> None:
         """Nothing is ever pending."""
+
+    wait_for_all = wait
+
+    def recover(self) -> None:
+        self._recording = None
+
+    def follow_caller(self, stream: int) -> None:
+        """There are no streams."""
+
+    def mark(self) -> object:
+        return time.perf_counter()
+
+    def between(self, first: float, second: float) -> float:
+        return second - first

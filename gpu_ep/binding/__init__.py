@@ -1,0 +1,1 @@
+"""Data that stays on the GPU: OrtValue, IOBinding and DLPack."""

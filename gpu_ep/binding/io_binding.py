@@ -1,0 +1,111 @@
+"""IOBinding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cpu_ep import errors
+from cpu_ep.dtypes import Array
+
+from ..executor.allocator import Allocator
+from ..executor.bound import Target
+from ..executor.outside import DeviceTensor
+from ..feeds import listed
+from .places import find_allocator, tensor_at
+from .value import OrtValue, require_writeable, unwrap
+
+if TYPE_CHECKING:
+    from ..session import InferenceSession
+
+
+class IOBinding:
+    """Says where each input is and where each output goes. Binding copies nothing: a run reads the memory."""
+
+    def __init__(self, session: InferenceSession) -> None:
+        signature = session._signature
+        self._input_names = dict.fromkeys(port.name for port in (*signature.inputs, *signature.overridable))
+        self._output_names, self._kind = session._output_positions, session._cuda.device if session._cuda else None
+        self._allocator = session._tenant.allocator if session._tenant else None
+        self._inputs: dict[str, Any] = {}
+        self._targets: dict[str, Target] = {}
+        self._outputs: dict[str, OrtValue] = {}
+
+    def _find(self, device_type: str, device_id: int) -> Allocator | None:
+        return find_allocator(device_type, device_id, self._kind)
+
+    def _bind_input(self, name: str, value: Any) -> None:
+        if name not in self._input_names:
+            raise errors.Refused(f"unknown input '{name}'; expected {listed(self._input_names)}")
+        self._inputs[name] = value
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
+        if not isinstance(arr_on_cpu, np.ndarray):
+            raise errors.Refused(f"input '{name}' is a {type(arr_on_cpu).__name__}; expected a NumPy array")
+        self._bind_input(name, arr_on_cpu)
+
+    def bind_input(
+        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
+    ) -> None:
+        """The memory holds a dense tensor, at any alignment. The caller keeps it alive."""
+        self._bind_input(name, tensor_at(name, self._find(device_type, device_id), element_type, shape, buffer_ptr))
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self._bind_input(name, unwrap(ortvalue))
+
+    def _bind_output(self, name: str, place: Allocator | DeviceTensor | Array | None) -> None:
+        if name not in self._output_names:
+            raise errors.Refused(f"unknown output '{name}'; expected {listed(self._output_names)}")
+        self._targets[name] = Target(name, place)
+        self._outputs[name] = OrtValue(None if isinstance(place, Allocator) else place)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """Without a pointer, each run allocates a new value on that device."""
+        allocator = self._find(device_type, device_id)
+        if buffer_ptr is None:
+            self._bind_output(name, allocator)
+        elif element_type is None or shape is None:
+            raise errors.WrongValue(f"output '{name}' is bound to a pointer, so it needs an element_type and a shape")
+        else:
+            self._bind_output(name, tensor_at(name, allocator, element_type, shape, buffer_ptr))
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        place = OrtValue(unwrap(ortvalue))._tensor
+        if isinstance(place, np.ndarray):
+            require_writeable(place, f"output '{name}'")
+        self._bind_output(name, place)
+
+    def get_outputs(self) -> list[OrtValue]:
+        """In the order in which they were first bound."""
+        return list(self._outputs.values())
+
+    get_outputs_as_ortvaluevector = get_outputs
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        return [x.numpy().copy() if isinstance(x._content, np.ndarray) else x.numpy() for x in self.get_outputs()]
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._targets.clear()
+        self._outputs.clear()
+
+    def synchronize_inputs(self) -> None:
+        """Waits for every stream on the session's GPU. A run follows the default and the current ones by itself."""
+        if self._allocator:
+            with self._allocator.stream() as device:
+                device.wait_for_all()
+
+    def synchronize_outputs(self) -> None:
+        """A run returns only when its outputs are complete, so there is nothing to wait for."""

@@ -1,0 +1,135 @@
+"""One allocator for each GPU. It lives, and holds memory, only while a session or a value refers to it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import Generic, Protocol, TypeVar
+
+from cpu_ep import errors
+from cpu_ep.dtypes import DType, Shape
+
+from ..device import open_device
+from ..device.protocol import Device, Memory
+from ..plan.copying import COPY
+from .pool import DeviceArray, Idle, Pool, block_size
+from .workspace import Shortage, Workspace, allocate
+
+T = TypeVar("T")
+
+
+class Members(Generic[T]):
+    """Weak references that any thread may add to while another walks them, unlike a WeakSet's."""
+
+    def __init__(self) -> None:
+        self._references: list[weakref.ref[T]] = []
+
+    def add(self, member: T) -> None:
+        self._references.append(weakref.ref(member, self._references.remove))
+
+    def alive(self) -> list[T]:
+        return [member for reference in self._references[:] if (member := reference()) is not None]
+
+
+class Holder(Protocol):
+    def drop_caches_if_idle(self) -> None: ...
+
+
+class SharedWeight:
+    """A weight that several sessions hold, and that goes with the last."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+
+
+class Allocator:
+    """Holds what sessions share: workspaces, weights, and the memory of values that callers keep."""
+
+    def __init__(self, kind: str, index: int) -> None:
+        self.kind, self.index = kind, index
+        self._device, self._lock = open_device(kind, index), threading.RLock()
+        self._values = Pool()
+        self._lent: Idle = []  # returned blocks that a stream of the caller's may still be using
+        self.workspaces, self.sessions = Members[Workspace](), Members[Holder]()
+        self.weights = weakref.WeakValueDictionary[bytes, SharedWeight]()  # by a digest of what is stored
+        with self.stream() as device:
+            device.load([COPY])
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[Device]:
+        """For work outside any run, which must be waited for before leaving."""
+        with self._device.activate(), self._lock:
+            yield self._device
+
+    def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
+        """Raises Shortage."""
+        values, size = self._values, block_size(prod(shape) * dtype.itemsize)
+        with self._lock:
+            if array := values.take(size, shape, dtype):
+                return array
+            with self.stream() as device:
+                self._recall()
+                if array := values.take(size, shape, dtype):
+                    return array
+                if values.should_free_before(size):
+                    values.free_idle()
+                return values.add(allocate(device.allocate, "a tensor", size), shape, dtype)
+
+    def lend(self, array: DeviceArray) -> None:
+        """Its address has left us, so its block is not used again before the whole GPU has been waited for."""
+        array.home = self._lent
+
+    def _recall(self) -> None:
+        if blocks := [self._lent.pop() for _ in range(len(self._lent))]:
+            self._device.wait_for_all()
+            for block in blocks:
+                self._values.put_back(block)
+
+    def free_idle_values(self) -> None:
+        """It never blocks, since a destructor calls it. The driver waits for pending work before it frees."""
+        if self._lock.acquire(blocking=False):
+            try:
+                while self._lent:
+                    self._values.put_back(self._lent.pop())
+                self._values.free_idle()
+            finally:
+                self._lock.release()
+
+    def reclaim(self) -> None:
+        """Frees all that can be made again and that no run is using."""
+        for session in self.sessions.alive():
+            session.drop_caches_if_idle()
+        for workspace in self.workspaces.alive():
+            empty_if_idle(workspace)
+        with self._lock:
+            self.free_idle_values()
+
+    def insist(self, attempt: Callable[[], T]) -> T:
+        with contextlib.suppress(Shortage):
+            return attempt()
+        self.reclaim()
+        try:
+            return attempt()
+        except Shortage as shortage:
+            raise errors.Fail(f"{shortage} on {self._device.description}") from None
+
+
+def empty_if_idle(workspace: Workspace) -> None:
+    token = object()
+    try:
+        if workspace.lease(token):
+            workspace.empty()
+    finally:
+        workspace.release(token)
+
+
+_allocators = weakref.WeakValueDictionary[tuple[str, int], Allocator]()
+_opening = threading.Lock()
+
+
+def allocator_of(kind: str, index: int) -> Allocator:
+    with _opening:
+        return _allocators.get((kind, index)) or _allocators.setdefault((kind, index), Allocator(kind, index))

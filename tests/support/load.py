@@ -1,0 +1,98 @@
+"""What a server does to a session, at any size. The tests use small ones, and bench/under_load.py the full."""
+
+import gc
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import gpu_ep
+from tests.cases.case import normal
+from tests.support.backends import open_session
+from tests.support.builder import Graph
+
+WEIGHT = normal(16, 16)
+
+
+def two_segments():
+    """A look-up that can fault, a product, and a value that stays on the device while Neg runs on the CPU."""
+    g = Graph()
+    x = g.MatMul(g.Gather(WEIGHT, g.input("ids", ["rows", "columns"], "int64")), WEIGHT)
+    return g.model(g.Mul(g.Neg(x), x))
+
+
+def open_server(backend, **options):
+    return open_session(two_segments(), backend, cpu="Neg", **options)
+
+
+def is_right(session, ids, device=None):
+    """With a `device`, the input and the output are bound there."""
+    if device:
+        (y,) = session.run_with_ort_values(None, {"ids": gpu_ep.OrtValue.ortvalue_from_numpy(ids, device)})
+    else:
+        (y,) = session.run(None, {"ids": ids})
+    return np.allclose(np.asarray(y), -((WEIGHT[ids] @ WEIGHT) ** 2), 1e-4, 1e-4)
+
+
+def random_ids(rng, most_rows, most_columns):
+    return rng.integers(0, 16, (rng.integers(1, most_rows + 1), rng.integers(1, most_columns + 1)))
+
+
+def wrong_results_of_threads(backend, threads, runs):
+    """They share two sessions. Few shapes make captures frequent, and a third of the runs are bound."""
+    sessions = [open_server(backend) for _ in range(2)]
+
+    def work(seed):
+        rng = np.random.default_rng(seed)
+        return sum(
+            not is_right(sessions[rng.integers(2)], random_ids(rng, 3, 2 + run // 8), None if run % 3 else backend)
+            for run in range(runs // threads)
+        )
+
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(work, range(threads)))
+
+
+def device_bytes_in_use(backend):
+    if backend == "cuda":
+        import cupy
+
+        free, total = cupy.cuda.runtime.memGetInfo()
+        return total - free
+    return sum(x.nbytes for x in gc.get_objects() if type(x).__name__ == "Memory" and isinstance(x, tuple))
+
+
+def _memory(backend):
+    gc.collect()
+    return np.array([tracemalloc.get_traced_memory()[0], device_bytes_in_use(backend)])
+
+
+def memory_around(backend, warm_up, work):
+    """Bytes of Python's and NumPy's, and of the device's: after `warm_up`, and after `work` too."""
+    tracemalloc.start()
+    try:
+        warm_up()
+        before = _memory(backend)
+        work()
+        return before, _memory(backend)
+    finally:
+        tracemalloc.stop()
+
+
+def memory_over_runs(backend, first, later, most_rows, most_columns):
+    session, rng = open_server(backend), np.random.default_rng(0)
+
+    def run(count):
+        for number in range(count):
+            assert is_right(session, random_ids(rng, most_rows, most_columns), None if number % 3 else backend)
+
+    return memory_around(backend, lambda: run(first), lambda: run(later))
+
+
+def memory_over_sessions(backend, count):
+    def serve(count):
+        for _ in range(count):
+            with open_server(backend) as session:
+                assert all(is_right(session, np.ones((2, 3), int), device) for device in (None, None, None, backend))
+
+    return memory_around(backend, lambda: serve(3), lambda: serve(count))
