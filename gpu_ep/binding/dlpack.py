@@ -70,7 +70,9 @@ def import_tensor(source: Any) -> Array | DeviceTensor:
     if (dtype := _DTYPES.get((x.code, x.bits, x.lanes))) is None:
         raise errors.Refused(f"DLPack's type {x.code} of {x.bits} bits is not taken; expected a real number or a bool")
     address, shape = x.data + x.byte_offset, tuple(x.shape[: x.ndim])
-    strides = tuple(x.strides[: x.ndim]) if x.strides else None
+    # CuPy divides a negative stride in bytes as if it had no sign. Wrapping round restores it.
+    size = dtype.itemsize
+    strides = tuple([ctypes.c_int64(step * size).value // size for step in x.strides[: x.ndim]]) if x.strides else None
     if x.device_type in (_CPU, _PINNED):
         return array_at(address, shape, dtype, capsule, strides)
     if x.device_type not in (_CUDA, _MANAGED):

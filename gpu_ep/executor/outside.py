@@ -106,7 +106,7 @@ class Transfers:
     def duplicate(self, source: Array | DeviceTensor) -> DeviceTensor:
         """Dense and aligned."""
         self._held.append(result := DeviceTensor.empty(self._allocator, source.shape, source.dtype))
-        self.write(result, source)
+        self._copy(result, source)
         return result
 
     def download(self, source: DeviceTensor) -> Array:
@@ -119,11 +119,13 @@ class Transfers:
         return array
 
     def write(self, to: DeviceTensor, source: Array | DeviceTensor) -> None:
+        is_direct = not (to.overlaps(source) if isinstance(source, DeviceTensor) else to.strides)
+        self._copy(to, source if is_direct else self.duplicate(source))
+
+    def _copy(self, to: DeviceTensor, source: Array | DeviceTensor) -> None:
         if not to.nbytes:
             return
         self._held.append(source)
-        if to.overlaps(source) if isinstance(source, DeviceTensor) else to.strides:
-            source = self.duplicate(source)
         if not isinstance(source, DeviceTensor):
             self._held.append(dense := np.ascontiguousarray(source))
             self._device.upload(to.address, dense.ctypes.data, dense.nbytes)
@@ -136,7 +138,7 @@ class Transfers:
 
     def _copy_strided(self, to: DeviceTensor, source: DeviceTensor) -> None:
         if (to.address | source.address) % to.dtype.itemsize:  # only a dense one can be so, and no kernel takes it
-            self.write(to, self.duplicate(source))
+            self._copy(to, self.duplicate(source))
         else:
             ends = [Tensor(Buffer(0, 0), x.dtype, x.shape, x.strides, x.address) for x in (to, source)]
             for launch in copying.copy(*ends):

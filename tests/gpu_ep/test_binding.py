@@ -161,7 +161,9 @@ def test_steady_addresses_are_replayed_with_no_copy(device):
 def test_a_size_may_be_bound_on_the_device(device):
     g = Graph()
     x, shape = g.input("x", ["n"]), g.input("shape", [2], "int64")
-    session = open_session(g.model(g.Neg(g.Reshape(x, shape)), g.Gather(normal(200), shape), g.Shape(x), x), device)
+    model = g.proto(g.Neg(g.Reshape(x, shape)), g.Gather(normal(200), shape), g.Shape(x))
+    model.graph.output.append(model.graph.input[0])
+    session = open_session(model.SerializeToString(), device)
     for sizes in ([2, 3], [3, 2], [3, 2], [2, 3]):
         feeds = {"x": on(normal(6), device), "shape": on(np.array(sizes), device)}
         got = session.run_with_ort_values(None, feeds)

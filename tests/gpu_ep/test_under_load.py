@@ -15,6 +15,7 @@ from gpu_ep.device import cache
 from tests.support import load
 
 ROOT = Path(gpu_ep.__file__).parent
+UNRAISABLE = ("__del__", "<genexpr>")  # Python would print the interrupt, and go on
 
 
 def test_threads_on_two_sessions_get_their_own_results(device):
@@ -36,7 +37,7 @@ def was_interrupted(work, point):
     points = itertools.count()
 
     def interrupt(frame, event, argument):
-        is_ours = frame.f_code.co_filename.startswith(str(ROOT)) and frame.f_code.co_name != "__del__"
+        is_ours = frame.f_code.co_filename.startswith(str(ROOT)) and frame.f_code.co_name not in UNRAISABLE
         if is_ours and event in ("call", "c_return") and next(points) == point:
             raise KeyboardInterrupt
 
