@@ -133,10 +133,10 @@ class Tenant:
     def _drop_caches(self) -> None:
         self._free_pool()
         self.plans.clear()
-        for workspace in {*self._kept, self._preferred()}:
-            if workspace is self.workspace is not None:
+        for workspace in filter(None, {*self._kept, self._preferred()}):
+            if workspace is self.workspace:
                 workspace.empty()
-            elif workspace is not None:
+            else:
                 empty_if_idle(workspace)
 
     def drop_caches_if_idle(self) -> None:
