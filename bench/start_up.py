@@ -30,12 +30,12 @@ def start(model: str, runs: bool) -> None:
     from gpu_ep.device.cuda import nvrtc
 
     with mock.patch.object(nvrtc, "compile_module", wraps=nvrtc.compile_module) as compiler:
-        started = time.perf_counter()
+        started, used = time.perf_counter(), time.process_time()
         session = gpu_ep.InferenceSession(model, providers=["CUDAExecutionProvider"])
-        seconds = time.perf_counter() - started
+        times = time.perf_counter() - started, time.process_time() - used
         for batch, length in _SHAPES if runs else ():
             session.run(None, random_inputs(session._signature.inputs, batch, length))
-    print(json.dumps([seconds, compiler.call_count, describe_device(session)]))
+    print(json.dumps([*times, compiler.call_count, describe_device(session)]))
 
 
 def _python(*arguments: str | Path, **variables: str) -> str:
@@ -44,14 +44,12 @@ def _python(*arguments: str | Path, **variables: str) -> str:
 
 
 def _row(name: str, way: str, model: str | Path, folder: Path, arch: str = "") -> tuple[str, ...]:
-    if arch:
-        _python("-m", "gpu_ep", "precompile", model, "--arch", arch, "-o", folder)
-        folder.chmod(0o555)
+    ahead = arch and json.loads(_python("-m", "gpu_ep", "precompile", model, "--arch", arch, "-o", folder, "--json"))
     program = f"from bench.start_up import start; start({str(model)!r}, {bool(arch)})"
-    seconds, compiled, device = json.loads(_python("-c", program, GPU_EP_CACHE_DIR=str(folder)))
-    sizes = (sum(file.stat().st_size for file in folder.glob(pattern)) for pattern in ("*.cubin", "*.ptx"))
-    verdict = "FAILED" if arch and compiled else "ok"
-    return name, way, f"{seconds:.1f}", str(compiled), *(f"{size / 1e6:.2f}" for size in sizes), device, verdict
+    *times, compiled, device = json.loads(_python("-c", program, GPU_EP_CACHE_DIR=str(folder)))
+    size = ahead["bytes"] if ahead else sum(file.stat().st_size for file in folder.iterdir())
+    verdict = "FAILED" if ahead and compiled else "ok"
+    return name, way, *(f"{each:.1f}" for each in (*times, size / 1e6)), str(compiled), device, verdict
 
 
 def main() -> int:
@@ -66,9 +64,9 @@ def main() -> int:
             rows += [
                 _row(name, "empty cache", model, Path(scratch, "empty")),
                 _row(name, "precompile", model, Path(scratch, "ahead"), arguments.arch),
-                _row(name, "optimize, precompile", saved, Path(scratch, "both"), arguments.arch),
+                _row(name, "optimize, precompile", saved, Path(scratch, "ahead"), arguments.arch),
             ]
-    print_table(("model", "", "seconds to a session", "compiled", "cubin MB", "PTX MB", "device", ""), rows)
+    print_table(("model", "", "seconds to a session", "of CPU time", "folder MB", "compiled", "device", ""), rows)
     return any(row[-1] != "ok" for row in rows)
 
 

@@ -49,8 +49,8 @@ def _print_report(report: QuantizationReport, static: bool) -> None:
     spared = sum(not layer.quantized for layer in report.layers)
     if report.error is not None and report.layers:
         rows = (
-            (layer.name, layer.op, f"{layer.error:.2e}", "quantised" if layer.quantized else "left in float")
-            for layer in report.layers[: spared + _SHOWN_LAYERS]
+            (x.name, x.op, "" if x.error is None else f"{x.error:.2e}", "quantised" if x.quantized else "left in float")
+            for x in report.layers[: spared + _SHOWN_LAYERS]
         )
         print_table(("costliest layers", "operator", "own error", ""), rows)
         print()

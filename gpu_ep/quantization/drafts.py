@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from partitioner import save
+from partitioner.control.subgraphs import reopened
 from partitioner.editing import Editor
 from partitioner.load import DEFAULT, load
 from partitioner.nodes import attributes, constant
@@ -46,7 +48,11 @@ class Draft:
         self._fix_weights()
         self._view_transposed_weights()
         clean_up(self.model, saving=True)
-        self.editor = Editor(self.graph)
+        self.editor, self._opened = Editor(self.graph), ExitStack()
+
+    def open_bodies(self) -> None:
+        """Lets the nodes of branches and loops read their weights directly, so that they count as layers."""
+        self._opened.enter_context(reopened(self.graph))
 
     def before(self, node: ir.Node | None) -> Writer:
         return Writer(self.editor, node)
@@ -72,6 +78,7 @@ class Draft:
 
     def write(self, path: Path, source: str | None, apart: bool) -> None:
         """With `apart`, the weights go to a file of their own, one at a time."""
+        self._opened.close()
         remove_dead_nodes(self.model)
         save.restore_interface(self.model, self.signature)
         save.save(self.model, str(path), source, apart)

@@ -17,7 +17,7 @@ from .drafts import Draft
 from .layers import Layer, find_layers
 from .measuring import Judge
 from .opsets import raise_opset
-from .probes import RangeProbe, add_error_probes, layer_errors
+from .probes import MeanProbe, RangeProbe, add_error_probes, layer_errors
 from .report import LayerReport, QuantizationReport
 from .rounding import round_all
 from .samples import MOST_KEPT, Samples, each_sample, run_sample
@@ -75,18 +75,26 @@ class _Job:
         draft = Draft(self._request.model, self._request.dims)
         if isinstance(self._scheme, Static):
             raise_opset(draft)
+        else:  # what a body computes cannot be observed, so it gets no ranges
+            draft.open_bodies()
         return draft
 
     def _calibrate(self, scheme: Static, draft: Draft, layers: Collection[Layer]) -> None:
         request = self._request
         assert request.calibration is not None
         probe = RangeProbe(draft, [x.x for x in layers if scheme.needs_range(x)], request.method != "minmax")
+        averages = MeanProbe(draft, layers)
+        if probe.results or averages.results:
+            draft.observe([*probe.results, *averages.results])
         session = self._judge.open(self._written(draft))
         total = len(request.calibration) if isinstance(request.calibration, Sized) else None
         for label, feeds in show_progress(each_sample(request.calibration, "calibration"), total, "calibrating"):
-            probe.record(label, run_sample(session, label, feeds))
+            results = run_sample(session, label, feeds)
+            probe.record(label, results)
+            averages.record(results[len(probe.results) :])
             if request.validation is None and len(self._judge.samples) < MOST_KEPT:
                 self._judge.keep(label, feeds)
+        scheme.means.update(averages.means())
         scheme.ranges.update({name: each.range(request.method) for name, each in probe.distributions.items()})
 
     def _written(self, draft: Draft) -> Path:
@@ -107,6 +115,7 @@ class _Job:
 
     def _costs(self) -> dict[str, float]:
         twins, layers = self._twins(self._names)
+        layers = [layer for layer in layers if layer.node.graph is twins.draft.graph]
         if not layers:
             return {}
         add_error_probes(twins, self._scheme, layers)

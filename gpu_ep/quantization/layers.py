@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep.dtypes import Array
-from partitioner.nodes import constant
+from partitioner.nodes import attributes, constant
 from partitioner.own_types import REALS
 
 from .rounding import slices
@@ -34,6 +34,11 @@ class Layer:
         return self.node.op_type == "Gather"
 
     @property
+    def is_plain(self) -> bool:
+        options = attributes(self.node)
+        return not options.get("transA") and options.get("alpha", 1) == options.get("beta", 1) == 1
+
+    @property
     def weight_key(self) -> Hashable:
         return self.weight.name, self.axis, self.is_table
 
@@ -52,7 +57,7 @@ def is_dequantized(value: ir.Value) -> bool:
 
 
 def find_layers(graph: ir.Graph) -> Iterator[Layer]:
-    for node in graph:
+    for node in graph.all_nodes():
         if node.domain or node.op_type not in ("Conv", "Gather", "Gemm", "MatMul"):
             continue
         x, weight = node.inputs[1::-1] if node.op_type == "Gather" else node.inputs[:2]

@@ -14,6 +14,7 @@ from cpu_ep.ops.histogram import CALIBRATION
 from partitioner.nodes import dtype
 from partitioner.types import is_tensor
 
+from .bias import is_correctable
 from .drafts import Draft, Writer
 from .layers import Layer
 from .ranges import BINS, Distribution
@@ -24,8 +25,28 @@ def _as_float(op: Writer, x: ir.Value, like: ir.Value) -> ir.Value:
     return x if like.dtype == ir.DataType.FLOAT else op.Cast(x, to=ir.DataType.FLOAT)
 
 
+class MeanProbe:
+    """Gives the sum of each channel, and the number of elements, of the inputs whose layers can use their means."""
+
+    def __init__(self, draft: Draft, layers: Iterable[Layer]) -> None:
+        op, self.results = draft.before(None), list[ir.Value]()
+        ranks = {layer.x: len(layer.weight.shape or ()) for layer in layers if is_correctable(layer)}
+        for x, rank in ranks.items():
+            self.results += [op.ReduceSum(_as_float(op, x, x), np.array([0, *range(2, rank)]), keepdims=0), op.Size(x)]
+        self._totals = {x.name or "": (np.zeros(()), 0) for x in ranks}
+
+    def record(self, results: Sequence[Array]) -> None:
+        for (name, (total, count)), sums, size in zip(self._totals.items(), results[::2], results[1::2]):
+            self._totals[name] = total + sums.astype(np.float64), count + int(size) // max(len(sums), 1)
+
+    def means(self) -> dict[str, Array]:
+        return {
+            name: total / count for name, (total, count) in self._totals.items() if count and np.isfinite(total).all()
+        }
+
+
 class RangeProbe:
-    """Makes the draft give the extremes of its float inputs, and the extremes and histograms of `activations`."""
+    """Gives the extremes of the draft's float inputs, and the extremes and histograms of `activations`."""
 
     def __init__(self, draft: Draft, activations: Collection[ir.Value], histograms: bool) -> None:
         op, results = draft.before(None), []
@@ -38,8 +59,7 @@ class RangeProbe:
             if counted:
                 results.append(op.Histogram(x, low, high, bins=BINS, domain=CALIBRATION))
             self._probed.append((value.name or "", value.is_graph_input(), counted))
-        if results:
-            draft.observe(results)
+        self.results = results
 
     def record(self, label: str, results: Sequence[Array]) -> None:
         rest = iter(results)

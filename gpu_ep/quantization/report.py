@@ -9,7 +9,7 @@ from dataclasses import dataclass
 class LayerReport:
     name: str
     op: str
-    error: float | None  # of its own result when it alone is quantised: rms(quantised - float) / rms(float)
+    error: float | None  # rms(quantised - float) / rms(float) of its own result; None inside a branch or a loop
     quantized: bool  # False: left in float, to meet max_error
 
 

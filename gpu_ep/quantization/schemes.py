@@ -13,8 +13,9 @@ import onnx_ir as ir
 from cpu_ep.dtypes import FLOAT32, Array
 from cpu_ep.shapes.packed import PackedMatrix
 from partitioner.expand.builder import MICROSOFT
-from partitioner.nodes import attributes, constant
+from partitioner.nodes import constant
 
+from .bias import corrected_bias, is_correctable
 from .drafts import Draft, Writer
 from .layers import Layer, has_finite_weight, is_dequantized
 from .rounding import Rounded, activation_parameters, by_channel, in_blocks
@@ -56,9 +57,7 @@ class WeightsOnly:
     block_size: int
 
     def takes(self, layer: Layer) -> bool:
-        options, rows = attributes(layer.node), layer.rows
-        is_plain = not options.get("transA") and options.get("alpha", 1) == options.get("beta", 1) == 1
-        if layer.node.op_type == "Conv" or not is_plain or rows is None:
+        if layer.node.op_type == "Conv" or not layer.is_plain or (rows := layer.rows) is None:
             return False
         matrix = self._matrix(layer, rows)
         shrinks = matrix.row_bytes + matrix.blocks * (rows.itemsize + 1) < matrix.k * rows.itemsize
@@ -89,7 +88,8 @@ class WeightsOnly:
 class Static:
     """QDQ. A product's result stays float until the next product reads it, so nothing is rounded twice."""
 
-    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # calibration fills it
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # calibration fills these
+    means: dict[str, Array] = field(default_factory=dict)
 
     def takes(self, layer: Layer) -> bool:
         if layer.rows is None:
@@ -111,7 +111,10 @@ class Static:
         else:
             weight = _widened(op, layer.weight) if layer.rows is None else self._dequantized(twins, op, layer)
             x = self._requantized(twins, op, layer.x) if self.needs_range(layer) else _widened(op, layer.x)
-            biases = [_widened(op, bias) for bias in node.inputs[2:] if bias]
+            if is_correctable(layer) and (means := self.means.get(layer.x.name or "")) is not None:
+                biases: list[ir.Value | Array] = [corrected_bias(layer, twins.rounded[layer.weight_key], means)]
+            else:
+                biases = [_widened(op, bias) for bias in node.inputs[2:] if bias]
             y = getattr(op, node.op_type)(x, weight, *biases, **node.attributes)
         return y if layer.weight.dtype == FLOAT else op.Cast(y, to=layer.weight.dtype)
 
@@ -149,7 +152,8 @@ def replace_layers(twins: Twins, scheme: Scheme, layers: Sequence[Layer]) -> Non
         result.type, result.shape = old.type, old.shape
         old.name, result.name = result.name, old.name
         old.replace_all_uses_with(result, replace_graph_outputs=True)
-        twins.draft.graph.remove(layer.node, safe=True)
+        assert layer.node.graph is not None
+        layer.node.graph.remove(layer.node, safe=True)
         if made := result.producer():
             made.name = layer.node.name
 

@@ -145,6 +145,15 @@ def test_trained_ranges_are_kept(calibration, out):
     assert out.stat().st_size < len(model) / 2
 
 
+def test_the_bias_makes_up_for_rounded_weights(out):
+    g, weight = Graph(), np.full((4, 8, 3, 3), 0.4, np.float32)
+    weight[:, 0, 0, 0] = 127  # so the others all round to 0
+    model = typed(g, g.Conv(g.input("x", [1, 16, 5, 5]), weight, group=2))
+    feeds = {"x": np.repeat(np.float32([255, 100]), 200).reshape(1, 16, 5, 5)}
+    gpu_ep.quantize(model, out, [feeds], providers=CPU)
+    assert_close(run_onnxruntime(out, feeds), run_onnxruntime(model, feeds))
+
+
 def test_weights_that_are_listed_as_inputs(out):
     g = Graph()
     x = g.input("x", ["n", 64])
@@ -199,7 +208,7 @@ def test_a_sample_costs_one_small_download(device, out, monkeypatch):
     )
     gpu_ep.quantize(network(), out, [{"x": normal(40, 3, 12, 12)}], method="entropy", providers=providers(device))
     assert (runs[0].downloads, runs[0].interior_copies, runs[0].cpu_nodes) == (1, 0, 0)
-    assert runs[0].download_bytes < 3 * 8 * BINS + 200
+    assert runs[0].download_bytes < 3 * 8 * BINS + 400
 
 
 def test_memory_does_not_grow_with_the_samples(out):
@@ -266,3 +275,22 @@ def test_the_command(tmp_path, out, capsys):
     assert "3 quantised, 0 left in float" in capsys.readouterr().out
     assert main([*command, str(tmp_path / "sample.npz"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["quantized_bytes"] == out.stat().st_size
+
+
+@pytest.mark.parametrize("calibration", [None, [{"x": normal(2, 64), "c": np.array(True)}]])
+def test_a_model_with_branches(calibration, out):
+    def branch(op_type, **options):
+        product = onnx.helper.make_node("MatMul", [x, weight], [f"{op_type} input"])
+        node = onnx.helper.make_node(op_type, product.output, [op_type], **options)
+        return onnx.helper.make_graph(
+            [product, node], op_type, [], [onnx.helper.make_tensor_value_info(op_type, 1, None)]
+        )
+
+    g = Graph(11)
+    x, weight = g.MatMul(g.input("x", [2, 64]), normal(64, 64) / 8), g.constant(normal(64, 64, seed=1) / 8)
+    y = g.If(g.input("c", [], "bool"), then_branch=branch("ReduceSum", axes=[1]), else_branch=branch("Softmax", axis=0))
+    model = typed(g, y)
+    assert len(gpu_ep.quantize(model, out, calibration, providers=CPU).layers) == (1 if calibration else 3)
+    assert out.stat().st_size < len(model) * (0.7 if calibration else 0.35)
+    for feeds in ({"x": normal(2, 64), "c": np.array(taken)} for taken in (True, False)):
+        assert_close(run_onnxruntime(out, feeds), run_onnxruntime(model, feeds), 0.1)
