@@ -140,6 +140,10 @@ def _ask_onnx(node: ir.Node, shapes: bool = True) -> list[Inferred]:
     if not schema.has_type_and_shape_inference_function:  # GreaterOrEqual got one only at opset 16
         schema = onnx.defs.get_schema(node.op_type, node.domain)
     types = {name: to_proto(value if shapes else ir.val(name, type=value.type)) for name, value in inputs.items()}
+    if node.op_type == "STFT" and node.inputs and (signal := node.inputs[0]):
+        dims = types[signal.name or ""].tensor_type.shape.dim
+        if len(dims) == 2:  # PyTorch exports a real signal without its last axis, and onnxruntime accepts that
+            dims.add(dim_value=1)
     tensors = {name: _readable(value) for name, value in inputs.items() if shapes}
     data = {name: ir.serde.serialize_tensor(tensor) for name, tensor in tensors.items() if tensor is not None}
     try:

@@ -108,17 +108,31 @@ def projecting_attention(
             "past_sequence_length": past_sequence_length,
         }
     )
-    check_flags(unidirectional=unidirectional)
     check_rank(x, "input", 3)
     check_rank(weights, "weights", 2)
     check_rank(bias, "bias", 1)
-    check_rank(past, "past", 5)
     if qkv_hidden_sizes and (len(qkv_hidden_sizes) != 3 or qkv_hidden_sizes[0] != qkv_hidden_sizes[1]):
         raise ValueError("'qkv_hidden_sizes' must hold three sizes, of which the first two are equal")
 
     projected = op.MatMul(x, weights)
     projected = projected if bias is None else op.Add(projected, bias)
-    widths: Sequence[Size] = qkv_hidden_sizes or [compute(op, "Div", size(op, weights, 1), 3)] * 3
+    widths = qkv_hidden_sizes or thirds(op, weights)
+    return attend_to_self(
+        op, projected, widths, mask_index, past, attention_bias, num_heads, mask_filter_value, scale, unidirectional
+    )
+
+
+def thirds(op: Builder, weights: ir.Value) -> Sequence[Size]:
+    return [compute(op, "Div", size(op, weights, 1), 3)] * 3
+
+
+def attend_to_self(
+    op: Builder, projected: ir.Value, widths: Sequence[Size], mask_index: ir.Value | None, past: ir.Value | None,
+    attention_bias: ir.Value | None, num_heads: int, mask_filter_value: float, scale: float, unidirectional: int,
+) -> Results:  # fmt: skip
+    """`projected` holds the queries, keys and values side by side."""
+    check_flags(unidirectional=unidirectional)
+    check_rank(past, "past", 5)
     q, k, v = (split_heads(op, each, num_heads) for each in op.Split(projected, vector(op, *widths), axis=2, outputs=3))
 
     present = None

@@ -1,11 +1,27 @@
-"""onnxruntime's matrix product with its transposes and scale folded in."""
+"""onnxruntime's products and convolutions, with what its optimiser has folded into them."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import onnx_ir as ir
 
-from .builder import Builder, expansion
+from cpu_ep.registry import attributes_of
+from cpu_ep.shapes.windows import ConvOptions
+
+from .activations import fast_gelu
+from .builder import Builder, expansion, refuse
 from .sizes import rank
+
+# Each with its parameters, in the order of FusedConv's `activation_params`.
+_ACTIVATIONS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "HardSwish"), ()),
+    **dict.fromkeys(("LeakyRelu", "Elu", "ThresholdedRelu"), ("alpha",)),
+    "HardSigmoid": ("alpha", "beta"),
+    "Selu": ("alpha", "gamma"),
+    "Clip": ("min", "max"),
+}
 
 
 def _transposed(op: Builder, x: ir.Value, name: str, matrix: int, batch: int) -> ir.Value:
@@ -23,6 +39,7 @@ def _transposed(op: Builder, x: ir.Value, name: str, matrix: int, batch: int) ->
 
 
 @expansion("FusedMatMul")
+@expansion("TransposeMatMul")
 def fused_matmul(
     op: Builder,
     a: ir.Value,
@@ -36,3 +53,42 @@ def fused_matmul(
 ) -> ir.Value:
     y = op.MatMul(_transposed(op, a, "A", transA, transBatchA), _transposed(op, b, "B", transB, transBatchB))
     return y if alpha == 1 else op.Mul(y, op.number(alpha, y))
+
+
+def _parameter_names(activation: str) -> tuple[str, ...]:
+    refuse({f"the activation '{activation}'": activation and activation not in _ACTIVATIONS})
+    return _ACTIVATIONS.get(activation, ())
+
+
+def _activated(op: Builder, y: ir.Value, activation: str, parameters: dict[str, float]) -> ir.Value:
+    if activation == "Clip":
+        return op.Clip(y, op.number(parameters["min"], y), op.number(parameters["max"], y))
+    return getattr(op, activation)(y, **parameters) if activation else y
+
+
+@expansion("FusedGemm")
+@attributes_of(("alpha", "beta", "transA", "transB", "activation_alpha", "activation_beta", "activation_gamma"))
+def fused_gemm(
+    op: Builder, a: ir.Value, b: ir.Value, c: ir.Value | None = None, *, activation: str = "", **attributes: Any
+) -> ir.Value:
+    y = op.Gemm(a, b, c, **{name: each for name, each in attributes.items() if not name.startswith("activation_")})
+    names = [name for name in _parameter_names(activation) if f"activation_{name}" in attributes]
+    return _activated(op, y, activation, {name: attributes[f"activation_{name}"] for name in names})
+
+
+@expansion("GemmFastGelu")
+def gemm_fast_gelu(op: Builder, x: ir.Value, w: ir.Value, bias: ir.Value | None = None) -> ir.Value:
+    return fast_gelu(op, op.MatMul(x, w), bias)
+
+
+@expansion("FusedConv")
+@attributes_of(ConvOptions._fields)
+def fused_conv(
+    op: Builder, x: ir.Value, w: ir.Value, bias: ir.Value | None = None, residual: ir.Value | None = None, *,
+    activation: str = "", activation_params: Sequence[float] = (), **attributes: Any,
+) -> ir.Value:  # fmt: skip
+    names = _parameter_names(activation)
+    if names and len(activation_params) != len(names):
+        raise ValueError(f"'activation_params' must hold the {' and '.join(names)} of {activation}")
+    y = op.Conv(x, w, bias, **attributes)
+    return _activated(op, op.Add(y, residual) if residual else y, activation, dict(zip(names, activation_params)))

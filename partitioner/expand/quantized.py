@@ -12,7 +12,7 @@ from cpu_ep.registry import attributes_of
 from cpu_ep.shapes.windows import ConvOptions
 
 from .builder import Builder, expansion
-from .sizes import rank
+from .sizes import channels_first, channels_last, rank
 
 FLOAT = ir.DataType.FLOAT
 Maybe = ir.Value | None
@@ -59,6 +59,20 @@ def quantized_conv(
     sums = op.ConvInteger(x, w, x_zero, w_zero, **attributes)
     sums = op.Add(sums, op.Reshape(bias, along_channels)) if bias else sums
     return _requantized(op, sums, _step(op, x_scale, op.Reshape(w_scale, along_channels)), y_scale, y_zero, x)
+
+
+@expansion("QLinearConv")
+@attributes_of((*ConvOptions._fields, "channels_last"))
+def quantized_conv_in_either_order(op: Builder, x: ir.Value, *rest: Any, **attributes: Any) -> ir.Value:
+    if not attributes.pop("channels_last", 0):
+        return quantized_conv(op, x, *rest, **attributes)
+    return channels_last(op, quantized_conv(op, channels_first(op, x), *rest, **attributes))
+
+
+@expansion("NhwcMaxPool")
+@attributes_of(("auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides"))
+def channels_last_max_pool(op: Builder, x: ir.Value, **attributes: Any) -> ir.Value:
+    return channels_last(op, op.MaxPool(channels_first(op, x), **attributes))
 
 
 @expansion("QGemm")
@@ -109,10 +123,10 @@ def _register_unary(op_type: str, *attribute_names: str) -> None:
         op: Builder, x: ir.Value, x_scale: ir.Value, x_zero: Maybe, y_scale: ir.Value, y_zero: Maybe = None,
         **attributes: Any,
     ) -> ir.Value:  # fmt: skip
-        axes = list(range(rank(x, "X"))) if attributes.pop("channels_last", 0) else None
-        real = op.DequantizeLinear(op.Transpose(x, perm=[0, axes[-1], *axes[1:-1]]) if axes else x, x_scale, x_zero)
+        turned = attributes.pop("channels_last", 0)
+        real = op.DequantizeLinear(channels_first(op, x) if turned else x, x_scale, x_zero)
         y = _quantized(op, getattr(op, op_type)(real, **attributes), y_scale, y_zero, x)
-        return op.Transpose(y, perm=[0, *axes[2:], 1]) if axes else y
+        return channels_last(op, y) if turned else y
 
     expansion(f"QLinear{op_type}")(attributes_of(attribute_names)(unary))
 
@@ -134,6 +148,24 @@ def quantized_concat(op: Builder, y_scale: ir.Value, y_zero: ir.Value, *inputs: 
         raise ValueError("each input must come with its scale and its zero point")
     parts = [op.DequantizeLinear(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
     return op.Concat(*[op.QuantizeLinear(part, y_scale, y_zero) for part in parts], axis=axis)
+
+
+@expansion("QLinearSoftmax")
+def quantized_softmax(
+    op: Builder, x: ir.Value, x_scale: ir.Value, x_zero: Maybe, y_scale: ir.Value, y_zero: Maybe = None, *,
+    opset: int, axis: int = -1,
+) -> ir.Value:  # fmt: skip
+    (y,) = op.add("Softmax", [op.DequantizeLinear(x, x_scale, x_zero)], {"axis": axis}, 1, 13 if opset >= 13 else 11)
+    return _quantized(op, y, y_scale, y_zero, x)
+
+
+@expansion("QLinearWhere")
+def quantized_where(
+    op: Builder, condition: ir.Value, a: ir.Value, a_scale: ir.Value, a_zero: Maybe, b: ir.Value, b_scale: ir.Value,
+    b_zero: Maybe, y_scale: ir.Value, y_zero: Maybe = None,
+) -> ir.Value:  # fmt: skip
+    y = op.Where(condition, op.DequantizeLinear(a, a_scale, a_zero), op.DequantizeLinear(b, b_scale, b_zero))
+    return _quantized(op, y, y_scale, y_zero, a)
 
 
 @expansion("QuantizeLinear")

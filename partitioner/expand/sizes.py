@@ -62,3 +62,12 @@ def cut(op: Builder, x: ir.Value, axis: int, start: Size, stop: Size) -> ir.Valu
 
 def count(op: Builder, start: Size, stop: Size, dtype: ir.DataType = ir.DataType.INT32) -> ir.Value:
     return op.Range(*(scalar(op, each, dtype) for each in (start, stop, 1)))
+
+
+def channels_first(op: Builder, x: ir.Value) -> ir.Value:
+    last = rank(x, "X") - 1
+    return op.Transpose(x, perm=[0, last, *range(1, last)])
+
+
+def channels_last(op: Builder, x: ir.Value) -> ir.Value:
+    return op.Transpose(x, perm=[0, *range(2, rank(x, "X")), 1])

@@ -64,6 +64,7 @@ CASES = {
     "DFT-to-real-padded": to_real(normal(3, 4, 2), 12),
     "DFT-empty": dft(normal(0, 8, 2)),
     "STFT-speech": stft(normal(2, 1700, 1), 160, Fixed(normal(400)), 400, launches=2),
+    "STFT-as-PyTorch-exports-it": Case("STFT", normal(2, 90), 5, Fixed(normal(20)), 20, onesided=1),
     "STFT-complex": stft(normal(2, 50, 2), 7, None, 16, onesided=0),
     "STFT-float16": stft(normal(1, 90, 1, dtype="float16"), 5, normal(20, dtype="float16"), None),
     "STFT-empty": stft(normal(0, 20, 1), 4, None, 8),
