@@ -37,6 +37,10 @@ class NotImplemented(Error):
     """The model is valid, but needs something that gpu-ep lacks."""
 
 
+class RuntimeException(Error):
+    """A node failed in a run. Some kernels and releases of onnxruntime raise this where others raise Fail."""
+
+
 class ModelLoadCanceled(Error):
     """A load was stopped through its SessionOptions."""
 
@@ -64,7 +68,7 @@ class Refused(InvalidArgument, RuntimeError):
     """A config key, a log severity, or a feed that is no array."""
 
 
-class BadOperands(InvalidArgument, Fail):
+class BadOperands(InvalidArgument, Fail, RuntimeException):
     """The feeds are as the model declares, but one of its nodes cannot take them."""
 
 
@@ -103,9 +107,6 @@ class NoModel(Error): ...
 
 
 class NotFound(Error): ...
-
-
-class RuntimeException(Error): ...
 
 
 # What a kernel or a shape rule raises when its operands do not fit.

@@ -40,7 +40,13 @@ from .environment import (
 from .executor.stats import RunStats
 from .log import set_default_logger_severity
 from .options import GraphOptimizationLevel, RunOptions, SessionOptions
-from .options.enums import ExecutionMode, ExecutionOrder, OrtExecutionProviderDevicePolicy
+from .options.allocators import (
+    OrtArenaCfg,
+    OrtMemoryInfo,
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+)
+from .options.enums import ExecutionMode, ExecutionOrder, OrtAllocatorType, OrtExecutionProviderDevicePolicy, OrtMemType
 from .quantization import QuantizationReport, quantize
 from .session import InferenceSession, NodeArg
 from .version import __version__
@@ -68,7 +74,11 @@ __all__ = [
     "NodeArg",
     "NotFound",
     "NotImplemented",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
     "OrtExecutionProviderDevicePolicy",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "QuantizationReport",
     "RunOptions",
@@ -77,6 +87,8 @@ __all__ = [
     "SessionOptions",
     "__version__",
     "copy_tensors",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",

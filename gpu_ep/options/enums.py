@@ -34,3 +34,16 @@ class OrtExecutionProviderDevicePolicy(_Named):
     MAX_PERFORMANCE = 4
     MAX_EFFICIENCY = 5
     MIN_OVERALL_POWER = 6
+
+
+class OrtAllocatorType(_Named):
+    INVALID = -1
+    ORT_DEVICE_ALLOCATOR = 0
+    ORT_ARENA_ALLOCATOR = 1
+
+
+class OrtMemType(_Named):
+    CPU_INPUT = -2
+    CPU_OUTPUT = -1
+    CPU = -1
+    DEFAULT = 0

@@ -116,6 +116,10 @@ CALLS = {
     "config": lambda p: p.options((ENTRY, "my.own", "1")).get_session_config_entry("my.own"),
     "real-keys": lambda p: p.options(*((ENTRY, key, "0") for key in (*SESSION_KEYS, "ep.context_enable"))),
     "run-config": lambda p: p.options(("add_run_config_entry", "gpu_graph_id", "1"), kind="RunOptions"),
+    "shared-allocator": lambda p: p.ort.create_and_register_allocator(
+        p.ort.OrtMemoryInfo("Cpu", p.ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, p.ort.OrtMemType.DEFAULT),
+        p.ort.OrtArenaCfg(0, -1, -1, -1),
+    ),
     "optimized-model": lambda p: p.saved(),
     "enums": lambda p: [
         {name: (int(member), str(member)) for name, member in getattr(p.ort, kind).__members__.items()}
