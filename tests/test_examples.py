@@ -118,4 +118,6 @@ def run_command(command, desk):
         assert {name for names in re.findall(r"\.\[(.*?)\]", command) for name in names.split(",")} <= extras.keys()
         run(["sh", "-c", f'"{sys.executable}" -m {command} --dry-run --no-deps'], ROOT)
     else:
+        if command.startswith("gpu-ep bench") and "SOFTGPU" in os.environ:
+            command += " --batch 1 --length 4 --runs 1"  # the default sizes take that device many minutes
         run(["sh", "-c", command], desk, PATH=f"{desk / 'bin'}{os.pathsep}{os.environ['PATH']}")
