@@ -44,6 +44,7 @@ def time_ours(name: str, small: bool) -> Iterator[Cell]:
             row = _row(name, precision, batch)
             yield Cell(row, "gpu-ep", f"{median_ms(functools.partial(session.run, None, feeds), small):.3f}")
             error, stats = relative_error(session.run(None, feeds)[0], want), session.last_run
+            assert stats is not None
             failed = not error <= _TOLERANCES[precision] or stats.cpu_nodes or stats.graph_launches != 1
             text = f"error {error:.0e}; {stats.launches} launches in {stats.graph_launches} graph"
             yield Cell(row, "result", text, bool(failed))
