@@ -23,6 +23,7 @@ from .resized_shape import correct_resized_shape
 from .shape_values import Extent, ShapeValues
 from .transposes.perms import channels_first, channels_last, permuted
 from .types import from_proto, is_tensor, to_proto, type_name
+from .windowed_shape import correct_windowed_shape
 
 _LARGEST_READ_CONSTANT = 64  # inference reads the values of shapes and axes only
 
@@ -76,6 +77,7 @@ class Inference:
             value.type = ir.TensorType(kind.dtype) if isinstance(kind, ir.TensorType) else kind or value.type
             value.shape = None if shape is None else shape.copy()
         correct_resized_shape(node)
+        correct_windowed_shape(node)
         infer_own_operator(node)
         self.shape_values.visit(node)
         if (node.domain, node.op_type) == ("", "Reshape") and constant(node.inputs[1]) is None:

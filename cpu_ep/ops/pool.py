@@ -12,7 +12,7 @@ import numpy as np
 from ..dtypes import Array, lowest, widen
 from ..registry import op
 from ..shapes.images import check_power
-from ..shapes.windows import Sweep, sweeps
+from ..shapes.windows import Sweep, pooling_sweeps
 from . import reduce
 from .sliding import taps
 
@@ -57,7 +57,7 @@ def max_pool(
     strides: Sequence[int] | None = None,
     outputs: int,
 ) -> Sequence[Array]:
-    window, wide = sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), widen(x)
+    window, wide = pooling_sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), widen(x)
     peaks = _pool(wide, window, np.maximum, lowest(x.dtype))
     y = peaks.astype(x.dtype, copy=False)
     return (y,) if outputs == 1 else (y, _positions(wide, window, peaks, bool(storage_order)))
@@ -83,7 +83,7 @@ def average_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Array:
-    window = sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    window = pooling_sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     sums = _pool(widen(x), window, np.add, 0)
     counts = functools.reduce(np.multiply.outer, (_counted(each, bool(count_include_pad)) for each in window))
     return (sums / np.maximum(counts, 1).astype(sums.dtype)).astype(x.dtype, copy=False)
@@ -102,7 +102,7 @@ def lp_pool(
     strides: Sequence[int] | None = None,
 ) -> Array:
     check_power(p)
-    window = sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    window = pooling_sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     return (_pool(np.abs(widen(x)) ** p, window, np.add, 0) ** (1 / p)).astype(x.dtype, copy=False)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,7 +49,8 @@ def sweeps(
     pads: Sequence[int] | None,
     strides: Sequence[int] | None,
     dilations: Sequence[int] | None,
-    ceil_mode: int = 0,
+    ceil_mode: int | None = 0,
+    pooling: bool = False,
 ) -> list[Sweep]:
     """`shape` is the whole input's: batch, channels, then the spatial axes."""
     rank = len(kernel)
@@ -63,12 +65,16 @@ def sweeps(
             end = total - begin
         room = extent + begin + end - span
         outputs = room // stride + 1
-        if ceil_mode and room % stride and outputs * stride < extent + begin:
+        if (ceil_mode or (pooling and room < 0)) and room % stride and outputs * stride < extent + begin:
             outputs += 1  # one more window, if it starts inside the input
-        if outputs < 1 and extent:
+        if outputs < (0 if pooling else 1) and extent:
             raise ValueError(f"a window spanning {span} does not fit axis {axis + 2} of shape {list(shape)}")
         result.append(Sweep(extent, kernel[axis], stride, dilations[axis], begin, end, max(outputs, 0)))
     return result
+
+
+# As in onnxruntime, a window that overhangs the whole input by less than a stride is clipped, and by more gives none.
+pooling_sweeps = functools.partial(sweeps, pooling=True)
 
 
 class ConvOptions(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cpu_ep.dtypes import FLOATS, INT64, NUMBERS, Shape
 from cpu_ep.shapes.images import check_power
-from cpu_ep.shapes.windows import Sweep, sweeps
+from cpu_ep.shapes.windows import Sweep, pooling_sweeps
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import PACK_BYTES, Tensor
@@ -50,7 +50,10 @@ def max_pool(
     require_spatial_axes(len(kernel_shape))
     kind = "MAX_AND_INDEX" if len(site.output_types) > 1 else "MAX"
     return _pool(
-        site, lambda x: sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), kind, storage_order
+        site,
+        lambda x: pooling_sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode),
+        kind,
+        storage_order,
     )
 
 
@@ -69,7 +72,7 @@ def average_pool(
     require_spatial_axes(len(kernel_shape))
     return _pool(
         site,
-        lambda x: sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode),
+        lambda x: pooling_sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode),
         "AVERAGE",
         count_include_pad,
     )
@@ -91,7 +94,7 @@ def lp_pool(
 
     def window_over(x: Shape) -> list[Sweep]:
         check_power(p)
-        return sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+        return pooling_sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
 
     return _pool(site, window_over, "NORM", p)
 

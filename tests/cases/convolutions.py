@@ -116,6 +116,7 @@ CASES = {
     "ConvTranspose-same-upper": transposed((1, 2, 4, 5), (2, 3, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER"),
     "ConvTranspose-same-lower": transposed((1, 2, 4, 5), (2, 3, 3, 3), strides=[2, 2], auto_pad="SAME_LOWER"),
     "ConvTranspose-output-shape": transposed((1, 2, 3, 3), (2, 2, 3, 3), strides=[3, 2], output_shape=[10, 6]),
+    "ConvTranspose-output-shape-below-the-input": transposed((1, 2, 5), (2, 2, 1), output_shape=[3], known=1),
     "ConvTranspose-1d-float16": transposed((1, 8, 150), (8, 8, 16), strides=[8], pads=[4, 4], dtype="float16"),
     "ConvTranspose-3d": transposed((1, 2, 3, 4, 2), (2, 3, 2, 3, 2), strides=[2, 1, 3]),
     "ConvTranspose-empty": Case("ConvTranspose", normal(0, 2, 3), normal(2, 4, 2), expect=lambda *_: normal(0, 4, 4)),
