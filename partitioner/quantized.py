@@ -43,18 +43,9 @@ def per_channel(parameter: Array | None, channels: int) -> Array | None:
     return np.broadcast_to(parameter, channels) if fits and parameter is not None else None
 
 
-def _weight_source(product: ir.Node) -> tuple[ir.Node | None, bool]:
-    """The DQ of its weights, and whether a matrix Transpose stands between, as quantisation-aware training leaves."""
-    weights = product.inputs[1]
-    node = weights.producer() if weights else None
-    if node and (node.domain, node.op_type) == ("", "Transpose") and product.op_type != "Conv":
-        return dequantizer(node.inputs[0]), list(node.attributes.get_ints("perm", [1, 0])) == [1, 0]
-    return dequantizer(weights), False
-
-
 def integer_weights(product: ir.Node) -> Weights | str:
     """Of a Conv, Gemm or MatMul that can run on integers; or else the reason why it cannot."""
-    x, (source, turned), options = dequantizer(product.inputs[0]), _weight_source(product), attributes(product)
+    (x, source), options = map(dequantizer, product.inputs[:2]), attributes(product)
     if x is None or dtype(x.inputs[0]) not in BYTES or not is_per_tensor(*x.inputs[1:]):
         return "its input is not quantised to 8 bits with one scale"
     if source is None or any(value.const_value is None for _, value in present_inputs(source)):
@@ -65,7 +56,7 @@ def integer_weights(product: ir.Node) -> Weights | str:
         return "its weights are not an 8-bit matrix or filter"
     if options.get("group", 1) != 1 or options.get("transA"):
         return "it has groups" if product.op_type == "Conv" else "its input is transposed"
-    axis = int(product.op_type != "Conv" and turned == bool(options.get("transB")))
+    axis = int(product.op_type != "Conv" and not options.get("transB"))
     channels, along = w.shape[axis], source.attributes.get_int("axis", 1) in (axis, axis - w.ndim)
     scales, zeros = per_channel(scale, channels), per_channel(np.zeros((), w.dtype) if zero is None else zero, channels)
     if scales is None or zeros is None or source.attributes.get_int("block_size") or not (along or scale.size == 1):
@@ -92,12 +83,12 @@ def dequantize_weights(graph: ir.Graph, integer_products: bool) -> bool:
     ]
     if not sources:
         return False
-    editor, kept = Editor(graph), set[tuple[ir.Node | None, int]]()
+    editor, kept = Editor(graph), set[tuple[ir.Node, int]]()
     for node in graph:
         if integer_products and not standard_domain(node) and node.op_type in PRODUCTS:
-            source, verdict = _weight_source(node)[0], integer_weights(node)
+            source, verdict = dequantizer(node.inputs[1]), integer_weights(node)
             if isinstance(verdict, Weights):
-                kept |= {(node, 1), (node.inputs[1].producer() if node.inputs[1] else None, 0)}
+                kept.add((node, 1))
             elif source and source.inputs[0] and source.inputs[0].const_value is not None:
                 node.meta[DEQUANTIZED] = verdict
     for node in sources:

@@ -6,6 +6,7 @@ to the elementwise kernel that follows (partitioner/fusion/integer_layers.py). T
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -69,33 +70,51 @@ def matmul_integer(site: Site) -> Lower:
     return lower
 
 
+def _on_int16(site: Site, options: ConvOptions) -> Callable[[Recorder, Tensor, Tensor], Tensor]:
+    """Less their zero points, the operands take 9 bits, so this runs on kernels of our own."""
+    if prepare_weights(site, options):
+        depthwise = Depthwise(site, _INT16)
+        return lambda plan, x, w: depthwise(plan, x, w, None, options.window(x.shape, w.shape, None))
+    unfold, multiply = Unfold(site), Multiplier(site, integers=_INT16)
+
+    def convolve(plan: Recorder, x: Tensor, w: Tensor) -> Tensor:
+        window, order, groups = options.window(x.shape, w.shape, None), channels_last(x.ndim), options.group
+        y = plan.empty((x.shape[0], *(each.outputs for each in window), w.shape[0]), INT32)
+        for pixels, rows in unfold(plan, x.permute(order), window, groups) if y.size else ():
+            multiply(plan, in_groups(y, groups).take(1, pixels), rows, as_filters(plan, w, groups).permute((0, 2, 1)))
+        return y.unpermute(order)
+
+    return convolve
+
+
 @lowering("ConvInteger", since=10, dtypes=_BYTES)
 @attributes_of(ConvOptions._fields)
 def conv_integer(site: Site, **attributes: Any) -> Lower:
-    """Less their zero points, the operands take 9 bits, so this runs on kernels of our own."""
-    options = ConvOptions(**attributes)
+    convolve = _on_int16(site, options := ConvOptions(**attributes))
     centre = [Map.of(site, Formula("x0 - x1"), [dtype or INT8] * 2, _INT16) for dtype in site.input_types[:2]]
-    depthwise = Depthwise(site, _INT16) if prepare_weights(site, options) else None
-    unfold, multiply = Unfold(site), Multiplier(site, integers=_INT16)
 
     def lower(
         plan: Recorder, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None
     ) -> Tensor:
-        window, order, groups = options.window(x.shape, w.shape, None), channels_last(x.ndim), options.group
+        options.check(x.shape, w.shape, None)
         zeros = [zero or plan.literal(each.dtype.type(0)) for each, zero in ((x, x_zero), (w, w_zero))]
         shapes = conv_zero_points(zeros[0].shape, zeros[1].shape, w.shape)
         x, w = (
             apply(plan, each, plan.reshape(zero, shape))
             for apply, each, zero, shape in zip(centre, (x, w), zeros, shapes)
         )
-        if depthwise:
-            return depthwise(plan, x, w, None, window)
-        y = plan.empty((x.shape[0], *(each.outputs for each in window), w.shape[0]), INT32)
-        for pixels, rows in unfold(plan, x.permute(order), window, groups) if y.size else ():
-            multiply(plan, in_groups(y, groups).take(1, pixels), rows, as_filters(plan, w, groups).permute((0, 2, 1)))
-        return y.unpermute(order)
+        return convolve(plan, x, w)
 
     return lower
+
+
+@lowering("CentredConv", since=1, domain=FUSED, dtypes=frozenset({_INT16}))
+def centred_conv(site: Site, *, options: ConvOptions, nhwc: bool) -> Lower:
+    """A ConvInteger whose zero points have been taken off."""
+    convolve = _on_int16(site, options)
+    if not nhwc:
+        return convolve
+    return lambda plan, x, w: convolve(plan, x.unpermute(order := channels_last(x.ndim)), w).permute(order)
 
 
 def _columns(y: Tensor, columns: int, outputs: int) -> list[Tensor]:

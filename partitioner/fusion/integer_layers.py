@@ -20,10 +20,11 @@ from cpu_ep.dtypes import FLOAT32, INT8, INT32, UINT8, Array
 from cpu_ep.shapes.windows import ConvOptions
 
 from ..nodes import NHWC, attributes, constant, dtype
+from ..quantized import is_per_tensor, per_channel
 from ..weights import apply, forgotten
 from .convolutions import along_channels
 from .draft import Draft
-from .fuser import Fuser
+from .fuser import Fuser, operand
 from .integer_patterns import FUSION, Layer, find_layers
 from .quantized_values import make_signed, move_integers, signed
 
@@ -38,6 +39,24 @@ def fuse_integer_layers(fuser: Fuser) -> None:
         siblings[_input_of(fuser, layer) or id(layer)].append(layer)
     for layers in reversed(siblings.values()):  # so that no layer's inputs have been replaced yet
         _replace(fuser, layers)
+    for node in filter(fuser.on_gpu, fuser.nodes("ConvInteger")):
+        _centre_operands(fuser, node)
+
+
+def _centre_operands(fuser: Fuser, conv: ir.Node) -> None:
+    """One with groups runs on int16. Its weights lose their zero points now, and its input in the kernel before."""
+    x, (w_value, x_zero, w_zero) = operand(conv), [*conv.inputs[1:], None, None][:3]
+    if (w := constant(w_value)) is None or w.ndim < 3 or not is_per_tensor(x_zero):
+        return
+    if (zeros := per_channel(constant(w_zero) if w_zero else np.zeros((), w.dtype), len(w))) is None:
+        return
+    draft, result = Draft(fuser, conv), conv.outputs[0]
+    x = draft.Cast(x, to=ir.DataType.INT16)
+    x = draft.Sub(x, fuser.cast(x_zero, ir.DataType.INT16, conv, draft.nodes)) if x_zero else x
+    weights = draft.value(w.astype(np.int16) - zeros.reshape(-1, *[1] * (w.ndim - 1)))
+    options, nhwc = ConvOptions(**attributes(conv)), conv.domain == NHWC
+    draft.nodes.append(fuser.make("CentredConv", [x, weights], [result], conv, options=options, nhwc=nhwc))
+    fuser.commit("zero points taken off ahead", [conv], draft.nodes, {result: draft.nodes[-1].outputs[0]})
 
 
 def _input_of(fuser: Fuser, layer: Layer) -> Hashable:

@@ -10,7 +10,7 @@ from cpu_ep.dtypes import INT8, UINT8, Array
 from ..nodes import constant, dtype, reads_only_shapes, standard_domain
 from ..quantized import BYTES, dequantizer
 from ..transposes.quantization import axis_of, undoes
-from .fuser import Fuser, operand, producer
+from .fuser import Fuser, operand
 
 _ZERO_POINTS = {("DequantizeLinear", 0): 2, ("MatMulInteger", 0): 2, ("MatMulInteger", 1): 3, ("ConvInteger", 0): 2}
 # Their results are elements of their first input, or the largest of some.
@@ -30,8 +30,8 @@ def make_signed(fuser: Fuser) -> None:
     for node in filter(fuser.on_gpu, fuser.nodes("QuantizeLinear", "DynamicQuantizeLinear")):
         if dtype(node.outputs[0]) != UINT8 or (slots := _zero_point_slots(fuser, node)) is None:
             continue
-        transposes = _transposes(fuser, node.outputs[0])
-        for value in (*node.outputs[::2], *(each.outputs[0] for each in transposes)):
+        moves = _moves(fuser, node.outputs[0])
+        for value in (*node.outputs[::2], *(each.outputs[0] for each in moves)):
             value.type = ir.TensorType(ir.DataType.INT8)
         node.attributes.pop("output_dtype", None)
         for reader, index in slots:
@@ -41,23 +41,29 @@ def make_signed(fuser: Fuser) -> None:
                 array = constant(zero) if zero else np.zeros(() if like is None else like.shape, UINT8)
                 assert array is not None
                 reader.replace_input_with(index, fuser.editor.constant(signed(array)))
-        for changed in {node, *transposes, *(reader for reader, _ in slots)}:
+        for changed in {node, *moves, *(reader for reader, _ in slots)}:
             fuser.reclaim(changed)
 
 
-def _transposes(fuser: Fuser, y: ir.Value) -> list[ir.Node]:
-    """The layout transformation leaves one between a quantiser and a network's first convolution."""
-    return [node for node in y.consumers() if (node.domain, node.op_type) == ("", "Transpose") and fuser.on_gpu(node)]
+def _moves(fuser: Fuser, y: ir.Value) -> list[ir.Node]:
+    """Those that y passes through. They do to shifted integers what they do to y."""
+    moves, values = list[ir.Node](), [y]
+    while values:
+        for reader, index in values.pop().uses():
+            if not index and _is_move(reader) and fuser.on_gpu(reader):
+                moves.append(reader)
+                values += reader.outputs
+    return moves
 
 
 def _zero_point_slots(fuser: Fuser, quantizer: ir.Node) -> list[tuple[ir.Node, int]] | None:
     """Every input that holds a zero point of its result. None unless all can be shifted with it."""
     y, computed = quantizer.outputs[0], [*quantizer.outputs, None, None][2]
     slots = [] if quantizer.op_type == "DynamicQuantizeLinear" else [(quantizer, 2)]
-    transposes = _transposes(fuser, y)
-    results = [y, *(node.outputs[0] for node in transposes)]
+    moves = _moves(fuser, y)
+    results = [y, *(node.outputs[0] for node in moves)]
     for reader, index in (use for value in results for use in value.uses()):
-        if not reads_only_shapes(reader) and reader not in transposes:
+        if not reads_only_shapes(reader) and reader not in moves:
             if standard_domain(reader) or (reader.op_type, index) not in _ZERO_POINTS or not fuser.on_gpu(reader):
                 return None
             slots.append((reader, _ZERO_POINTS[reader.op_type, index]))
@@ -76,12 +82,14 @@ def move_integers(fuser: Fuser) -> None:
     """DQ, some moves, and a Q with the same parameters, are those moves on the integers."""
     for quantizer in fuser.nodes("QuantizeLinear"):
         moves, value = list[ir.Node](), operand(quantizer)
-        while (move := producer(value, *_MOVES)) and len(move.outputs) == 1 and _only_picks(move):
+        while (move := value.producer()) and _is_move(move):
             moves.insert(0, move)
             value = operand(move)
         source, result = dequantizer(value), quantizer.outputs[0]
         if not (moves and source and dtype(result) in BYTES and undoes(quantizer, source) and axis_of(source) is None):
             continue
+        if any(move.op_type == "MaxPool" for move in moves) and _is_negative(operand(source, 1)):
+            continue  # the largest float is then the smallest integer
         made, value = list[ir.Node](), operand(source)
         for move in moves:
             made.append(fuser.remake(move, [value, *move.inputs[1:]], move.outputs))
@@ -90,7 +98,13 @@ def move_integers(fuser: Fuser) -> None:
         fuser.commit("moves quantised values", [source, *moves, quantizer], made, {result: value})
 
 
-def _only_picks(move: ir.Node) -> bool:
-    options = move.attributes
+def _is_negative(scale: ir.Value) -> bool:
+    return (array := constant(scale)) is not None and array.item() < 0
+
+
+def _is_move(node: ir.Node) -> bool:
+    if standard_domain(node) or node.op_type not in _MOVES or len(node.outputs) > 1:
+        return False
+    options = node.attributes
     crops = options.get_string("coordinate_transformation_mode") == "tf_crop_and_resize"
-    return move.op_type != "Resize" or (options.get_string("mode", "nearest") == "nearest" and not crops)
+    return node.op_type != "Resize" or (options.get_string("mode", "nearest") == "nearest" and not crops)

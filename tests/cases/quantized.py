@@ -88,6 +88,19 @@ def microsoft(op, *inputs, **attributes):
     return Case(op, *[x if np.ndim(x) or x is None else Fixed(np.asarray(x)) for x in inputs], domain=MS, **attributes)
 
 
+def quantized_mobile_block(g, x):
+    """As onnxruntime's QOperator format has it, with the integers pooled as they are."""
+    step = (f(1 / 2), u8(90))
+
+    def conv(x, *shape, **attributes):
+        filters = (full(u8, *shape), powers(shape[0]), np.full(shape[0], 120, u8))
+        return g.QLinearConv(x, *step, *filters, *step, integers(-999, 999, shape[0], dtype="i4"), **attributes)
+
+    x = g.MaxPool(g.QuantizeLinear(g.Transpose(x, perm=[0, 3, 1, 2]), *step), kernel_shape=[2, 2])
+    x = conv(conv(x, 16, 16, 1, 1), 16, 1, 3, 3, group=16, pads=[1] * 4)
+    return g.Transpose(x, perm=[0, 2, 3, 1])
+
+
 IMAGE = (2, 9, 11, 16)
 ODD = f32(np.nan, np.inf, -np.inf, 0.5, 1.5, 2.5, -0.5, 1e30)
 
@@ -145,6 +158,10 @@ CASES = {
     "ConvInteger-depthwise": Case(
         "ConvInteger", full(u8, 2, 8, 6, 7), *fixed(full(u8, 8, 1, 3, 3), u8(9)), group=8, pads=[1] * 4
     ),
+    "ConvInteger-depthwise-fed": Case("ConvInteger", full(u8, 2, 8, 6, 7), full(u8, 8, 1, 3, 3), full(u8), group=8),
+    "ConvInteger-groups": Case(
+        "ConvInteger", full(u8, 2, 4, 9), Fixed(full(u8, 6, 2, 3)), full(u8), Fixed(u8(77)), group=2, pads=[1, 2]
+    ),
     "ConvInteger-constant": Case(
         "ConvInteger", full(u8, 2, 3, 19, 21), Fixed(full(u8, 5, 3, 3, 3)), full(u8), Fixed(u8(77)), pads=[2, 0, 1, 1]
     ),
@@ -164,6 +181,7 @@ CASES = {
         Fixed(integers(-9999, 9999, 4, dtype="i4")),
         pads=[1] * 4,
     ),
+    "QLinearConv-mobile-block": Case(quantized_mobile_block, 9 * normal(*IMAGE), launches=6),
     "QGemm-MatMul": Case(
         "QGemm",
         full(u8, 9, 32),
@@ -203,6 +221,10 @@ CASES = {
     ),
     "QLinearAveragePool": microsoft(
         "QLinearAveragePool", full(u8, 2, 3, 7, 7), f(0.2), u8(9), f(0.13), u8(4), kernel_shape=[3, 3]
+    ),
+    "MaxPool-with-a-negative-scale": Case(
+        lambda g, x: g.QuantizeLinear(g.MaxPool(g.DequantizeLinear(x, f(-2), i8(0)), kernel_shape=[2]), f(-2), i8(0)),
+        full(i8, 2, 3, 9),
     ),
     "QuantizeLinear-of-onnxruntime": Case(
         lambda g, x: round_trip(g, x, f(1e-3), np.uint16(9), domain=MS), normal(9), opset=17
