@@ -16,7 +16,7 @@ from ..device.protocol import Dimensions
 from ..ops.registry import Lower, Site, Unsupported
 from ..plan.layout import BLOCK, blocks
 from ..plan.recorder import Recorder
-from ..plan.tensor import PACK_BYTES, Tensor
+from ..plan.tensor import Tensor
 from .prototypes import Kernels, Parameter, Prototype
 
 _LIMITS = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
@@ -48,7 +48,8 @@ def lower_custom(site: Site, custom: CustomNode) -> Lower:
         if 0 in grid:
             raise ValueError(f"the grid is {list(grid)}, which would leave the outputs unwritten")
         operands: dict[str, Any] = {
-            "input": iter([None if x is None else _dense_and_aligned(plan, x) for x in inputs]),
+            # A user's kernel may load float4s from any of its pointers.
+            "input": iter([None if x is None else plan.aligned(x) for x in inputs]),
             "output": iter(outputs),
             "number": iter(_numbers(prototype, numbers, values)),
         }
@@ -123,11 +124,3 @@ def _holds(dtype: DType, value: Any) -> bool:
         return isinstance(value, Real)
     low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return isinstance(value, (Integral, np.bool_)) and low <= int(value) <= high
-
-
-def _dense_and_aligned(plan: Recorder, x: Tensor) -> Tensor:
-    """A user's kernel may load float4s from any of its pointers."""
-    if (dense := plan.dense(x)).alignment == PACK_BYTES:
-        return dense
-    plan.copy(aligned := plan.empty(x.shape, x.dtype), x)
-    return aligned

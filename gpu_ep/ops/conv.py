@@ -61,7 +61,7 @@ class _Convolver:
         self._unfold, self._plain, self._fusing = Unfold(site), Multiplier(site), Multiplier(site, "relu" * relu)
         # Groups are a batch of products, and an epilogue's bias is the same for the whole batch.
         self._products_fuse = options.group == 1 and site.dtype != FLOAT64
-        if site.has_input(3) or (site.has_input(2) and not self._products_fuse):
+        if site.has_input(2):
             formula = Formula("fmax(x0 + x1 + x2, Wide<Out>(0))" if relu else "x0 + x1 + x2")
             self._finish = Map.of(site, formula, [site.dtype] * 3, site.dtype)
 
@@ -97,10 +97,13 @@ class _Convolver:
             bool(bias), bool(residual), bool(bias and self._relu), self._tf32,
         )  # fmt: skip
         stored = w.permute(channels_last(w.ndim))
-        if not (is_pointwise(window) and groups == 1) and convolve_by_library(
-            plan, problem, y, x, stored, residual, bias
-        ):
-            return True
+        if not (is_pointwise(window) and groups == 1):
+            if convolve_by_library(plan, problem, y, x, stored, residual, bias):
+                return True
+            # Few engines have an epilogue, and one more pass over the result costs less than unfolding the input.
+            plain = problem._replace(bias=False, residual=False, relu=False)
+            if bias and convolve_by_library(plan, plain, y, x, stored, None, None):
+                return False
         filters, results = as_filters(plan, w, groups).permute((0, 2, 1)), in_groups(y, groups)
         for pixels, rows in self._unfold(plan, x, window, groups):
             if bias and self._products_fuse:

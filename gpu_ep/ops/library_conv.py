@@ -11,7 +11,7 @@ from cpu_ep.shapes.windows import Sweep
 from ..device.protocol import Convolution
 from ..plan.recorder import Recorder
 from ..plan.steps import LibraryConvolution
-from ..plan.tensor import BYTE, PACK_BYTES, Tensor
+from ..plan.tensor import BYTE, Tensor
 
 
 def convolve_by_library(plan: Recorder, problem: Convolution, y: Tensor, *operands: Tensor | None) -> bool:
@@ -28,9 +28,7 @@ def convolve_by_library(plan: Recorder, problem: Convolution, y: Tensor, *operan
             x = _with_zeros(plan, x, window)  # fewer engines take uneven pads
     if convolve:
         workspace = plan.empty((convolve.workspace_bytes,), BYTE) if convolve.workspace_bytes else None
-        plan.add(
-            LibraryConvolution(convolve, (y, *[each and _aligned(plan, each) for each in (x, *others)], workspace))
-        )
+        plan.add(LibraryConvolution(convolve, (y, *[each and plan.aligned(each) for each in (x, *others)], workspace)))
     return bool(convolve)
 
 
@@ -54,11 +52,3 @@ def _with_zeros(plan: Recorder, x: Tensor, window: Sequence[Sweep]) -> Tensor:
     plan.copy(padded, plan.literal(np.zeros((), x.dtype)).broadcast_to(padded.shape))
     plan.copy(inside, x)
     return padded
-
-
-def _aligned(plan: Recorder, x: Tensor) -> Tensor:
-    x = plan.dense(x)
-    if x.alignment == PACK_BYTES:
-        return x
-    plan.copy(copy := plan.empty(x.shape, x.dtype), x)
-    return copy

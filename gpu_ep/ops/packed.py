@@ -20,13 +20,6 @@ _MOST_STREAMED_ROWS = 16  # beyond, reading the weights again for every four row
 _FEWEST_LARGE_TILES = 96  # fewer would leave much of a GPU idle
 
 
-def _aligned(plan: Recorder, x: Tensor) -> Tensor:
-    if (x := plan.dense(x)).alignment == PACK_BYTES:
-        return x
-    plan.copy(copy := plan.empty(x.shape, x.dtype), x)
-    return copy
-
-
 def _choose_kernel(matrix: PackedMatrix, m: int, a: Tensor) -> tuple[str, Dimensions, Dimensions]:
     if m > _MOST_STREAMED_ROWS:
         tile = 128 if m > 64 and blocks(m, 128) * blocks(matrix.n, 128) >= _FEWEST_LARGE_TILES else 64
@@ -65,7 +58,7 @@ def matmul_n_bits(
         name, grid, block = _choose_kernel(matrix, m, a)
         parameters = [each and plan.dense(each) for each in (scales, zero_points, bias)]
         sizes = words(m, N, K, matrix.blocks, block_size.bit_length() - 1)
-        plan.launch(module, f"packed_{name}", (y, a, _aligned(plan, b), *parameters, sizes), grid, block)
+        plan.launch(module, f"packed_{name}", (y, a, plan.aligned(b), *parameters, sizes), grid, block)
         return y
 
     return lower

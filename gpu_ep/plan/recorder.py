@@ -13,7 +13,7 @@ from ..kernels import Module
 from . import copying, faults
 from .layout import BLOCK, blocks
 from .steps import Launch, Operand, PlacedStep, Step
-from .tensor import Buffer, Tensor, scalar_bits
+from .tensor import PACK_BYTES, Buffer, Tensor, scalar_bits
 
 
 class Recorder:
@@ -95,6 +95,13 @@ class Recorder:
             copy.buffer.copy_of = x
             copy.buffer.write_later = lambda buffer: copying.copy(Tensor(buffer, x.dtype, x.shape), x)
         return self.dense_copies[key]
+
+    def aligned(self, x: Tensor) -> Tensor:
+        """Dense, and starting on a pack."""
+        if (dense := self.dense(x)).alignment == PACK_BYTES:
+            return dense
+        self.copy(copy := self.empty(x.shape, x.dtype), x)
+        return copy
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         if (source := x.uncopied()) and source.shape == shape:  # one Reshape undoes another

@@ -65,6 +65,15 @@ def test_the_library_gets_the_residual_the_bias_and_the_relu(device):
     assert [(each.residual, each.bias, each.relu, each.tf32) for each in taken] == [(True, True, True, False)]
 
 
+@pytest.mark.parametrize("name", ["Conv", "Conv-residual-relu"])
+def test_a_library_that_refuses_the_epilogue_still_convolves(name, device):
+    case = CASES[f"convolutions/{name}"]
+    model, feeds = case.build()
+    taken = watch_convolutions(session := open_session(model, device), lambda problem: not problem.bias)
+    assert_close(session.run(None, feeds), case.expected())
+    assert len(taken) == 1
+
+
 def test_uneven_pads_that_the_library_refuses_are_made_first(device):
     case = CASES["convolutions/Conv-uneven-pads-and-dilation"]
     model, feeds = case.build()

@@ -6,6 +6,7 @@ import functools
 import logging
 import sys
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 from cpu_ep import errors
@@ -19,6 +20,7 @@ log = logging.getLogger("gpu_ep")
 _DATA_TYPES = {"float16": "HALF", "bfloat16": "BFLOAT16", "float32": "FLOAT", "float64": "DOUBLE"}
 _CACHED_CONVOLUTIONS = 1024
 _LARGEST_WORKSPACE = 1 << 30
+_MOST_ELEMENTS = 2**31 - 1  # of one tensor: cuDNN's documented limit
 
 
 @functools.cache
@@ -100,6 +102,8 @@ def _build(handle: _Handle, problem: Convolution) -> Convolve:
 
 
 def _prepare(handle: _Handle, problem: Convolution) -> Convolve | None:
+    if max(map(prod, problem.shapes)) > _MOST_ELEMENTS:
+        return None
     try:
         return _build(handle, problem)
     except (RuntimeError, frontend().cudnnGraphNotSupportedError) as refusal:  # it can come from any step
