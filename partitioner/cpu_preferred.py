@@ -17,7 +17,7 @@ from cpu_ep.dtypes import INTEGERS, PLAIN
 
 from .custom import needs_gpu
 from .growth import Growth, is_small
-from .nodes import cpu_kernel, dtype, is_loop, present_inputs, static_size
+from .nodes import cpu_kernel, dtype, is_choice, is_loop, present_inputs, static_size
 from .placement import Placement, Role
 from .provider import Claim, Refusal
 
@@ -86,6 +86,11 @@ def _size_inputs(node: ir.Node, answer: Claim | Refusal) -> Collection[int]:
     return answer.host_inputs if isinstance(answer, Claim) else cpu_kernel(node).sizes
 
 
+def _operands(node: ir.Node) -> list[ir.Value]:
+    """Less an If's condition, which comes to the host wherever the node runs."""
+    return [value for index, value in present_inputs(node) if index or not is_choice(node)]
+
+
 def _size_arithmetic(graph: ir.Graph, answers: Answers) -> set[ir.Node]:
     """The nodes that lead to a size, need nothing from the GPU, and make no bulk tensor."""
     feeds = list(filter(_is_small_feed, graph.inputs))
@@ -97,7 +102,7 @@ def _size_arithmetic(graph: ir.Graph, answers: Answers) -> set[ir.Node]:
             on_host.update(node.outputs)
         elif is_loop(node) and isinstance(answer := answers[node], Claim):
             on_host.update(node.outputs[index] for index in answer.host_outputs)
-        elif not needs_gpu(node) and all(x in on_host for _, x in present_inputs(node)) and not growth.grows(node):
+        elif not needs_gpu(node) and on_host.issuperset(_operands(node)) and not growth.grows(node):
             computable.add(node)
             on_host.update(node.outputs)
         elif isinstance(answers[node], Refusal):

@@ -96,8 +96,9 @@ def make_plan(
     _lower(plan, segment, recorder, registers, templates)
     _send(plan, recorder, segment, registers, key.unchecked)
     for region, register in enumerate(segment.kept, FIRST_SLOT + len(segment.resident)):
-        if registers[register] is not None:
-            kept = recorder.deliver(registers[register], region, 0)
+        if (kept := registers[register]) is not None:
+            if register not in segment.hollow:
+                recorder.deliver(kept, region, 0)
             plan.kept.append((register, kept.shape, kept.dtype))
     for register in segment.exported:
         if registers[register] is not None:

@@ -39,6 +39,7 @@ class Segment:
     fetches: list[tuple[int, int]] = field(default_factory=list)
     downloads: list[Operation] = field(default_factory=list)
     kept: list[int] = field(default_factory=list)  # device values that are needed later
+    hollow: set[int] = field(default_factory=set)  # values that have only a shape, and no elements to copy
     exported: list[int] = field(default_factory=list)  # results of its shape arithmetic that are needed later
 
     regions: list[int] = field(default_factory=list)  # the resident and the kept values, from FIRST_SLOT on
@@ -161,6 +162,7 @@ def _find_exits(
 ) -> None:
     program = segment.program
     segment.downloads = [each for each in operations if each.role is Role.DOWNLOAD]
+    segment.hollow = {x for operation in operations if operation.shape_only for x in operation.outputs}
     made = [x for operation in operations if operation.role is not Role.DOWNLOAD for x in operation.outputs]
     for register in (*made, *(device for _, device in (*segment.feeds, *segment.uploads))):
         is_fetched = register in outputs and register in program.fetched and register not in staying

@@ -57,6 +57,11 @@ def if_on_data(g, x):
     return g.branch(g.Greater(total(g, y), 0.0), lambda b: b.Relu(y), lambda b: total(b, b.Mul(x, y)))
 
 
+def data_picks_a_shape(g, x):
+    target = g.branch(g.Greater(total(g, x), 0.0), lambda b: b.constant([-1, 4]), lambda b: b.Shape(x))
+    return g.Neg(g.Reshape(x, target))
+
+
 def nested_ifs(g, x):
     def inner(b):
         size = b.Cast(b.Size(x), to=1)
@@ -190,7 +195,7 @@ def scan(g, x):
 
 # The model, and the copies inside its last run. None: one for each iteration.
 MODELS = {
-    if_on_a_feed: 0, squeeze_if: 0, if_gives_a_shape: 0, if_on_data: 1, nested_ifs: 1,
+    if_on_a_feed: 0, squeeze_if: 0, if_gives_a_shape: 0, if_on_data: 1, data_picks_a_shape: 1, nested_ifs: 1,
     counted_loop: 0, loop_over_rows: 0, loop_of_slices: 0, growing_loop: 0, swapping_loop: 0, while_loop: None,
     counter_loop: 0, counter_as_data: 0, loop_of_constants: 0, loop_of_counts: 40,
     nested_loops: 0, loop_in_a_branch: 0, list_built_in_a_loop: 0, chunks: 0, scan: 0,
@@ -306,6 +311,28 @@ def test_a_branch_stays_untaken_when_only_a_later_branch_reads_one_of_its_result
     first, second = g.branch(g.Equal(g.Gather(g.Shape(x), 0), 1), thin, lambda b: (x, x), outputs=2)
     model = g.model(first, g.branch(flag(g), lambda b: second, lambda b: x))
     check(open_session(model, backend), model)
+
+
+def test_products_of_one_input_are_joined_only_within_a_branch():
+    g = Graph()
+    x = g.input("x", ["n", 8])
+
+    def both(b):
+        return b.Mul(b.MatMul(x, WEIGHT, name="a"), b.MatMul(x, -WEIGHT, name="b"))
+
+    report = explain(g.model(g.branch(flag(g), both, lambda b: b.MatMul(x, 2 * WEIGHT))))
+    products = [(node.sources, node.reason.partition("only if ")[2]) for node in report.nodes if "MatMul" in node.op]
+    assert products == [(["a", "b"], "'flag' is true"), ([], "'flag' is false")]
+
+
+def test_a_value_that_later_segments_only_measure_is_not_computed(device):
+    g = Graph()
+    x = g.input("x", ["n"])
+    wide = g.Expand(normal(1, 1 << 16), g.Concat(g.Shape(x), [1], axis=0))
+    model = g.model(g.branch(g.Greater(total(g, x), 0.0), lambda b: b.Shape(wide), lambda b: b.Shape(wide, start=1)))
+    session = open_session(model, device)
+    assert session.run(None, {"x": np.ones(3, F32)})[0].tolist() == [3, 1 << 16]
+    assert session.last_run.launches == 3  # the sum, the comparison and the output
 
 
 def test_a_weight_of_two_branches_and_a_body_is_held_once(device):
