@@ -20,6 +20,8 @@ def _as_numbers(x: Array) -> Array:
 
 def _transform(x: Array, axis: int, transform: Transform, dtype: DType) -> Array:
     length, kept, inverse, to_real = transform
+    if not x.shape[axis]:  # NumPy's irfft would give uninitialised memory
+        x = np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype)
     if to_real:
         return np.fft.irfft(x, length, axis)[..., None].astype(dtype, copy=False)
     function = np.fft.ifft if inverse else np.fft.rfft if kept < length and x.dtype.kind == "f" else np.fft.fft

@@ -83,7 +83,7 @@ def erf(x: Array) -> Array:
     if x.dtype != FLOAT32:
         import scipy.special  # 0.17 s, which other models need not pay; it is also several times slower
 
-        return scipy.special.erf(x)
+        return scipy.special.erf(x.astype(np.float64, copy=False))
     flat, result = x.reshape(-1), np.empty(x.shape, FLOAT32)
     for start in range(0, x.size, _CACHED_ELEMENTS):
         part, y = (each[start : start + _CACHED_ELEMENTS] for each in (flat, result.reshape(-1)))

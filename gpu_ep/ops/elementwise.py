@@ -58,7 +58,6 @@ _FORMULAS: dict[str, tuple[int, frozenset[DType], str]] = {
     "Cos": (7, FLOATS, "cos(x0)"),
     "Cosh": (9, FLOATS, "cosh(x0)"),
     "Equal": (7, PLAIN, "x0 == x1"),
-    "Erf": (9, FLOATS, "erf(x0)"),
     "Exp": (1, FLOATS, "exp(x0)"),
     "Expm1": (29, FLOATS, "expm1(x0)"),
     "Floor": (1, FLOATS, "floor(x0)"),
@@ -94,6 +93,11 @@ _FORMULAS: dict[str, tuple[int, frozenset[DType], str]] = {
 }
 for _name, (_since, _dtypes, _formula) in _FORMULAS.items():
     lowering(_name, since=_since, dtypes=_dtypes)(_plain(_formula))
+
+
+@lowering("Erf", since=9)
+def erf(site: Site) -> Lower:
+    return mapped(site, "erf(x0)" if site.dtype in FLOATS else "erf(double(x0))")
 
 
 def _dividing(site: Site, text: str) -> Lower:

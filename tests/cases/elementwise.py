@@ -21,7 +21,7 @@ for op in "Add Sub Mul Div Max Min Sum Mean PRelu".split():
 for op in "Equal Greater GreaterOrEqual Less LessOrEqual BitwiseAnd BitwiseOr BitwiseXor".split():
     CASES[op] = Case(op, integers(-3, 3, N), integers(-3, 3, N, seed=1))
 for op in "And Or Xor".split():
-    CASES[op] = Case(op, integers(0, 2, 7, 1, dtype=bool), integers(0, 2, 48, dtype=bool))
+    CASES[op] = Case(op, integers(0, 2, 97, 1, dtype=bool), integers(0, 2, 48, dtype=bool))
 
 for dtype in FLOATS:
     x, y = normal(N, dtype=dtype), uniform(0.5, 2, N, dtype=dtype)
@@ -52,8 +52,9 @@ for dtype in HALVES:
 CASES |= {
     "Not": Case("Not", integers(0, 2, N, dtype=bool)),
     "BitwiseNot": Case("BitwiseNot", integers(0, 255, N, dtype="uint8")),
+    "Erf-int8": Case("Erf", np.int8([-7, -4, 0, 1, 4, 7]), opset=9, expect=lambda x: np.int8([-1, 0, 0, 0, 0, 1])),
     "IsNaN": Case("IsNaN", SPECIAL),
-    "IsInf": Case("IsInf", SPECIAL),
+    "IsInf": Case("IsInf", np.resize(SPECIAL, N)),
     "IsInf-one-sign": Case("IsInf", SPECIAL, detect_negative=0),
     "Round-ties-to-even": Case("Round", SPECIAL, tolerance=0),
     "Relu-keeps-nan": Case("Relu", SPECIAL, expect=lambda x: np.maximum(x, 0)),

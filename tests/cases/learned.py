@@ -25,13 +25,13 @@ def regressor(targets, targets_of, rows=40, trees=7, dtype="float32", **options)
 def classifier(labels, targets_of, weights=(-1, 1), **options):
     forest = by_ids("class_", targets_of, weights=weights)
     kind = "classlabels_strings" if isinstance(labels[0], str) else "classlabels_int64s"
-    return ml("TreeEnsembleClassifier", samples(60), outputs=2, **{kind: labels}, **forest, **options)
+    return ml("TreeEnsembleClassifier", samples(301), outputs=2, **{kind: labels}, **forest, **options)
 
 
 def linear(classes, labels, x=None, **options):
     weights = {"coefficients": numbers(5 * classes), "intercepts": numbers(classes, 1)}
     return ml(
-        "LinearClassifier", normal(70, 5) if x is None else x, outputs=2, classlabels_ints=labels, **weights, **options
+        "LinearClassifier", normal(370, 5) if x is None else x, outputs=2, classlabels_ints=labels, **weights, **options
     )
 
 
@@ -53,26 +53,26 @@ def empty(*shapes):
     return lambda x: [np.zeros(shape, np.float32 if len(shape) > 1 else np.int64) for shape in shapes]
 
 
-WITH_ZEROS = normal(60, 5) * integers(0, 2, 60, 1, dtype="float32")
+WITH_ZEROS = normal(301, 5) * integers(0, 2, 301, 1, dtype="float32")
 CASES = {
     "Scaler": ml("Scaler", normal(300, 5), offset=numbers(5), scale=numbers(5, 1)),
     "Scaler-integers": ml("Scaler", integers(-9, 9, 4), offset=[0.5], scale=[2.0]),
     **{f"Normalizer-{norm}": ml("Normalizer", WITH_ZEROS, norm=norm) for norm in ("MAX", "L1", "L2")},
-    "Binarizer": ml("Binarizer", normal(9, 5), threshold=0.3),
-    "Imputer": ml("Imputer", samples(9), imputed_value_floats=numbers(5), replaced_value_float=np.nan),
+    "Binarizer": ml("Binarizer", normal(301, 5), threshold=0.3),
+    "Imputer": ml("Imputer", samples(301), imputed_value_floats=numbers(5), replaced_value_float=np.nan),
     "Imputer-integers": ml("Imputer", samples(9, "int64"), imputed_value_int64s=[8], replaced_value_int64=-1),
-    "ArrayFeatureExtractor": ml("ArrayFeatureExtractor", normal(3, 4, 5), integers(0, 5, 2, 2)),
+    "ArrayFeatureExtractor": ml("ArrayFeatureExtractor", normal(3, 104, 5), integers(0, 5, 2, 2)),
     "ArrayFeatureExtractor-vector": ml("ArrayFeatureExtractor", normal(5), [4, 0]),
-    "FeatureVectorizer": ml("FeatureVectorizer", normal(3, 2), normal(3, 4), normal(3, 1), inputdimensions=[2, 3, 2]),
+    "FeatureVectorizer": ml("FeatureVectorizer", *(normal(301, n) for n in (2, 4, 1)), inputdimensions=[2, 3, 2]),
     "OneHotEncoder": ml("OneHotEncoder", integers(0, 11, 301, 2), cats_int64s=LABELS),
     "OneHotEncoder-empty": ml("OneHotEncoder", integers(0, 1, 0), cats_int64s=LABELS, zeros=0, expect=empty((0, 3))),
-    "LabelEncoder": ml("LabelEncoder", integers(0, 11, 40), version=2, keys_int64s=LABELS, values_floats=numbers(3)),
+    "LabelEncoder": ml("LabelEncoder", integers(0, 11, 777), version=2, keys_int64s=LABELS, values_floats=numbers(3)),
     "LabelEncoder-NaN": ml(
         "LabelEncoder", samples(9), version=4, keys_floats=[2.0, np.nan, -1.0], values_int64s=LABELS,
         default_tensor=np.array([42]),
     ),
     "LinearRegressor": ml("LinearRegressor", normal(5), coefficients=numbers(10), intercepts=[1.0, 2.0], targets=2),
-    "LinearRegressor-one": ml("LinearRegressor", normal(7, 5), coefficients=numbers(5), post_transform="LOGISTIC"),
+    "LinearRegressor-one": ml("LinearRegressor", normal(777, 5), coefficients=numbers(5), post_transform="LOGISTIC"),
     **{
         f"LinearClassifier-{name}": linear(3, LABELS, post_transform=name)
         for name in ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO")
@@ -91,7 +91,7 @@ CASES = {
         kernel_params=[0.0, 0.0, 0.0],
     ),
     "SVMRegressor": ml(
-        "SVMRegressor", normal(9, 4), n_supports=3, support_vectors=numbers(12), coefficients=numbers(3), rho=[0.5],
+        "SVMRegressor", normal(777, 4), n_supports=3, support_vectors=numbers(12), coefficients=numbers(3), rho=[0.5],
         kernel_type="RBF", kernel_params=[0.3, 0.0, 0.0],
     ),
     "SVMRegressor-one-class": ml(
@@ -117,7 +117,7 @@ CASES = {
     ),
     "TreeEnsembleClassifier-binary-votes": classifier([7, 3], first, (0, 0.14)),
     "TreeEnsembleClassifier-binary-boosted": classifier([7, 3], first, base_values=[0.3], post_transform="LOGISTIC"),
-    "TreeEnsemble": ml("TreeEnsemble", samples(90), version=5, **by_position("float32")),
+    "TreeEnsemble": ml("TreeEnsemble", samples(301), version=5, **by_position("float32")),
     "TreeEnsemble-float64": ml(
         "TreeEnsemble", samples(90, "float64"), version=5, aggregate_function=0, **by_position("float64")
     ),

@@ -49,6 +49,7 @@ CASES = {
     ),
     "RandomNormalLike-empty": seeded("RandomNormalLike", normal(0, 3), expect=lambda x: x),
     "RandomUniform": seeded("RandomUniform", shape=[4099], low=-1.0, high=3.0, expect=lambda: draws(4099) * 4 - 1),
+    "RandomUniformLike": seeded("RandomUniformLike", normal(7, 601), expect=lambda x: draws(7, 601)),
     "RandomUniformLike-scalar": seeded("RandomUniformLike", normal(), expect=lambda x: draws(1).reshape(())),
     "Bernoulli": seeded("Bernoulli", uniform(0, 1, 5, 999), dtype=9, expect=lambda p: draws(5, 999) < p),
     "Multinomial": seeded("Multinomial", normal(3, 777), sample_size=201, expect=multinomial(201, "int32")),

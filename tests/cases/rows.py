@@ -77,7 +77,7 @@ CASES |= {
     "CumSum-exclusive-in-reverse": Case("CumSum", normal(70, 3, 2), 0, exclusive=1, reverse=1),
     "CumSum-empty": Case("CumSum", normal(3, 0), 1, exclusive=1),
     "GlobalAveragePool": Case("GlobalAveragePool", normal(2, 6, 7, 7)),
-    "GlobalMaxPool": Case("GlobalMaxPool", normal(2, 6, 30)),
+    "GlobalMaxPool": Case("GlobalMaxPool", normal(3, 61, 30)),
     "Softmax-middle-axis": Case("Softmax", normal(3, 40, 9), axis=1),
     "Softmax-large-values": Case("Softmax", 1e4 * normal(3, 40)),
     "Softmax-masked": Case("Softmax", np.where(np.tri(9) > 0, normal(9, 9), -np.inf).astype("f4")),

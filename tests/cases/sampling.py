@@ -68,7 +68,7 @@ GRIDS = {
     ),
     "GridSample-empty": Case("GridSample", IMAGE, normal(2, 0, 3, 2)),
     "GridSample-channels-last": channels_last("GridSample", GRID / 2),
-    "AffineGrid": Case("AffineGrid", normal(2, 2, 3), [2, 3, 11, 13]),
+    "AffineGrid": Case("AffineGrid", normal(2, 2, 3), [2, 3, 21, 23]),
     "AffineGrid-3d": Case("AffineGrid", normal(2, 3, 4), [2, 1, 3, 4, 5], align_corners=1),
     "AffineGrid-empty": Case("AffineGrid", normal(0, 2, 3), [0, 1, 3, 4], expect=lambda *_: normal(0, 3, 4, 2)),
     "Col2Im": Case("Col2Im", normal(2, 18, 42), [13, 10], [3, 2], pads=[1, 0, 1, 1], strides=[2, 1], dilations=[1, 5]),

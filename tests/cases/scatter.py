@@ -51,9 +51,9 @@ CASES = {
         "mean", lambda all: sum(all) // len(all), *(integers(-128, 128, n, 9, dtype="int8") for n in (5, 11))
     ),
     "ScatterElements-bool": reducing("add", any, *(integers(0, 2, n, 40, dtype=bool) for n in (4, 3))),
-    "Scatter": Case("Scatter", Fixed(normal(6, 5)), integers(0, 6, 3, 5, dtype="int32"), normal(3, 5), opset=9),
+    "Scatter": Case("Scatter", Fixed(normal(6, 205)), integers(0, 6, 3, 205, dtype="i4"), normal(3, 205), opset=9),
     "TensorScatter-from-the-start": Case(
-        "TensorScatter", normal(3, 2, 9, 8), normal(3, 2, 4, 8), opset=24, expect=cache_update
+        "TensorScatter", normal(3, 21, 9, 8), normal(3, 21, 4, 8), opset=24, expect=cache_update
     ),
     "TensorScatter-circular": Case(
         "TensorScatter", normal(2, 6, 3), normal(2, 4, 3), np.array([5, 20]), mode="circular", axis=1, opset=24,
@@ -61,7 +61,7 @@ CASES = {
     ),
     "TensorScatter-empty": Case("TensorScatter", normal(3, 0, 9, 8), normal(3, 0, 4, 8), opset=24, expect=cache_update),
     "ReverseSequence-samples-first": Case(
-        "ReverseSequence", normal(4, 9, 8), np.array([9, 1, 4, 7]), batch_axis=0, time_axis=1
+        "ReverseSequence", normal(4, 9, 88), np.array([9, 1, 4, 7]), batch_axis=0, time_axis=1
     ),
     "ReverseSequence-empty": Case("ReverseSequence", normal(3, 0, 2), integers(0, 1, 0), expect=lambda x, _: x),
 }  # fmt: skip

@@ -96,7 +96,7 @@ CASES = {
     "OneHot-first-axis": Case("OneHot", integers(0, 5, 7, 3), np.array([5]), Fixed(f32(0, 1)), axis=0, opset=9),
     "OneHot-float-indices": Case("OneHot", f32(0, 2.7, -1, 9), f32(3.5), f32(0, 1), axis=-2),
     "OneHot-empty": Case("OneHot", integers(0, 5, 0), 4, f32(0, 1)),
-    "EyeLike": Case("EyeLike", normal(19, 23), k=2),
+    "EyeLike": Case("EyeLike", normal(39, 43), k=2),
     "EyeLike-of-another-type": Case("EyeLike", integers(0, 5, 5, 3), k=-1, dtype=1, opset=9),
     "EyeLike-empty": Case("EyeLike", normal(0, 3)),
     "Hardmax": Case("Hardmax", sparse(5, 9, 33), axis=1),

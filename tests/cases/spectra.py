@@ -62,6 +62,9 @@ CASES = {
     "DFT-to-real": to_real(normal(3, 9, 2)),
     "DFT-to-real-odd": to_real(normal(3, 9, 2), 13),
     "DFT-to-real-padded": to_real(normal(3, 4, 2), 12),
+    "DFT-to-real-from-nothing": Case(
+        "DFT", normal(3, 0, 2), 12, inverse=1, onesided=1, expect=lambda *_: np.zeros((3, 12, 1), np.float32)
+    ),
     "DFT-empty": dft(normal(0, 8, 2)),
     "STFT-speech": stft(normal(2, 1700, 1), 160, Fixed(normal(400)), 400, launches=2),
     "STFT-as-PyTorch-exports-it": Case("STFT", normal(2, 90), 5, Fixed(normal(20)), 20, onesided=1),
@@ -70,11 +73,11 @@ CASES = {
     "STFT-empty": stft(normal(0, 20, 1), 4, None, 8),
     "HannWindow": Case("HannWindow", size(1201)),
     "HannWindow-empty": Case("HannWindow", size(0), expect=lambda n: np.zeros(0, np.float32)),
-    "HammingWindow": Case("HammingWindow", size(33), periodic=0),
+    "HammingWindow": Case("HammingWindow", size(1033), periodic=0),
     "HammingWindow-opset-29": Case(
         "HammingWindow", size(33), opset=29, periodic=0, expect=lambda n: np.float32(np.hamming(n))
     ),
-    "BlackmanWindow": Case("BlackmanWindow", size(64)),
+    "BlackmanWindow": Case("BlackmanWindow", size(1064)),
     "MelWeightMatrix": Case("MelWeightMatrix", size(80), 400, 16000, 0.0, 8000.0),
     "MelWeightMatrix-narrow": Case("MelWeightMatrix", size(23), 64, 8000, 125.0, 3800.0),
 }
