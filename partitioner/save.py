@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import onnx
@@ -15,6 +15,7 @@ from cpu_ep import errors
 
 from . import layout
 from .control.subgraphs import reopened
+from .external import written_apart
 from .fusion.portable import fuse_portably, unplaced_fuser
 from .load import DEFAULT
 from .nodes import NHWC, opset
@@ -84,13 +85,18 @@ def save(model: ir.Model, destination: str, source: str | None = None, apart: bo
         for each in written:
             check_destination(each, source)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder, reopened(model.graph):
-            draft = Path(folder, path.name)
-            if len(written) > 1:
-                ir.save(model, draft, format="protobuf", external_data=data.name)
-                proto = onnx.load(draft, format="protobuf", load_external_data=False)
-                Path(folder, data.name).touch()  # every weight may be small enough to stay inside
-            else:
-                proto = ir.serde.serialize_model(model)
-            onnx.save(convert_types(proto, restore_maps), draft, format="protobuf")
-            for each in written:
-                os.replace(Path(folder, each.name), each)
+            with written_apart(model.graph, Path(folder, data.name)) if data in written else nullcontext():
+                proto = convert_types(ir.serde.serialize_model(model), restore_maps)
+            onnx.save(proto, Path(folder, path.name), format="protobuf")
+            _publish(Path(folder), written)
+
+
+def _publish(drafts: Path, paths: list[Path]) -> None:
+    """The model is the last. An earlier one of its name goes first, so that it never meets the new weights."""
+    for path in paths:
+        with (drafts / path.name).open("r+b") as file:
+            os.fsync(file.fileno())
+    if len(paths) > 1:
+        paths[-1].unlink(missing_ok=True)
+    for path in paths:
+        os.replace(drafts / path.name, path)
