@@ -53,10 +53,22 @@ def _fixed_sizes(port: Port) -> list[tuple[int, int]]:
 
 def _tensor(port: Port, dtype: DType, fixed: Sequence[tuple[int, int]], feed: Any) -> Array | DeviceTensor:
     array = feed if type(feed) is np.ndarray and feed.dtype == dtype else _adopt(port, dtype, feed)
+    if dtype.kind in "bO" and isinstance(array, np.ndarray):
+        array = np.asarray(array.view(np.uint8) != 0) if dtype.kind == "b" else _texts(port, array)  # True may be 255
     shape = array.shape
     if port.dims is not None and (len(shape) != len(port.dims) or any(shape[at] != n for at, n in fixed)):
         raise errors.InvalidArgument(f"input '{port.name}' has shape {list(shape)}; expected {format_dims(port.dims)}")
     return array
+
+
+def _texts(port: Port, array: Array) -> Array:
+    if all(type(item) is str for item in array.flat):
+        return array
+    try:
+        texts = [item if isinstance(item, str) else bytes.decode(item) for item in array.flat]
+    except (TypeError, UnicodeDecodeError):
+        raise errors.InvalidArgument(f"input '{port.name}' holds more than text; expected strings") from None
+    return np.array(texts, object).reshape(array.shape)
 
 
 def _container(port: Port, feed: Any) -> Any:
@@ -96,7 +108,7 @@ def _convert(port: Port, dtype: DType, feed: Any) -> Array:
         raise errors.MissingInput(f"input '{port.name}' is missing; expected {dtype} {format_dims(port.dims)}")
     try:
         array = np.asarray(feed)
-        if dtype.kind == "O" and array.dtype.kind in "OU":
+        if dtype.kind == "O" and array.dtype.kind in "OSTU":
             return array.astype(object)
         if isinstance(feed, np.generic) or not isinstance(feed, (list, tuple, int, float)):
             if array.dtype.newbyteorder("=") == dtype:
@@ -106,7 +118,7 @@ def _convert(port: Port, dtype: DType, feed: Any) -> Array:
                 converted = array.astype(dtype)
             if dtype in FLOATS or np.array_equal(converted, array):
                 return converted
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise errors.Refused(f"input '{port.name}' is not an array ({error}); expected {dtype}") from None
     kind = errors.InvalidArgument if isinstance(feed, np.ndarray) else errors.Refused
     raise kind(f"input '{port.name}' has type {array.dtype}; expected {dtype}")

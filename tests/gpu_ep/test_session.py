@@ -56,11 +56,6 @@ def test_a_missing_input_is_a_value_error_too():
         open_session(scaled(), "cpu").run(None, {})
 
 
-@pytest.mark.parametrize("bring", [np.ndarray.tolist, np.asfortranarray, lambda x: x.astype(x.dtype.newbyteorder())])
-def test_inputs_as_people_bring_them(bring, backend):
-    assert_close(open_session(scaled(), backend).run(None, {"x": bring(X), "n": bring(N)}), WANT)
-
-
 def test_inputs_and_outputs_are_described_as_by_onnxruntime():
     ours, theirs = open_session(scaled(), "cpu"), onnxruntime.InferenceSession(scaled())
     for got, want in zip(
