@@ -110,4 +110,4 @@ class NotFound(Error): ...
 
 
 # What a kernel or a shape rule raises when its operands do not fit.
-OPERAND_ERRORS = (ValueError, IndexError, TypeError, ArithmeticError)
+OPERAND_ERRORS = (ValueError, LookupError, TypeError, ArithmeticError)

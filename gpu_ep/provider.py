@@ -74,6 +74,8 @@ class GpuProvider:
             lower = lowering.prepare(site, **(attributes := nodes.attributes(node)))
         except Unsupported as refusal:
             return Refusal(f"the GPU kernel {refusal}", f"a GPU kernel for this form of {node.op_type}")
+        except errors.OPERAND_ERRORS as error:
+            raise errors.InvalidGraph(f"{nodes.describe(node)}: {error}") from error
         types = (tuple(site.input_types), tuple(site.input_ranks), tuple(site.output_types))  # slow to pickle
         is_channels_last = node.domain == nodes.NHWC
         kind = (lowering, is_channels_last, types, pickle.dumps((attributes, site.facts_read)))

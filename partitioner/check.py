@@ -13,6 +13,9 @@ from cpu_ep.registry import keywords
 from .infer import find_schema
 from .nodes import FUSED, describe, find_cpu_kernel, opset, present_inputs, standard_domain
 
+_NAMING_A_TYPE = {"dtype", "output_datatype", "output_dtype", "precision", "softmax_precision", "stash_type", "to"}
+_TYPES = frozenset(ir.DataType)
+
 
 def check_graph(graph: ir.Graph) -> None:
     if graph.opset_imports.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
@@ -68,6 +71,12 @@ def _check_schema(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
             raise errors.InvalidGraph(f"{describe(node)} has attribute '{name}'; expected one of {sorted(declared)}")
         if attribute.type != (expected_type := ir.AttributeType(cast(int, declared[name].type))):
             raise errors.InvalidGraph(f"{describe(node)}: attribute '{name}' must be {expected_type.name}")
+        if isinstance(attribute.value, bytes):
+            raise errors.InvalidGraph(f"{describe(node)}: attribute '{name}' is not UTF-8 text")
+        if name in _NAMING_A_TYPE and attribute.type == ir.AttributeType.INT and attribute.value not in _TYPES:
+            raise errors.InvalidGraph(f"{describe(node)}: attribute '{name}' is {attribute.value}, which is no type")
+        if name == "block_size" and attribute.value < 0:  # a fusion would never ask the kernel
+            raise errors.InvalidGraph(f"{describe(node)}: block_size is {attribute.value}; expected 0 or more")
     for name, formal_attribute in declared.items():
         if formal_attribute.required and name not in node.attributes:
             raise errors.InvalidGraph(f"{describe(node)} lacks its required attribute '{name}'")

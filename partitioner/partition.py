@@ -29,7 +29,7 @@ from .packed_weights import pack_weights
 from .placement import Placement, Role
 from .provider import Claim, Provider, Refusal
 from .quantized import dequantize_weights
-from .read import Source
+from .read import Source, describe_source
 from .report import PlacedNode, Report
 from .rewrite.dead_nodes import remove_dead_nodes
 from .rewrite.pipeline import clean_up
@@ -37,6 +37,8 @@ from .save import save
 from .signature import Signature
 from .sizes import describe_type
 from .stages import on_change, unobserved
+
+UNFORESEEN = "it is malformed in a way that no check foresaw, or has met a fault in gpu-ep"
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,17 @@ class Partition:
 
 def partition(source: Source, provider: Provider | None, settings: Settings) -> Partition:
     """With no provider, everything runs on the CPU."""
+    try:
+        return _partition(source, provider, settings)
+    except errors.Error:
+        raise
+    except MemoryError as error:
+        raise errors.Fail(f"cannot load {describe_source(source)}: out of host memory ({error})") from None
+    except (*errors.OPERAND_ERRORS, AssertionError, AttributeError, RecursionError) as error:
+        raise errors.InvalidGraph(f"cannot load {describe_source(source)}: {UNFORESEEN} ({error!r})") from error
+
+
+def _partition(source: Source, provider: Provider | None, settings: Settings) -> Partition:
     model, signature = load(
         source, settings.dims, settings.overridden, denotations=settings.denotations, initializers=settings.initializers
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -97,15 +96,6 @@ def external_files(source: Source) -> list[str]:
         tensors += (attribute.t for node in body.node for attribute in node.attribute if attribute.HasField("t"))
     entries = (entry for tensor in tensors if tensor.data_location == tensor.EXTERNAL for entry in tensor.external_data)
     return sorted({check_location(str(entry.value)) for entry in entries if entry.key == "location"})
-
-
-def fingerprint(source: Source) -> object:
-    """Changes when the model does, or a file of its weights is written."""
-    digest = hashlib.sha256(read_bytes(source)).digest()
-    if isinstance(source, bytes):
-        return digest
-    files = (path.stat() for name in external_files(source) if (path := Path(source).parent / name).exists())
-    return digest, [(each.st_size, each.st_mtime_ns) for each in files]
 
 
 def _what_it_is(data: bytes) -> str:

@@ -28,7 +28,8 @@ def cut_blocks(operations: Sequence[Operation], constants: Mapping[int, Any], le
     for run in reversed(list(_runs(operations))):
         made = [register for operation in run for register in operation.outputs]
         read = {register: None for operation in run for register in operation.inputs}
-        inputs = [register for register in read if register not in (ABSENT, *made) and register not in constants]
+        inside = {ABSENT, *made}
+        inputs = [register for register in read if register not in inside and register not in constants]
         outputs = [register for register in made if register in read_later]
         kind = kinds.setdefault(_pattern(run, [*inputs, *made], outputs, constants), object())
         blocks.append(Block(run, inputs, outputs, kind, run[0].guard))

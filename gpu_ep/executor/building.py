@@ -88,7 +88,9 @@ class _Builder:
             return register
         if array is None and self.home(value) in program.on_device:
             return self.home(value)
-        key = (value, None if array is None else order)
+        if array is None or len(order or ()) != array.ndim:  # a run reports a weight of the wrong rank
+            order = None
+        key = (value, order)
         if key in self._device_twins:
             return self._device_twins[key]
         if array is not None:

@@ -15,6 +15,8 @@ from .layout import BLOCK, blocks
 from .steps import Launch, Operand, PlacedStep, Step
 from .tensor import PACK_BYTES, Buffer, Tensor, scalar_bits
 
+_MOST_COPIES_OWED = 32  # making one first makes the one that it reads, by recursion
+
 
 class Recorder:
     def __init__(self, libraries: Libraries, numbers: faults.Numbers | None = None) -> None:
@@ -91,7 +93,10 @@ class Recorder:
             return x.view(x.shape)
         key = (x.buffer, x.offset, x.shape, x.strides)
         if key not in self.dense_copies:
+            if x.buffer.copies_owed >= _MOST_COPIES_OWED:
+                self.use([x.buffer])
             self.dense_copies[key] = copy = self.empty(x.shape, x.dtype)
+            copy.buffer.copies_owed = 1 + (x.buffer.copies_owed if x.buffer.copy_of else 0)
             copy.buffer.copy_of = x
             copy.buffer.write_later = lambda buffer: copying.copy(Tensor(buffer, x.dtype, x.shape), x)
         return self.dense_copies[key]
@@ -135,4 +140,7 @@ class ShapesOnly(Recorder):
         super().__init__(NoLibraries())
 
     def add(self, step: Step) -> None:
+        pass
+
+    def use(self, buffers: Sequence[Buffer]) -> None:
         pass

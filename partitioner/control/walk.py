@@ -65,9 +65,9 @@ class Walk:
         result = as_tensors(node, writer)
         assert node.graph is not None
         made = writer.place(node.graph, node)
-        if result is None:
+        if result is None and made:  # even removing nothing costs a pass over the graph's outputs
             node.graph.remove(made, safe=True)
-        else:
+        elif result is not None:
             for each in made:
                 self._inference.visit(each)
             self._editor.replace(node.outputs[0], result)

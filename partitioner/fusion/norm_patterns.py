@@ -66,7 +66,9 @@ def _reduced_axes(mean: ir.Node) -> list[int] | None:
     """Counted from the end. None unless it keeps its dimensions."""
     given = constant(mean.inputs[1]) if len(mean.inputs) > 1 else mean.attributes.get_ints("axes")
     dimensions = rank(operand(mean))
-    if given is None or not mean.attributes.get_int("keepdims", 1) or (max(given, default=0) >= 0 and not dimensions):
+    if given is None or getattr(given, "ndim", 1) != 1 or not mean.attributes.get_int("keepdims", 1):
+        return None
+    if max(given, default=0) >= 0 and not dimensions:
         return None
     return sorted(int(axis) if axis < 0 else int(axis) - (dimensions or 0) for axis in given)
 
