@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .case import Case, Fixed, normal
+from .case import Case, Fixed, f32, normal
 
 
 def parts(y, like):
@@ -42,6 +42,11 @@ def stft(x, step, window, length, **options):
     return Case("STFT", x, step, window, length, expect=expect, **options)
 
 
+def phases(g, x):
+    spectrum = g.Transpose(g.STFT(x, 4, None, 4, onesided=1), perm=[0, 2, 1, 3])
+    return g.Atan(g.Div(g.Gather(spectrum, 1, axis=3), g.Gather(spectrum, 0, axis=3)))
+
+
 def size(n):
     return np.array(n, np.int64)
 
@@ -68,6 +73,9 @@ CASES = {
     "DFT-empty": dft(normal(0, 8, 2)),
     "STFT-speech": stft(normal(2, 1700, 1), 160, Fixed(normal(400)), 400, launches=2),
     "STFT-as-PyTorch-exports-it": Case("STFT", normal(2, 90), 5, Fixed(normal(20)), 20, onesided=1),
+    "STFT-phase-of-an-empty-bin": Case(
+        phases, f32([3, 3, 3, 3, 1, 1, 0, 0]), expect=lambda _: f32([[0, 0], [0, -np.pi / 4], [0, 0]])
+    ),
     "STFT-complex": stft(normal(2, 50, 2), 7, None, 16, onesided=0),
     "STFT-float16": stft(normal(1, 90, 1, dtype="float16"), 5, normal(20, dtype="float16"), None),
     "STFT-empty": stft(normal(0, 20, 1), 4, None, 8),

@@ -131,3 +131,11 @@ def test_external_data_that_is_short_missing_or_unreachable(tmp_path):
         assert_runs(path)
     with pytest.raises(gpu_ep.InvalidArgument, match="by its path"):
         assert_runs(path.read_bytes())
+
+
+def test_a_size_may_be_picked_from_a_computed_shape(backend):
+    g = Graph()
+    x = g.input("x", ["n", 6])
+    doubled = g.Gather(g.Mul(g.Shape(x), 2), 0)
+    session = open_session(g.model(g.Reshape(x, g.Concat(g.Unsqueeze(doubled, [0]), [3], axis=0))), backend)
+    np.testing.assert_array_equal(session.run(None, {"x": normal(2, 6)})[0], normal(2, 6).reshape(4, 3))
