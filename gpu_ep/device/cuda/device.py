@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cupy
@@ -38,6 +38,38 @@ _loading = threading.Lock()
 _no_capture = threading.Lock()  # waiting for a whole GPU fails during a capture, and ruins it
 
 
+class _Active:
+    """Makes a GPU the thread's current one. Every run enters it, and a generator would cost several times as much."""
+
+    __slots__ = ("_description", "_index", "_label", "_previous")
+
+    def __init__(self, index: int, description: str, label: str) -> None:
+        self._index, self._description, self._label = index, description, label
+
+    def __enter__(self) -> None:
+        if failures.Process.is_spoilt_child:
+            raise errors.Fail(failures.FORKED)
+        try:
+            self._previous = runtime.getDevice()
+            runtime.setDevice(self._index)
+        except _CUDA_ERRORS as error:
+            raise self._failure(error) from error
+        if self._label:
+            nvtx.RangePush(self._label)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._label:
+            nvtx.RangePop()
+        if self._previous != self._index:
+            with contextlib.suppress(*_CUDA_ERRORS):  # after a sticky fault, which is reported below
+                runtime.setDevice(self._previous)
+        if error is not None and isinstance(error, _CUDA_ERRORS):
+            raise self._failure(error) from error
+
+    def _failure(self, error: BaseException) -> errors.Fail:
+        return errors.Fail(f"CUDA failed on {self._description}: {failures.explain(error)}")
+
+
 class CudaDevice:
     def __init__(self, index: int) -> None:
         self._index, self.scratch_bytes = index, 0
@@ -52,20 +84,8 @@ class CudaDevice:
             self._stream = cupy.cuda.Stream(non_blocking=True)
             self._order = cupy.cuda.Event(disable_timing=True)
 
-    @contextmanager
-    def activate(self, label: str = "") -> Iterator[None]:
-        if failures.Process.is_spoilt_child:
-            raise errors.Fail(failures.FORKED)
-        if label:
-            nvtx.RangePush(label)
-        try:
-            with cupy.cuda.Device(self._index):  # the current device belongs to the thread
-                yield
-        except _CUDA_ERRORS as error:
-            raise errors.Fail(f"CUDA failed on {self.description}: {failures.explain(error)}") from error
-        finally:
-            if label:
-                nvtx.RangePop()
+    def activate(self, label: str = "") -> _Active:
+        return _Active(self._index, self.description, label)
 
     def limit_scratch(self, nbytes: int) -> None:
         self._scratch.nbytes = min(self._scratch.nbytes, nbytes // 256 * 256)
