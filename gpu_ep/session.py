@@ -236,7 +236,7 @@ class InferenceSession:
     def _prepare(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]
     ) -> tuple[_Variant, list[Any], Sequence[int]]:
-        if not isinstance(input_feed, Mapping):
+        if type(input_feed) is not dict and not isinstance(input_feed, Mapping):
             raise errors.UnknownAttribute(f"the feeds are a {type(input_feed).__name__}; expected a dict of arrays")
         variant = self._variant(input_feed)
         positions = self._positions(output_names)

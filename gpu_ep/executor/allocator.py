@@ -15,10 +15,12 @@ from cpu_ep.dtypes import DType, Shape
 from ..device import open_device
 from ..device.protocol import Device, Memory
 from ..plan.copying import COPY
+from ..plan.layout import power_of_two_above
 from .pool import DeviceArray, Idle, Pool, block_size
 from .workspace import Shortage, Workspace, allocate
 
 T = TypeVar("T")
+_LARGEST_DOUBLED = 1 << 20
 
 
 class Members(Generic[T]):
@@ -66,7 +68,7 @@ class Allocator:
 
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
         """Raises Shortage."""
-        values, size = self._values, block_size(prod(shape) * dtype.itemsize)
+        values, size = self._values, value_size(shape, dtype)
         with self._lock:
             if array := values.take(size, shape, dtype):
                 return array
@@ -115,6 +117,12 @@ class Allocator:
             return attempt()
         except Shortage as shortage:
             raise errors.Fail(f"{shortage} on {self._device.description}") from None
+
+
+def value_size(shape: Shape, dtype: DType) -> int:
+    """Small blocks come in powers of two, so that a growing cache seldom needs a new one."""
+    nbytes = prod(shape) * dtype.itemsize
+    return block_size(power_of_two_above(nbytes) if nbytes <= _LARGEST_DOUBLED else nbytes)
 
 
 def empty_if_idle(workspace: Workspace) -> None:

@@ -13,7 +13,7 @@ from cpu_ep import errors
 from cpu_ep.dtypes import DType, Shape
 
 from ..device.protocol import Device, Memory
-from .allocator import Allocator, empty_if_idle
+from .allocator import Allocator, empty_if_idle, value_size
 from .plan_cache import PlanCache
 from .planner import Plan
 from .pool import DeviceArray, Pool, block_size
@@ -95,7 +95,7 @@ class Tenant:
             self.admit(nbytes)
             return self.allocator.empty(shape, dtype)
 
-        size = block_size(prod(shape) * dtype.itemsize)
+        size = value_size(shape, dtype)
         array = self.insist(lambda: allocate(attempt, "an output", size))
         self._output_bytes += size
         return array

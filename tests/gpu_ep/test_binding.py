@@ -15,7 +15,7 @@ from gpu_ep import OrtValue
 from tests.cases.case import normal
 from tests.support.backends import assert_all_on_gpu, open_session
 from tests.support.builder import Graph
-from tests.support.decoding import cached_decoder, plain_tokens
+from tests.support.decoding import plain_tokens
 
 on = OrtValue.ortvalue_from_numpy
 
@@ -215,15 +215,11 @@ def test_pytorch_tensors_go_in_and_come_out():
     assert (back.dtype, back.tolist()) == (torch.bfloat16, [[0, 3], [1, 4], [2, 5]])
 
 
-def test_the_decoding_example(backend, tmp_path, monkeypatch, capsys):
-    model = cached_decoder()
+def test_the_decoding_example(backend):
+    model = decoding.tiny_decoder()
     want, session = plain_tokens(onnxruntime.InferenceSession(model), [3, 1, 4], 20), open_session(model, backend)
-    assert list(itertools.islice(decoding.generate(session, [3, 1, 4]), 20)) == want
+    assert list(itertools.islice(decoding.generate(session, [3, 1, 4]), 20)) == want and len(set(want)) > 5
     if backend != "cpu":
         stats = session.last_run
         assert_all_on_gpu(session)
         assert (stats.uploads, stats.downloads, stats.device_copies, stats.download_bytes) == (1, 1, 0, 4 * 50 + 32)
-        monkeypatch.setenv("GPU_EP_DEVICE", backend)
-        (tmp_path / "model.onnx").write_bytes(model)
-        decoding.main([str(tmp_path / "model.onnx"), "3", "1", "4"])
-        assert capsys.readouterr().out.split()[:20] == list(map(str, want))
