@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -77,7 +76,7 @@ def tensor_at(
     dtype, sizes, address = as_dtype(element_type), as_shape(shape), _whole(f"the pointer of '{name}'", pointer)
     if ir.DataType.from_numpy(dtype).bitwidth < 8:
         raise errors.Refused(f"'{name}' is {dtype}, which takes a byte here, so it cannot be bound by a pointer")
-    if not address and prod(sizes):
+    if not address and 0 not in sizes:
         raise errors.Refused(f"the pointer of '{name}' is null, but its shape {list(sizes)} is not empty")
     if allocator is None:
         return array_at(address, sizes, dtype, None)

@@ -76,8 +76,8 @@ class Binding:
             if register in read_on_host:
                 registers[register] = transfers.download(tensor)
         for twin, register in self._program.input_twins.items():
-            if tensor := self.inputs.get(register):
-                registers[twin] = tensor if _is_plain(tensor) else transfers.duplicate(tensor)
+            if given := self.inputs.get(register):
+                registers[twin] = given if _is_plain(given) else transfers.duplicate(given)
         bound = [target.place for _, target in self._outputs if type(target.place) is DeviceTensor]
         crowded = _overlapping([*self.inputs.values(), *bound]) if bound else ()
         for register, target in self.staying.items():
