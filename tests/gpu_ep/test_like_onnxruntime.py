@@ -10,7 +10,9 @@ import onnxruntime
 import pytest
 
 import gpu_ep
+from gpu_ep.options import parse_cuda_options
 from gpu_ep.options.keys import SESSION_KEYS
+from tests.support.processes import ROOT
 
 CPU = "CPUExecutionProvider"
 
@@ -223,6 +225,12 @@ def public(holder):
 def test_no_member_of_the_options_is_missing(kind):
     missing = public(getattr(onnxruntime, kind)) - public(getattr(gpu_ep, kind))
     assert not missing
+
+
+def test_every_option_is_in_the_docs():
+    docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    names = public(gpu_ep.SessionOptions) | public(gpu_ep.RunOptions) | parse_cuda_options({}).described.keys()
+    assert sorted(name for name in names if f"`{name}" not in docs) == []
 
 
 def test_no_exception_class_or_provider_name_is_missing():
