@@ -1,10 +1,6 @@
-import os
-
 import pytest
 
 from tests.support.backends import why_no_cuda
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the oracle would otherwise try to report its use
 
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
 
