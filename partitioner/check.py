@@ -44,6 +44,11 @@ def require_kernel(node: ir.Node) -> None:
         raise errors.InvalidGraph(
             f"node '{node.name}' has the unknown operator {operator}; expected an operator of ONNX opset {version}"
         )
+    if kernel is None and node.domain == "com.microsoft.nchwc":
+        raise errors.UnknownOperator(
+            f"node '{node.name}' needs {operator}, whose weights onnxruntime laid out for one kind of CPU; expected "
+            "the original model, or one saved with a graph_optimization_level of ORT_ENABLE_EXTENDED or less"
+        )
     if kernel is None:
         raise (errors.UnknownOperator if node.domain else errors.NotImplemented)(
             f"node '{node.name}' needs {operator} (opset {version}), which gpu-ep has no kernel for; "

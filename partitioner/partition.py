@@ -33,6 +33,7 @@ from .read import Source, describe_source
 from .report import PlacedNode, Report
 from .rewrite.dead_nodes import remove_dead_nodes
 from .rewrite.empty_bins import define_empty_phases
+from .rewrite.needless_counts import avoid_needless_counts
 from .rewrite.pipeline import clean_up
 from .save import save
 from .signature import Signature
@@ -104,6 +105,8 @@ def _stages(
     """Of the main graph, or of the body of `loop`."""
     graph, traverse = model.graph, not settings.greedy
     define_empty_phases(graph)
+    if settings.optimize:
+        avoid_needless_counts(graph)
     pack_weights(graph, settings.optimize)
     removed = clean_up(model) if settings.optimize else {}
     if settings.optimize and dequantize_weights(graph, integer_products=provider is not None):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from cpu_ep.dtypes import FLOAT32, FLOAT64
+from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
 from cpu_ep.shapes.windows import ConvOptions
 
 from ..nodes import NHWC, attributes, constant, dtype, known_dims, present_inputs
@@ -13,6 +13,8 @@ from ..rewrite.fold_into_conv import batch_norm_terms
 from .chain import Chain, is_number
 from .draft import Draft
 from .fuser import Fuser, operand, other_operand, rank
+
+_MAX_NODES = 24  # in a depthwise kernel, which has few registers to spare
 
 
 def fuse_convolutions(fuser: Fuser) -> None:
@@ -93,12 +95,26 @@ def _may_be_alike(y: ir.Value, residual: ir.Value) -> bool:
 
 def _fuse_depthwise(fuser: Fuser, conv: ir.Node, bias: ir.Value) -> None:
     """Its kernel is our own, so it takes any function of the result alone, also one that quantises."""
-    sources, y = [conv], conv.outputs[0]
-    chain = Chain(fuser, [y])
-    while len(readers := fuser.readers(y)) == 1 and not y.is_graph_output() and fuser.formula(node := readers[0]):
-        if node.op_type in ("Div", "Mod") or not all(x is y or is_number(x, node) for _, x in present_inputs(node)):
-            break  # a division may have a fault to report
+    sources, chain = _function_of_result(fuser, conv), Chain(fuser, [conv.outputs[0]])
+    for node in sources[1:]:
         chain.add(node)
-        sources.append(node)
-        y = node.outputs[0]
     _commit(fuser, sources, [bias], False, chain)
+
+
+def _function_of_result(fuser: Fuser, conv: ir.Node) -> list[ir.Node]:
+    """`conv`, and the most elementwise nodes that read only it and each other, and have one result."""
+
+    def may_join(node: ir.Node) -> bool:
+        if not fuser.formula(node) or (node.op_type in ("Div", "Mod") and dtype(operand(node)) not in FLOATS):
+            return False  # a division of integers may have a fault to report
+        return node not in nodes and all(x.producer() in nodes or is_number(x, node) for _, x in present_inputs(node))
+
+    nodes, closed = [conv], 1
+    while len(nodes) < _MAX_NODES:
+        readers = (reader for node in nodes for reader in fuser.readers(node.outputs[0]))
+        if (joining := next(filter(may_join, readers), None)) is None:
+            break
+        nodes.append(joining)
+        if not any(fuser.escapes(node.outputs[0], nodes) for node in nodes[:-1]):
+            closed = len(nodes)
+    return nodes[:closed]

@@ -37,6 +37,10 @@ def batch_norm(g, x, channels=8):
     return g.BatchNormalization(x, *parameters, uniform(0.5, 2, channels), epsilon=0.01)
 
 
+def hard_swish(g, x):
+    return g.Div(g.Mul(x, g.Clip(g.Add(x, 3.0), 0.0, 6.0)), 6.0)
+
+
 def depthwise(g, x, **attributes):
     return layer(g, x, 8, 1, 3, 3, group=8, **SAME, **attributes)
 
@@ -108,6 +112,8 @@ CASES = {
     "Conv-scaled-by-column": inside(lambda g, x: g.Mul(layer(g, x, 8, 8, 3, 4), normal(8))),
     "Conv-depthwise-relu6": inside(lambda g, x: g.Clip(batch_norm(g, depthwise(g, x)), 0.0, 6.0), launches=1),
     "Conv-depthwise-silu": inside(lambda g, x: g.Mul(y := depthwise(g, x), g.Sigmoid(y)), launches=1),
+    "Conv-depthwise-hard-swish-spelled-out": inside(lambda g, x: hard_swish(g, depthwise(g, x)), launches=1),
+    "Conv-depthwise-read-halfway": inside(lambda g, x: g.Concat(hard_swish(g, y := g.Neg(depthwise(g, x))), y, axis=1)),
     "BatchNormalization-joins-a-chain": inside(lambda g, x: g.Relu(batch_norm(g, x)), launches=1),
     "ConvTranspose": transposed((2, 8, 9, 11), (8, 4, 4, 4), strides=[2, 2], **SAME),
     "ConvTranspose-output-padding": transposed((1, 3, 4, 5), (3, 2, 3, 3), strides=[3, 2], output_padding=[2, 1]),

@@ -139,3 +139,9 @@ def test_a_size_may_be_picked_from_a_computed_shape(backend):
     doubled = g.Gather(g.Mul(g.Shape(x), 2), 0)
     session = open_session(g.model(g.Reshape(x, g.Concat(g.Unsqueeze(doubled, [0]), [3], axis=0))), backend)
     np.testing.assert_array_equal(session.run(None, {"x": normal(2, 6)})[0], normal(2, 6).reshape(4, 3))
+
+
+def test_a_model_that_was_saved_for_one_cpu_is_refused_with_a_remedy():
+    g = Graph()
+    with pytest.raises(gpu_ep.Error, match="ORT_ENABLE_EXTENDED"):
+        explain(g.model(g.ReorderInput(g.input("x", [1, 8, 2, 2]), domain="com.microsoft.nchwc")))
