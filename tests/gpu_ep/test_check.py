@@ -123,6 +123,28 @@ def test_a_loop_is_checked_as_one_node(check, faulty_tanh):
     assert found(check(chain(looped))) == ("loop", "diverges")
 
 
+@pytest.mark.parametrize("flags", ["--cpu Exp", "--against onnxruntime"])
+def test_names_a_node_in_the_branch_that_is_taken(check, faulty_tanh, flags):
+    g = Graph()
+    x, flag = g.input("x", [4, 8]), g.input("flag", [], bool)
+
+    def inner(b):  # each If here has values of the same names
+        y = b.Neg(b.Neg(x, name="same"), name="again")
+        return b.branch(flag, lambda c: c.Tanh(c.Add(y, 1.0), name="inside"), lambda c: c.Neg(y, name="inside"))
+
+    y = g.branch(np.array(True), inner, lambda b: b.Neg(x, name="same"))
+    model = g.model(g.branch(flag, lambda b: b.Neg(y, name="same"), lambda b: b.Exp(y, name="same")))
+    assert check(model, flags, x=np.ones((4, 8), np.float32), flag=False)["ok"]
+    assert found(check(model, flags, x=np.ones((4, 8), np.float32), flag=True)) == ("inside", "diverges")
+
+
+def test_a_loop_that_never_runs_raises_no_alarm(check):
+    g = Graph()
+    y = g.Softmax(g.input("x", [4, 8]))
+    rows = g.loop(g.input("trips", [], "int64"), None, lambda b, i, going: (going, b.Neg(y)))
+    assert check(g.model(rows), x=np.ones((4, 8), np.float32), trips=0)["ok"]
+
+
 def test_says_it_in_words(tmp_path, capsys, faulty_tanh):
     (tmp_path / "m.onnx").write_bytes(chain())
     assert main(["check", str(tmp_path / "m.onnx"), "--device", "emulated"]) == 1

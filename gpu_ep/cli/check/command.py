@@ -21,8 +21,8 @@ from ..arrays import load_inputs, random_inputs
 from ..loading import explain_random_inputs, model_path, open_session, providers, session_options
 from ..peer import open_peer
 from ..tables import counted, describe_device, print_table, printable
-from .probes import Probes
-from .search import Feeds, Finding, Run, Search
+from .probes import Feeds, Probes, Run
+from .search import Finding, Search
 
 REFERENCES = {"cpu": "the CPU provider", "onnxruntime": "onnxruntime"}
 _TOLERANCE, _COARSE_TOLERANCE = 1e-3, 3e-2
@@ -60,8 +60,9 @@ def check(arguments: Namespace) -> None:
     del session  # and its device memory
 
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):  # they have been shown
-        probes, want = Probes(path, Path(folder)), reference(path, feeds)
+        probes, want = Probes(path, Path(folder), feeds, cpu), reference(path, feeds)
         limit = _default_tolerance(probes, arguments.precision) if arguments.tolerance is None else arguments.tolerance
+        arguments.cpu = [name for name in arguments.cpu if name not in probes.gone]
         search = Search(
             probes, feeds, fused, _runner(session_options(arguments), providers(arguments)), reference, limit
         )

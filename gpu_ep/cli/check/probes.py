@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,14 @@ from partitioner import nodes
 from partitioner.load import load
 from partitioner.read import external_files, read_proto
 
+from .branches import all_nodes, inline
+
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 READ_ONLY_SHAPES = ("Shape", "Size")
 _COMPUTED = "/computed"  # ends the name of a value that is fed as well
+
+Feeds = Mapping[str, Any]
+Run = Callable[[str, Feeds], dict[str, Any]]  # loads a model, and gives its outputs by name
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,28 +60,47 @@ def _is_random(node: onnx.NodeProto) -> bool:
 class Probes:
     """Each copy is written to `folder`, over the one before it."""
 
-    def __init__(self, path: str, folder: Path) -> None:
+    def __init__(self, path: str, folder: Path, feeds: Feeds, cpu: Run) -> None:
+        """Each If becomes the branch that it takes with these feeds, unless that is up to chance."""
         self._model, self._path = read_proto(path), folder / "probe.onnx"
-        graph = self._model.graph
-        self.nodes: list[Node] = []
-        for index, proto in enumerate(graph.node):
-            proto.name = proto.name or f"{proto.op_type}_{index}"
-            random = any(map(_is_random, _with_bodies(proto, self._model)))
-            self.nodes.append(Node(proto.name, proto, list(_reads(proto)), list(filter(None, proto.output)), random))
-        self.producers = {value: node for node in self.nodes for value in node.outputs}
-        self.outputs = [value.name for value in graph.output]
-        self.nodes = self.behind(self.outputs)
-        self.readers: dict[str, list[Node]] = defaultdict(list)
-        for node in self.nodes:
-            for value in node.inputs if node.proto.op_type not in READ_ONLY_SHAPES else ():
-                self.readers[value].append(node)
-        typed = (value for node in load(path, {}, for_saving=True)[0].graph for value in node.outputs)
-        self.dtypes: dict[str, DType] = {x.name or "": dtype for x in typed if (dtype := nodes.dtype(x)) is not None}
         for location in external_files(path):
             if not (copy := (folder / location).resolve()).is_relative_to(folder.resolve()):
                 raise errors.NotImplemented(f"checking a model with weights in '{location}' is not implemented")
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(Path(path).parent / location, copy)
+        for index, proto in enumerate(all_nodes(self._model.graph)):
+            proto.name = proto.name or f"{proto.op_type}_{index}"
+        self.outputs = [value.name for value in self._model.graph.output]
+        before = self._names()
+        self._index()
+        while conditions := self._conditions():
+            tests = [helper.make_node("Identity", [name], [f"{name}/holds"]) for name in conditions]
+            protos = [*(node.proto for node in self.behind(conditions)), *tests]
+            found = cpu(*self._write(protos, [test.output[0] for test in tests], feeds))
+            inline(self._model.graph, dict(zip(conditions, map(bool, found.values()))))
+            self._index()
+        self.gone = before - self._names()  # with the Ifs, and the branches that are not taken
+
+    def _names(self) -> set[str]:
+        return {name for node in all_nodes(self._model.graph) for name in (node.name, node.op_type)}
+
+    def _index(self) -> None:
+        self.nodes: list[Node] = []
+        for proto in self._model.graph.node:
+            random = any(map(_is_random, _with_bodies(proto, self._model)))
+            self.nodes.append(Node(proto.name, proto, list(_reads(proto)), list(filter(None, proto.output)), random))
+        self.producers = {value: node for node in self.nodes for value in node.outputs}
+        self.nodes = self.behind(self.outputs)
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for value in node.inputs if node.proto.op_type not in READ_ONLY_SHAPES else ():
+                self.readers[value].append(node)
+        typed = (value for node in load(self.exposing([]), {}, for_saving=True)[0].graph for value in node.outputs)
+        self.dtypes: dict[str, DType] = {x.name or "": dtype for x in typed if (dtype := nodes.dtype(x)) is not None}
+
+    def _conditions(self) -> list[str]:
+        names = dict.fromkeys(x.inputs[0] for x in self.nodes if (x.proto.domain, x.proto.op_type) == ("", "If"))
+        return [name for name in names if not any(node.random for node in self.behind([name]))]
 
     def behind(self, values: Iterable[str], given: Collection[str] = ()) -> list[Node]:
         """The nodes that compute these values from the `given` ones, in the model's order."""
@@ -104,12 +128,12 @@ class Probes:
         del graph.output[len(self.outputs) :]
         return str(self._path)
 
-    def measuring(self, values: Iterable[str], feeds: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    def measuring(self, values: Iterable[str], feeds: Feeds) -> tuple[str, dict[str, Any]]:
         """A model whose outputs are the sizes of these values, and its feeds."""
         sizes = [helper.make_node("Size", [value], [f"{value}/size"]) for value in values]
         return self._write([*(node.proto for node in self.nodes), *sizes], [size.output[0] for size in sizes], feeds)
 
-    def computing(self, values: Collection[str], given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    def computing(self, values: Collection[str], given: Feeds) -> tuple[str, dict[str, Any]]:
         """A model whose outputs are these values, and its feeds. Its nodes read what is given, wherever they can."""
         protos = []
         for node in self.behind(values, given):
@@ -124,9 +148,7 @@ class Probes:
             return onnx.ValueInfoProto(name=name)
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
 
-    def _write(
-        self, protos: list[onnx.NodeProto], outputs: list[str], given: Mapping[str, Any]
-    ) -> tuple[str, dict[str, Any]]:
+    def _write(self, protos: list[onnx.NodeProto], outputs: list[str], given: Feeds) -> tuple[str, dict[str, Any]]:
         whole, read = self._model, {name for proto in protos for name in _reads(proto)}
         feeds, declared = {name: given[name] for name in given if name in read}, {x.name: x for x in whole.graph.input}
         graph = helper.make_graph(

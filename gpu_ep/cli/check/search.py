@@ -8,20 +8,17 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from cpu_ep.dtypes import BFLOAT16, PLAIN
 
 from ...compare import difference, has_nan
-from .probes import Node, Probes
+from .probes import Feeds, Node, Probes, Run
 
 BATCH_ELEMENTS = 1 << 25  # of the values that are held at once, on each side
 _HANDLE_NAN = ("IsNaN", "Where")
-
-Feeds = Mapping[str, Any]
-Run = Callable[[str, Feeds], dict[str, Any]]  # loads a model, and gives its outputs by name
 
 
 @dataclass(frozen=True)
@@ -77,6 +74,8 @@ class Search:
 
     def _judge(self, value: str, got: Any, want: Any) -> Finding | None:
         node = self._probes.producers[value]
+        if node.proto.op_type == "Loop" and all(getattr(x, "shape", ())[:1] == (0,) for x in (got, want)):
+            return None  # after no iteration the other sizes are those known at load, and a probe knows fewer
         error = difference(got, want, "Quantize" in node.proto.op_type or "QLinear" in node.proto.op_type)
         problem: Literal["diverges", "nan"] = "nan" if has_nan(got) and not has_nan(want) else "diverges"
         return Finding(node, value, problem, error) if error > self._limit else None
@@ -138,7 +137,7 @@ class Search:
         def mends(values: Sequence[str]) -> bool:
             return not self._wrong_output(self._device(self._probes.exposing(values), self._feeds), want)
 
-        if (batch := next(filter(mends, self._batches(self._stored)), None)) is None:
+        if (batch := next(filter(mends, self._batches(self._stored)), None)) is None or mends([]):  # an If did it
             return None
         value = batch[bisect.bisect_left(range(len(batch)), True, key=lambda last: mends(batch[: last + 1]))]
         node = self._probes.producers[value]
