@@ -26,6 +26,11 @@ NARROW_INTEGERS: frozenset[DType] = frozenset(
 )
 
 
+def arithmetic_type(dtype: DType) -> DType:
+    """The float in which it is computed. Only float64 holds 32-bit integers."""
+    return FLOAT32 if dtype == FLOAT32 or dtype.itemsize < 4 else FLOAT64
+
+
 def widen(x: Array) -> Array:
     """16-bit floats are computed in float32 and rounded once."""
     return x.astype(FLOAT32) if x.dtype in (FLOAT16, BFLOAT16) else x

@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from ..dtypes import FLOAT32, FLOAT64, Array, DType, Shape, widen
+from ..dtypes import FLOAT32, FLOAT64, Array, DType, Shape, arithmetic_type, widen
 from ..registry import op
 from ..shapes.axes import extents
 
@@ -30,10 +30,6 @@ def stream_key(seed: float | None) -> Array:
     if seed is None:
         return np.frombuffer(_seeded.bytes(16) if _seeded else secrets.token_bytes(16), np.uint64)
     return np.array([np.array(seed).view(np.uint64), 0], np.uint64)
-
-
-def drawn_type(dtype: DType) -> DType:
-    return FLOAT64 if dtype == FLOAT64 else FLOAT32
 
 
 def largest_uniform(low: float, high: float, dtype: DType) -> float:
@@ -59,7 +55,7 @@ class _Stream:
 
     def uniform(self, shape: Shape, dtype: DType) -> Array:
         """In [0, 1), as float32 unless `dtype` is float64."""
-        real, count = drawn_type(dtype), prod(shape)
+        real, count = arithmetic_type(dtype), prod(shape)
         generator = np.random.Philox(key=self._key, counter=[0, next(self._runs), 0, 0])
         bits = generator.random_raw(-(-count * real.itemsize // 8)).view(f"u{real.itemsize}")[:count]
         digits = np.finfo(real).nmant + 1

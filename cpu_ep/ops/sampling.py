@@ -9,10 +9,10 @@ from math import prod
 
 import numpy as np
 
-from ..dtypes import Array, widen
+from ..dtypes import Array, arithmetic_type, widen
 from ..registry import op
 from ..shapes import sampling as rules
-from ..shapes.resizing import arithmetic_type, narrowed
+from ..shapes.resizing import narrowed
 from ..shapes.windows import sweeps
 from .resize import cubic_weight
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..dtypes import FLOATS, Array, widen
 from ..registry import op
-from ..shapes.axes import normal_axis
+from ..shapes.axes import OUT_OF_RANGE, normal_axis
 from ..shapes.scatter import (
     BAD_LENGTH,
     BAD_START,
@@ -28,7 +28,7 @@ def _require_within(values: Array, least: int, most: int, complaint: str, limit:
 
 
 def _from_start(indices: Array, extent: int) -> Array:
-    _require_within(indices, -extent, extent - 1, "index {value} is out of bounds for an axis of size {limit}", extent)
+    _require_within(indices, -extent, extent - 1, OUT_OF_RANGE, extent)
     return np.where(indices < 0, indices.astype(np.int64) + extent, indices)
 
 

@@ -12,6 +12,8 @@ from ..dtypes import INTEGERS, Array, Shape
 Ints = Sequence[int] | Array
 _TO_THE_END = (2**31 - 1, 2**63 - 1)  # onnxruntime reads these so in either direction
 
+OUT_OF_RANGE = "index {value} is out of bounds for an axis of size {limit}"
+
 
 def ints(values: Ints) -> list[int]:
     """Attributes of old opsets became inputs in later ones; this accepts both."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dtypes import FLOAT32, FLOAT64, INTEGERS, Array, DType, Shape
+from ..dtypes import FLOAT32, FLOAT64, INTEGERS, Array, DType, Shape, arithmetic_type
 from .axes import Ints, extents, normal_axes
 from .images import check_choice
 
@@ -145,11 +145,6 @@ class Resizing(NamedTuple):
 def scaled_extent(extent: int, scale: float) -> int:
     """In float32, so that 10 times 0.7 is 7. onnx's own shape inference gives 6."""
     return int(np.float32(extent * scale))
-
-
-def arithmetic_type(dtype: DType) -> DType:
-    """The narrowest float that holds 32-bit integers is float64."""
-    return FLOAT32 if dtype == FLOAT32 or dtype.itemsize < 4 else FLOAT64
 
 
 def narrowed(values: Array, dtype: DType) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
+from cpu_ep.dtypes import FLOATS, arithmetic_type
 from cpu_ep.shapes.algebra import BAD_GROUP, check_square, grouped_product
 
 from ..plan.layout import blocks, words
@@ -21,7 +21,7 @@ def determinant(site: Site) -> Lower:
 
     def lower(plan: Recorder, x: Tensor) -> Tensor:
         side = check_square(x.shape)
-        y, work = plan.empty(x.shape[:-2], x.dtype), plan.empty(x.shape, FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
+        y, work = plan.empty(x.shape[:-2], x.dtype), plan.empty(x.shape, arithmetic_type(x.dtype))
         _, grid, block = row_geometry(y.size, side * side)
         plan.launch(module, "determinant", (y, work, plan.dense(x), y.size, side), (grid,), block)
         return y

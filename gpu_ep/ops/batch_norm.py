@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from cpu_ep.dtypes import FLOATS
+from cpu_ep.dtypes import FLOATS, arithmetic_type
 from cpu_ep.shapes.images import batch_statistics_shape
-from cpu_ep.shapes.resizing import arithmetic_type
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from math import prod
 
-from cpu_ep.dtypes import FLOATS
+from cpu_ep.dtypes import FLOATS, arithmetic_type
 from cpu_ep.shapes.images import channel_groups, channel_window
-from cpu_ep.shapes.resizing import arithmetic_type
 
 from ..plan.layout import BLOCK, blocks, power_of_two_above, words
 from ..plan.recorder import Recorder

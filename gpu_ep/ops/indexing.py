@@ -7,7 +7,7 @@ from math import gcd, prod
 import numpy as np
 
 from cpu_ep.dtypes import INT64, Shape
-from cpu_ep.shapes.axes import check_gather_elements, gathered_nd, normal_axis
+from cpu_ep.shapes.axes import OUT_OF_RANGE, check_gather_elements, gathered_nd, normal_axis
 
 from ..kernels import Module
 from ..plan.layout import MAX_RANK, collapse, count, encode, pieces, words
@@ -16,8 +16,6 @@ from ..plan.tensor import Tensor, dense_strides
 from .formula import Formula
 from .map_generator import Map, positions
 from .registry import Lower, Site, lowering
-
-OUT_OF_RANGE = "index {value} is out of bounds for an axis of size {limit}"
 
 
 def pass_indices(indices: Tensor) -> tuple[Tensor | int, int]:

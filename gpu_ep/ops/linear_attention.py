@@ -9,8 +9,9 @@ from ..plan.layout import blocks, words
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
 from .registry import Lower, Site, lowering
+from .rows import WARP
 
-_WARP, _THREADS, _COLUMNS, _ROWS_IN_REGISTERS = 32, 128, 8, 128
+_THREADS, _COLUMNS, _ROWS_IN_REGISTERS = 128, 8, 128
 
 
 @lowering("LinearAttention", since=27, dtypes=FLOATS - {FLOAT64})
@@ -34,7 +35,7 @@ def linear_attention(
         states = plan.empty((n.batch, n.length, *n.state[1:]), state_type) if traced else None
         overflow = plan.empty(n.state, FLOAT32) if n.key_width > _ROWS_IN_REGISTERS else None
         sizes = words(*n, *(x.shape[2] if x else 0 for x in inputs[4:]))
-        grid = blocks(n.batch * n.heads * blocks(n.value_width, _COLUMNS) * _WARP, _THREADS)
+        grid = blocks(n.batch * n.heads * blocks(n.value_width, _COLUMNS) * WARP, _THREADS)
         operands = (y, present, states, overflow, *inputs, sizes, n.factor(scale))
         plan.launch(module, "linear_attention", operands, (grid,), (_THREADS,))
         return [y, present, states] if states else [y, present]

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from cpu_ep.dtypes import FLOAT32, FLOAT64, DType, Shape
-from cpu_ep.shapes.axes import broadcast, normal_axis
+from cpu_ep.shapes.axes import OUT_OF_RANGE, broadcast, normal_axis
 
 from ..kernels import c_type
 from ..plan import faults
@@ -15,7 +15,7 @@ from ..plan.layout import MAX_RANK, collapse, encode, words
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
 from .formula import lanes_for
-from .indexing import OUT_OF_RANGE, pass_indices
+from .indexing import pass_indices
 from .registry import Site
 from .rows import row_geometry
 

@@ -13,8 +13,9 @@ from ..plan.recorder import Recorder
 from ..plan.tensor import PACK_BYTES, Tensor
 from .indexing import pass_indices
 from .registry import Lower, Site, Unsupported, lowering
+from .rows import WARP
 
-_WARP, _LANES = 32, 8
+_LANES = 8
 _STREAMS = {"one_row": (1, 8), "few_rows": (4, 4), "narrow": (1, 4)}  # the rows and columns of each kernel's threads
 _MOST_STREAMED_ROWS = 16  # beyond, reading the weights again for every four rows costs more than a tile's idle part
 _FEWEST_LARGE_TILES = 96  # fewer would leave much of a GPU idle
@@ -29,7 +30,7 @@ def _choose_kernel(matrix: PackedMatrix, m: int, a: Tensor) -> tuple[str, Dimens
         name, run = "narrow", SMALLEST_BLOCK
     rows, columns = _STREAMS[name]
     along = min(power_of_two_above(blocks(matrix.k, run)), BLOCK)
-    groups = 1 if along > _WARP else 2 * _WARP // along
+    groups = 1 if along > WARP else 2 * WARP // along
     return name, (blocks(m, rows) * blocks(matrix.n, groups * columns),), (along, groups)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cpu_ep.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, DType, Shape
-from cpu_ep.ops.random import BAD_RATIO, check_logits, drawn_type, largest_uniform, stream_key
+from cpu_ep.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, DType, Shape, arithmetic_type
+from cpu_ep.ops.random import BAD_RATIO, check_logits, largest_uniform, stream_key
 from cpu_ep.shapes.axes import extents
 
 from ..plan.layout import BLOCK, blocks
@@ -42,7 +42,7 @@ class _Draw:
 
     def __call__(self, plan: Recorder, stream: Tensor, shape: Shape) -> Tensor:
         y = plan.empty(shape, self._dtype)
-        threads = blocks(y.size, _COUNTER_BYTES // drawn_type(y.dtype).itemsize)
+        threads = blocks(y.size, _COUNTER_BYTES // arithmetic_type(y.dtype).itemsize)
         plan.launch_threads(self._module, "random_fill", (y, y.size, stream, *self._distribution), threads)
         plan.launch(self._module, "count_run", (stream,), (1,), (1,))
         return y
@@ -85,7 +85,7 @@ def uniform(
 
 @lowering("Bernoulli", since=15, dtypes=FLOATS)
 def bernoulli(site: Site, *, dtype: int = 1, seed: float | None = None) -> Lower:
-    real = drawn_type(site.dtype)
+    real = arithmetic_type(site.dtype)
     draw = _Draw(site, seed, real)
     compare = Map.of(site, Formula("int(x1 < x0)"), [site.dtype, real], site.result_type)
     return lambda plan, stream, p: compare(plan, p, draw(plan, stream, p.shape))

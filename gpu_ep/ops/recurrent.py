@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
+from cpu_ep.dtypes import FLOATS, arithmetic_type
 from cpu_ep.registry import takes_attributes_of
 from cpu_ep.shapes.recurrent import ACTIVATIONS, BAD_LENGTH, CELLS, Recurrence
 
@@ -76,7 +76,7 @@ class _Layer:
     def _step_by_step(self, plan: Recorder, layer: Sequence[Operand], h: Tensor, r: Tensor, steps: int) -> None:
         hidden, width = r.shape[1:]
         products = plan.empty((*h.shape[:2], width), h.dtype)
-        c = plan.empty(h.shape, FLOAT64 if h.dtype == FLOAT64 else FLOAT32) if self._rule.gates == 4 else None
+        c = plan.empty(h.shape, arithmetic_type(h.dtype)) if self._rule.gates == 4 else None
         reset_h = plan.empty(h.shape, h.dtype) if self._rule.resets_first else None
         known: dict[range, list[Step]] = {}
 

@@ -6,8 +6,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from cpu_ep.dtypes import DType, Shape
-from cpu_ep.shapes.resizing import arithmetic_type
+from cpu_ep.dtypes import DType, Shape, arithmetic_type
 
 from ..plan.layout import MAX_RANK, collapse, encode
 from ..plan.recorder import Recorder

@@ -8,7 +8,7 @@ from math import gcd, isqrt, prod
 import numpy as np
 
 from cpu_ep.dtypes import INT64
-from cpu_ep.shapes.axes import normal_axis
+from cpu_ep.shapes.axes import OUT_OF_RANGE, normal_axis
 from cpu_ep.shapes.scatter import (
     BAD_LENGTH,
     BAD_START,
@@ -23,7 +23,7 @@ from cpu_ep.shapes.scatter import (
 from ..plan.layout import MAX_RANK, Axis, collapse, count, encode, words
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor, dense_strides
-from .indexing import OUT_OF_RANGE, pass_indices
+from .indexing import pass_indices
 from .registry import Lower, Site, lowering
 from .sorting import Sorter
 
