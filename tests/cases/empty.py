@@ -27,7 +27,6 @@ AGAINST_THEIR_ORACLE = {
         BitShift-int8 Expm1-of-Log1p-keeps-small-numbers NegativeLogLikelihoodLoss-ignores-what-is-out-of-range
         activations
     """,
-    "recurrent": "LSTM-float16 RNN-plain",
     "rows": """
         ArgMax-infinite ArgMin GlobalAveragePool GlobalMaxPool LogSoftmax ReduceL1 ReduceL2 ReduceLogSum
         ReduceLogSumExp ReduceMean ReduceProd ReduceSumSquare

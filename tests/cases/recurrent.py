@@ -79,6 +79,8 @@ CASES = {
     "LSTM-float16": layer("LSTM", dtype="float16", **BOTH),
     "LSTM-wide-float16": layer("LSTM", hidden=365, dtype="float16", steps=2, batch=1),
     "GRU-float64": in_float64("GRU"),
+    "LSTM-no-batch": layer("LSTM", batch=0, expect=zeros((5, 1, 0, 7), (1, 0, 7), (1, 0, 7))),
+    "RNN-no-batch": layer("RNN", batch=0, expect=zeros((5, 1, 0, 7), (1, 0, 7))),
     "GRU-no-batch": layer("GRU", batch=0, expect=zeros((5, 1, 0, 7), (1, 0, 7))),
     "GRU-no-steps": layer("GRU", steps=0, expect=zeros((0, 1, 3, 7), (1, 3, 7))),
 }
