@@ -76,9 +76,9 @@ def _place(
 
 
 def _is_small_feed(value: ir.Value) -> bool:
-    """A vector of integers of unknown length counts: it is a shape, or one length for each sample."""
+    """A vector or a column of integers of unknown length counts: it is a shape, or one length for each sample."""
     if static_size(value) is None:
-        return value.shape is not None and len(value.shape) == 1 and dtype(value) in INTEGERS
+        return value.shape is not None and all(dim == 1 for dim in value.shape[1:]) and dtype(value) in INTEGERS
     return is_small(value)
 
 

@@ -92,3 +92,12 @@ def fused_conv(
         raise ValueError(f"'activation_params' must hold the {' and '.join(names)} of {activation}")
     y = op.Conv(x, w, bias, **attributes)
     return _activated(op, op.Add(y, residual) if residual else y, activation, dict(zip(names, activation_params)))
+
+
+@expansion("CDist")
+def distances(op: Builder, a: ir.Value, b: ir.Value, *, metric: str = "sqeuclidean") -> ir.Value:
+    """From a product, so that no difference is stored for each feature."""
+    refuse({f"the metric '{metric}'": metric not in ("euclidean", "sqeuclidean")})
+    lengths = op.Add(op.ReduceSumSquare(a, [1]), op.ReduceSumSquare(b, [1], keepdims=0))
+    squares = op.Relu(op.Gemm(a, b, lengths, alpha=-2.0, transB=1))
+    return op.Sqrt(squares) if metric == "euclidean" else squares

@@ -102,8 +102,8 @@ CASES = {
     ),
     "BiasAdd": spelled("BiasAdd", lambda g, *terms: g.Sum(*terms), LAST[0], SHIFT, LAST[1], launches=1),
     "BiasSplitGelu": spelled("BiasSplitGelu", split_gelu, LAST[0], SHIFT),
-    "GridSample": contrib("GridSample", IMAGE, uniform(-1.2, 1.2, 2, 3, 4, 2), padding_mode="border"),
-    "Trilu": contrib("Trilu", normal(4, 5), 1, upper=0),
+    "CDist": contrib("CDist", *MATRICES[:2], metric="euclidean"),
+    "CDist-squared": contrib("CDist", *MATRICES[:2], metric="sqeuclidean"),
     "NhwcMaxPool": contrib("NhwcMaxPool", octets(2, 6, 5, 4), kernel_shape=[2, 2], strides=[2, 1]),
     "QLinearConv-channels-last": contrib(
         "QLinearConv", octets(2, 6, 5, 4), POWER, ZERO, *BYTE_FILTERS, STEP, ZERO, channels_last=1

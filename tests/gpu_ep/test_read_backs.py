@@ -82,3 +82,15 @@ def test_the_pool_repeats_its_addresses_and_frees_what_lies_idle(monkeypatch):
         memory.empty((nbytes,), BYTE)
         assert memory.device_bytes < 6 * nbytes + 3000
     assert drops
+
+
+def test_a_loop_over_samples_takes_their_lengths_from_the_host(device):
+    def total(g, row, length):
+        return g.ReduceSum(g.Slice(row, [0], length))
+
+    g = Graph()
+    x, lengths = g.input("x", ["batch", 8]), g.Unsqueeze(g.input("lengths", ["batch"], "int64"), [1])
+    body = g.body(total, row=([8], "float32"), length=([1], "int64"))
+    session, x = open_session(g.model(g.Scan(x, lengths, body=body, num_scan_inputs=2)), device), normal(2, 8)
+    assert_close(session.run(None, {"x": x, "lengths": np.array([3, 5])}), [[[x[0, :3].sum()], [x[1, :5].sum()]]])
+    assert (session.last_run.interior_copies, session.last_run.cpu_nodes) == (0, 0)
