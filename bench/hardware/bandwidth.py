@@ -43,9 +43,9 @@ def measure_bandwidth(small: bool) -> Iterator[Cell]:
             session = open_session(model, "cuda")
             nbytes = sum(x.nbytes for x in (*feeds.values(), *session.run(None, feeds)))
             session.run(None, feeds)  # a plan is kept from its second run on
-            tenant: Any = session._tenant
-            ((cached,),) = (cache.repeated.values() for cache in tenant.plans.values())
-            kernels = functools.partial(enqueue_all, cached.plan.steps, session._device, tenant._preferred().bases)
+            ((cached,),) = (cache.repeated.values() for cache in session._tenant.plans.values())
+            bases = session._tenant._preferred().bases
+            kernels = functools.partial(enqueue_all, cached.plan.steps, session._device, bases)
             rate = _gigabytes_a_second(session._device, kernels, nbytes, small)
             rates.append(f"{dtype} {rate:.4g} GB/s, {rate / ceiling:.0%} of a copy")
         yield Cell(name, "result", "; ".join(rates))
