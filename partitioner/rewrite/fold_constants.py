@@ -12,6 +12,7 @@ from cpu_ep import errors
 from cpu_ep.dtypes import Array
 from cpu_ep.registry import Bound
 
+from ..custom import custom_node
 from ..infer import Inference
 from ..nodes import bind_cpu_kernel, find_cpu_kernel, present_inputs, static_size
 from ..types import is_tensor
@@ -80,7 +81,8 @@ def _fold(node: ir.Node, inference: Inference) -> Sequence[Stored] | None:
         sizes = [static_size(output) for output in node.outputs]
         if None in sizes:  # its inputs may have become constant only now
             sizes = inference.sizes(node)
-        if inputs and any(kernel.grows if size is None else not 0 <= size <= limit for size in sizes):
+        may_be_vast = kernel.grows and not custom_node(node)  # the user's own function is not the model's doing
+        if inputs and any(may_be_vast if size is None else not 0 <= size <= limit for size in sizes):
             return None
         results = evaluate(node)
     except (*errors.OPERAND_ERRORS, errors.Error, MemoryError):

@@ -5,7 +5,7 @@ import pytest
 
 import gpu_ep
 from gpu_ep.device import open_device
-from gpu_ep.executor import pool
+from gpu_ep.executor import allocator, pool
 from gpu_ep.executor.allocator import allocator_of
 from gpu_ep.executor.tenant import Tenant
 from gpu_ep.plan.tensor import BYTE
@@ -13,6 +13,12 @@ from tests.cases.case import normal
 from tests.support.backends import explain, open_session
 from tests.support.builder import Graph
 from tests.support.oracle import assert_close
+
+
+@pytest.fixture(autouse=True)
+def _own_allocator(monkeypatch):
+    """Which graphs fit depends on addresses, and so on what other sessions have left in the pool."""
+    monkeypatch.setattr(allocator, "_allocators", type(allocator._allocators)())
 
 
 def test_sizes_that_are_ready_together_share_a_download(device):

@@ -11,13 +11,8 @@ from ..protocol import Device
 from . import failures
 from .diagnosis import Diagnosis, Finding, one_line
 
-_FAILURES = (
-    ImportError,
-    OSError,
-    RuntimeError,
-    AttributeError,
-    errors.Fail,
-)  # AttributeError: a CuPy that is half removed
+# AttributeError: a CuPy that is half removed.
+_FAILURES = (ImportError, OSError, RuntimeError, AttributeError, errors.Fail)
 
 
 class _NoSuchDevice(errors.EPFail):
@@ -49,8 +44,8 @@ def open_cuda(index: int) -> Device:
     except _FAILURES as error:
         if (explained := failures.explain(error)) != str(error):
             raise errors.EPFail(explained) from error
-        problem = next((each for each in Diagnosis().essentials() if each.status == "problem"), None)
-        cause = f"{problem.detail}. To fix it: `{problem.fix}`" if problem else one_line(error)
+        problems = [each for each in Diagnosis().essentials() if each.status == "problem"]
+        cause = ". Also, ".join(f"{each.detail}. To fix it: `{each.fix}`" for each in problems) or one_line(error)
         raise errors.EPFail(f"{cause}. `gpu-ep doctor` checks the whole installation") from error
 
 
