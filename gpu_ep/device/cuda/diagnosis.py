@@ -112,7 +112,8 @@ class Diagnosis:
             if isinstance(error, OSError) and error.filename:
                 cause = f"CuPy cannot make its cache folder ({one_line(error)})"
                 raise _Problem(cause, 'export CUPY_CACHE_DIR="$(mktemp -d)"') from error
-            cause = f"CuPy is broken ({one_line(error)})" if found else "CuPy is not installed"
+            absent = not found or (isinstance(error, ModuleNotFoundError) and error.name == "cupy")
+            cause = "CuPy is not installed" if absent else f"CuPy is broken ({one_line(error)})"
             raise _Problem(cause, replace) from error
         if not cupy.__version__.startswith("14.") or built not in cures.REQUIREMENTS:
             raise _Problem(f"CuPy is {cupy.__version__}, for CUDA {built}; expected 14, for CUDA 12 or 13", replace)
