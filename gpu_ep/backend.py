@@ -13,8 +13,8 @@ from onnx import helper
 from onnx.backend import base
 
 from cpu_ep import errors
-from partitioner.load import load
-from partitioner.read import Source
+from partitioner.loading.load import load
+from partitioner.loading.read import Source
 
 from .device import open_device
 from .feeds import listed

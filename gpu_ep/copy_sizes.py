@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from cpu_ep import errors
 from partitioner import Partition, nodes
-from partitioner.infer import Inference
+from partitioner.inference.infer import Inference
 from partitioner.placement import Placement, Role
 from partitioner.sizes import describe_size, known_bytes
 

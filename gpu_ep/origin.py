@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass, replace
 
 from cpu_ep import errors
-from partitioner.read import Source, read_bytes
+from partitioner.loading.read import Source, read_bytes
 
 
 @dataclass(frozen=True)

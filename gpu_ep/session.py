@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, Self
 from cpu_ep import errors
 from partitioner import Partition, Settings, partition
 from partitioner.control.bodies import all_graphs
-from partitioner.read import Source
+from partitioner.loading.read import Source
 from partitioner.signature import ModelMetadata, Port
 from partitioner.types import type_name
 

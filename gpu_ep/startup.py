@@ -13,10 +13,10 @@ from cpu_ep import errors
 from partitioner import Partition, Settings, save
 from partitioner.control.bodies import PLACED
 from partitioner.control.loops import BODY
-from partitioner.load import load
+from partitioner.loading.load import load
+from partitioner.loading.read import Source
 from partitioner.nodes import is_loop
 from partitioner.placement import Placement, Role
-from partitioner.read import Source
 from partitioner.report import Report
 from partitioner.stages import unobserved
 

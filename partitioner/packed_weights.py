@@ -16,8 +16,8 @@ from cpu_ep.shapes.packed import SMALLEST_BLOCK, PackedMatrix
 
 from .editing import Editor
 from .expand.builder import MICROSOFT
+from .inference.own_types import NIBBLES, REALS
 from .nodes import ORIGIN, SOURCES, attributes, constant, origin, present_inputs
-from .own_types import NIBBLES, REALS
 from .rewrite.dead_nodes import is_used
 from .weights import Stored, derived, stored
 

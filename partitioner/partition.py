@@ -16,20 +16,20 @@ from cpu_ep.dtypes import Array
 from .control.bodies import PLACED, all_graphs, place_body, place_in_body
 from .control.guards import Guard, guarded_nodes
 from .control.recompute import recompute_for_gpu
-from .copies import Placements, insert_copies, is_made_on_device, reads_on_device
-from .counting import split_counting
-from .cpu_preferred import place
 from .fusion.dimensions import fuse_dimensions
 from .fusion.fuser import Fuser
 from .fusion.pipeline import fuse
 from .layout import STAGES, transform_layout
-from .load import load
+from .loading.load import load
+from .loading.read import Source, describe_source
 from .nodes import LOOP_END, SOURCES, is_choice, is_loop, origin
 from .packed_weights import pack_weights
 from .placement import Placement, Role
+from .placing.copies import Placements, insert_copies, is_made_on_device, reads_on_device
+from .placing.counting import split_counting
+from .placing.cpu_preferred import place
 from .provider import Claim, Provider, Refusal
 from .quantized import dequantize_weights
-from .read import Source, describe_source
 from .report import PlacedNode, Report
 from .rewrite.dead_nodes import remove_dead_nodes
 from .rewrite.empty_bins import define_empty_phases

@@ -15,12 +15,12 @@ from cpu_ep import errors
 
 from . import layout
 from .control.subgraphs import reopened
-from .external import written_apart
 from .fusion.portable import fuse_portably, unplaced_fuser
-from .load import DEFAULT
+from .loading.external import written_apart
+from .loading.load import DEFAULT
+from .loading.read import external_files
 from .nodes import NHWC, opset
 from .provider import Claim, DummyProvider, Provider
-from .read import external_files
 from .rewrite import pipeline
 from .rewrite.dead_nodes import remove_dead_nodes
 from .signature import Signature

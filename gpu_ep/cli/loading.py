@@ -14,7 +14,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from cpu_ep import errors
-from partitioner.read import external_files
+from partitioner.loading.read import external_files
 
 from ..feeds import listed
 from ..options import CPU, CUDA, PLACEMENTS, PRECISIONS, GraphOptimizationLevel, Providers, SessionOptions

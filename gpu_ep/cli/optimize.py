@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from cpu_ep import errors
 from partitioner import save
-from partitioner.load import load
+from partitioner.loading.load import load
 from partitioner.stages import on_change, unobserved
 
 from .loading import check_dim_names, model_path, require_no_gpu_flags

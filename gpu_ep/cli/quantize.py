@@ -8,7 +8,7 @@ from dataclasses import asdict
 from math import isfinite
 
 from cpu_ep import errors
-from partitioner.load import load
+from partitioner.loading.load import load
 
 from ..quantization import QuantizationReport, job
 from ..quantization.settings import Request

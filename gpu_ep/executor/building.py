@@ -13,9 +13,9 @@ from cpu_ep.dtypes import DType
 from partitioner import Partition, nodes
 from partitioner.control.bodies import PLACED
 from partitioner.control.loops import BODY
-from partitioner.copies import reads_on_device
-from partitioner.phases import order_steps
 from partitioner.placement import Placement, Role
+from partitioner.placing.copies import reads_on_device
+from partitioner.placing.phases import order_steps
 from partitioner.weights import Stored, stored
 
 from ..plan.copying import COPY

@@ -1,4 +1,4 @@
-"""Picks the operations that a run needs, and settles their phases (partitioner/phases.py)."""
+"""Picks the operations that a run needs, and settles their phases (partitioner/placing/phases.py)."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """NonZero, Compress, Unique and NonMaxSuppression, whose results have a size that depends on data.
 
-partitioner/counting.py splits each in two. The first node gives a tensor of notes and the count, which is read back.
-The second gets both after its own inputs, and fills in the result.
+partitioner/placing/counting.py splits each in two. The first node gives a tensor of notes and the count, which is
+read back. The second gets both after its own inputs, and fills in the result.
 """
 
 from __future__ import annotations

@@ -14,9 +14,9 @@ import onnx_ir as ir
 from partitioner import save
 from partitioner.control.subgraphs import reopened
 from partitioner.editing import Editor
-from partitioner.load import DEFAULT, load
+from partitioner.loading.load import DEFAULT, load
+from partitioner.loading.read import Source
 from partitioner.nodes import attributes, constant
-from partitioner.read import Source
 from partitioner.rewrite.dead_nodes import remove_dead_nodes
 from partitioner.rewrite.pipeline import clean_up
 

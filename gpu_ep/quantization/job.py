@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cpu_ep import errors
 from partitioner import save
-from partitioner.read import Source, external_files
+from partitioner.loading.read import Source, external_files
 
 from ..options import Providers
 from ..progress import show_progress

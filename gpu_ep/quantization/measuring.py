@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cpu_ep import errors
-from partitioner.read import Source
+from partitioner.loading.read import Source
 from partitioner.signature import Port
 
 from ..cli.arrays import random_inputs

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 
 from cpu_ep import errors
-from partitioner.read import Source
+from partitioner.loading.read import Source
 
 from ..options import Providers, parse_providers
 from .ranges import METHODS

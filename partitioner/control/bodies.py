@@ -10,10 +10,10 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import BOOL, FLOATS, INTEGERS, PLAIN
 
-from ..copies import Placements, describe_copy, is_made_on_device, reads_on_device, reads_on_host
-from ..cpu_preferred import Answers, place
 from ..nodes import LOOP_END, ORIGIN, constant, describe, dtype, is_loop, origin, static_size
 from ..placement import Placement, Role
+from ..placing.copies import Placements, describe_copy, is_made_on_device, reads_on_device, reads_on_host
+from ..placing.cpu_preferred import Answers, place
 from ..provider import Claim, Refusal
 from ..report import Copy, Report
 from .loops import BODY, Body

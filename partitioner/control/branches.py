@@ -9,9 +9,9 @@ from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
 from ..editing import Editor
-from ..infer import Inference
+from ..inference.infer import Inference
+from ..inference.shape_values import Extent
 from ..nodes import BRANCH, FUSED, ORIGIN, bind_cpu_kernel, constant, find_cpu_kernel, origin, static_size
-from ..shape_values import Extent
 
 _LARGEST_EVALUATED, _DEEPEST = 64, 24
 

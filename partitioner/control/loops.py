@@ -16,7 +16,7 @@ import onnx_ir as ir
 from cpu_ep.dtypes import Shape
 
 from ..editing import Editor
-from ..infer import Inference
+from ..inference.infer import Inference
 from ..nodes import FUSED, ORIGIN, origin
 from ..rewrite.dead_nodes import is_used
 from .sequences import maker

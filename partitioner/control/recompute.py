@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ..copies import Placements, reads_on_device
-from ..cpu_preferred import Answers
 from ..nodes import ORIGIN, is_deterministic, origin
 from ..placement import Placement, Role
+from ..placing.copies import Placements, reads_on_device
+from ..placing.cpu_preferred import Answers
 from ..provider import Claim
 
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 
 from ..editing import Editor
-from ..infer import Inference
+from ..inference.infer import Inference
 from ..nodes import describe, opset
 from . import branches, loops
 from .scans import as_loop

@@ -12,7 +12,7 @@ from cpu_ep import errors
 from cpu_ep.registry import Function, Registry, keywords
 
 from ..editing import Editor
-from ..infer import Inference
+from ..inference.infer import Inference
 from ..nodes import FUSED, ORIGIN, attributes, describe, opset
 
 OPSET = 23  # of every node that an expansion makes, whatever the model's

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from ..inference.shape_values import Extent, ShapeValues
 from ..placement import Placement, Role
-from ..shape_values import Extent, ShapeValues
 from .fuser import Fuser
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..infer import Inference
+from ..inference.infer import Inference
 from ..nodes import ORIGIN, origin
 from .fuser import Fuser
 

@@ -10,7 +10,6 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import FLOATS
 
-from ..copies import reads_on_device
 from ..editing import Editor
 from ..nodes import (
     FUSED,
@@ -25,6 +24,7 @@ from ..nodes import (
     standard_domain,
 )
 from ..placement import Placement, Role
+from ..placing.copies import reads_on_device
 from ..provider import Claim, Provider, Refusal
 from ..report import Declined
 from ..weights import computed, derived, stored

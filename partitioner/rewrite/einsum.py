@@ -12,7 +12,7 @@ from cpu_ep.dtypes import FLOATS
 from cpu_ep.shapes.einsum import Label, parse
 
 from ..editing import Editor
-from ..infer import Inference
+from ..inference.infer import Inference
 from ..nodes import ORIGIN, constant, dtype, known_dims, opset, origin
 
 Term = tuple[ir.Value, Sequence[Label]]

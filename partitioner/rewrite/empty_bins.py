@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ..editing import Editor
 from ..expand.builder import Builder
-from ..infer import Inference
+from ..inference.infer import Inference
 
 _PICKING = frozenset("Cast Gather Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split())
 

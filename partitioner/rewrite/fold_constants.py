@@ -13,7 +13,7 @@ from cpu_ep.dtypes import Array
 from cpu_ep.registry import Bound
 
 from ..custom import custom_node
-from ..infer import Inference
+from ..inference.infer import Inference
 from ..nodes import bind_cpu_kernel, find_cpu_kernel, present_inputs, static_size
 from ..types import is_tensor
 from ..weights import Stored, apply, as_tensor, computed, forgotten, stored

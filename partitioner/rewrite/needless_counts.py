@@ -7,7 +7,7 @@ import onnx_ir as ir
 from ..editing import Editor
 from ..expand.builder import Builder
 from ..fusion.fuser import operand, producer, rank
-from ..infer import Inference
+from ..inference.infer import Inference
 from ..nodes import attributes, constant
 
 

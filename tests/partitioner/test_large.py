@@ -11,7 +11,7 @@ import pytest
 
 from gpu_ep.cli.main import main
 from partitioner import save, weights
-from partitioner.read import external_files
+from partitioner.loading.read import external_files
 from tests.cases import CASES
 from tests.cases.case import integers, normal
 from tests.support.backends import explain, open_session

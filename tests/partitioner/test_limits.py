@@ -11,7 +11,8 @@ from onnx import helper
 
 import gpu_ep
 from gpu_ep.provider import GpuProvider
-from partitioner import Settings, functions, partition
+from partitioner import Settings, partition
+from partitioner.loading import functions
 from partitioner.types import graph_protos
 from tests.fuzz.damage import MARK, Damage, small_models
 from tests.support.backends import explain, open_session

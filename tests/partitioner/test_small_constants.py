@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from partitioner.small_constants import lift_small_constants
+from partitioner.loading.small_constants import lift_small_constants
 from tests.cases.case import normal
 from tests.support.backends import open_session
 from tests.support.builder import Graph

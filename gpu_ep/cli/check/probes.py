@@ -16,8 +16,8 @@ from onnx import helper
 from cpu_ep import errors
 from cpu_ep.dtypes import DType
 from partitioner import nodes
-from partitioner.load import load
-from partitioner.read import external_files, read_proto
+from partitioner.loading.load import load
+from partitioner.loading.read import external_files, read_proto
 
 from .branches import all_nodes, inline
 

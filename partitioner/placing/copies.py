@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from .nodes import LOOP_END, describe, is_choice, is_loop, reads_only_shapes
+from ..nodes import LOOP_END, describe, is_choice, is_loop, reads_only_shapes
+from ..placement import Placement, Role
+from ..report import Argument, Copy, Direction
+from ..sizes import describe_size, known_bytes
 from .phases import order_steps
-from .placement import Placement, Role
-from .report import Argument, Copy, Direction
-from .sizes import describe_size, known_bytes
 
 Use = tuple[ir.Node, int]  # a reader, and which of its inputs
 Placements = dict[ir.Node, Placement]

@@ -13,9 +13,9 @@ from google.protobuf.message import DecodeError
 
 from cpu_ep import errors
 
+from ..types import graph_protos
+from ..weights import Stored, as_tensor
 from .external import ExternalFiles, check_location
-from .types import graph_protos
-from .weights import Stored, as_tensor
 
 Source = str | os.PathLike[str] | bytes
 

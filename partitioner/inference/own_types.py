@@ -11,7 +11,7 @@ from cpu_ep.ops.histogram import CALIBRATION
 from cpu_ep.shapes.axes import normal_axis
 from cpu_ep.shapes.packed import SMALLEST_BLOCK, check_packing
 
-from .nodes import attributes, describe
+from ..nodes import attributes, describe
 
 Type = ir.DataType
 Result = tuple[ir.DataType | None, Sequence[int | ir.SymbolicDim | None] | None]

@@ -10,8 +10,8 @@ import onnx_ir as ir
 from cpu_ep import errors
 from cpu_ep.registry import keywords
 
-from .infer import find_schema
-from .nodes import FUSED, describe, find_cpu_kernel, opset, present_inputs, standard_domain
+from ..inference.infer import find_schema
+from ..nodes import FUSED, describe, find_cpu_kernel, opset, present_inputs, standard_domain
 
 _NAMING_A_TYPE = {"dtype", "output_datatype", "output_dtype", "precision", "softmax_precision", "stash_type", "to"}
 _TYPES = frozenset(ir.DataType)

@@ -15,11 +15,11 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import INTEGERS, PLAIN
 
-from .custom import needs_gpu
+from ..custom import needs_gpu
+from ..nodes import cpu_kernel, dtype, is_choice, is_loop, present_inputs, static_size
+from ..placement import Placement, Role
+from ..provider import Claim, Refusal
 from .growth import Growth, is_small
-from .nodes import cpu_kernel, dtype, is_choice, is_loop, present_inputs, static_size
-from .placement import Placement, Role
-from .provider import Claim, Refusal
 
 Answers = Mapping[ir.Node, Claim | Refusal]
 

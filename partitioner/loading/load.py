@@ -14,21 +14,21 @@ from onnx_ir.passes import common as passes
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
+from ..control.subgraphs import normalize_subgraphs, subgraphs
+from ..control.walk import Walk
+from ..custom import bind_custom
+from ..editing import Editor
+from ..expand import EXPANSIONS, expand
+from ..inference.infer import Inference
+from ..nodes import describe, find_cpu_kernel, opset
+from ..signature import Dims, ModelMetadata, Port, Signature
+from ..types import convert_types, disguise_maps, is_tensor, type_name
 from .check import check_graph, require_kernel
-from .control.subgraphs import normalize_subgraphs, subgraphs
-from .control.walk import Walk
-from .custom import bind_custom
-from .editing import Editor
-from .expand import EXPANSIONS, expand
 from .fallback import last_resort
 from .functions import check_extent, inline_functions
-from .infer import Inference
-from .nodes import describe, find_cpu_kernel, opset
 from .read import Source, TensorReader, describe_source, read_proto
-from .signature import Dims, ModelMetadata, Port, Signature
 from .small_constants import lift_small_constants
 from .sparse import densify
-from .types import convert_types, disguise_maps, is_tensor, type_name
 
 DEFAULT = "default"  # in an input's `meta`: the initializer that it had
 

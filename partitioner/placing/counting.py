@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from .editing import Editor
-from .nodes import FUSED, ORIGIN, attributes, origin
-from .placement import Placement, Role
-from .provider import Claim, Provider
+from ..editing import Editor
+from ..nodes import FUSED, ORIGIN, attributes, origin
+from ..placement import Placement, Role
+from ..provider import Claim, Provider
 
 _MOST_INPUTS = {"Compress": 2, "NonMaxSuppression": 5, "NonZero": 1, "Unique": 1}
 _REASON = "counts the results, whose number depends on the data"

@@ -16,13 +16,13 @@ import onnx_ir as ir
 
 from cpu_ep import errors
 
-from .control.shapes import infer_own_operator
-from .nodes import NHWC, constant, describe, opset, present_inputs
+from ..control.shapes import infer_own_operator
+from ..nodes import NHWC, constant, describe, opset, present_inputs
+from ..transposes.perms import channels_first, channels_last, permuted
+from ..types import from_proto, is_tensor, to_proto, type_name
 from .own_types import RULES, infer_by_rule
 from .resized_shape import correct_resized_shape
 from .shape_values import Extent, ShapeValues
-from .transposes.perms import channels_first, channels_last, permuted
-from .types import from_proto, is_tensor, to_proto, type_name
 from .windowed_shape import correct_windowed_shape
 
 _LARGEST_READ_CONSTANT = 64  # inference reads the values of shapes and axes only

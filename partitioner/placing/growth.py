@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import FLOATS, PLAIN
 
-from .nodes import cpu_kernel, known_dims, present_inputs, static_size
-from .weights import computed, stored
+from ..nodes import cpu_kernel, known_dims, present_inputs, static_size
+from ..weights import computed, stored
 
 SMALL = 100  # elements; ONNX Runtime's limit for a constant in shape arithmetic
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from .control.guards import Guard, guarded_nodes
-from .nodes import is_loop
-from .placement import Placement, Role
+from ..control.guards import Guard, guarded_nodes
+from ..nodes import is_loop
+from ..placement import Placement, Role
 
 
 class Step(NamedTuple):

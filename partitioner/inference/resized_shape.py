@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from cpu_ep.shapes.resizing import scaled_extent
 
-from .nodes import attributes, constant, known_dims
+from ..nodes import attributes, constant, known_dims
 
 
 def correct_resized_shape(node: ir.Node) -> None:

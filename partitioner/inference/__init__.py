@@ -1,0 +1,1 @@
+"""Types and shapes, as far as they are known at load."""

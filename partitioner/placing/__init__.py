@@ -1,0 +1,1 @@
+"""Which side runs each node, in what order, and the copies between."""
