@@ -27,14 +27,15 @@ class IOBinding:
     def __init__(self, session: InferenceSession) -> None:
         signature = session._signature
         self._input_names = dict.fromkeys(port.name for port in (*signature.inputs, *signature.overridable))
-        self._output_names, self._kind = session._output_positions, session._cuda.device if session._cuda else None
-        self._allocator = session._tenant.allocator if session._tenant else None
+        self._output_names = session._output_positions
+        self._session = session  # whose device `set_providers` may change
         self._inputs: dict[str, Any] = {}
         self._targets: dict[str, Target] = {}
         self._outputs: dict[str, OrtValue] = {}
 
     def _find(self, device_type: str, device_id: int) -> Allocator | None:
-        return find_allocator(device_type, device_id, self._kind)
+        cuda = self._session._cuda
+        return find_allocator(device_type, device_id, cuda.device if cuda else None)
 
     def _bind_input(self, name: str, value: Any) -> None:
         if name not in self._input_names:
@@ -102,9 +103,11 @@ class IOBinding:
         self._outputs.clear()
 
     def synchronize_inputs(self) -> None:
-        """Waits for every stream on the session's GPU. A run follows the default and the current ones by itself."""
-        if self._allocator:
-            with self._allocator.stream() as device:
+        """Waits for the session's GPU and those of the bound tensors. A run follows only some streams by itself."""
+        tenant, bound = self._session._tenant, (*self._inputs.values(), *(x.place for x in self._targets.values()))
+        allocators = {x.allocator for x in bound if isinstance(x, DeviceTensor)}
+        for allocator in allocators | {tenant.allocator} if tenant else allocators:
+            with allocator.stream() as device:
                 device.wait_for_all()
 
     def synchronize_outputs(self) -> None:

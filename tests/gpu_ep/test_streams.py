@@ -70,6 +70,25 @@ def test_pointers_are_read_and_written_after_the_callers_work(order):
         assert_array_equal(y.get(), -factor * X)
 
 
+@pytest.mark.parametrize("provider", ["CUDAExecutionProvider", "CPUExecutionProvider"])
+def test_a_binding_made_on_the_cpu_waits_for_the_gpu(provider):
+    """The calls are Optimum's, which keeps its binding when a model is moved, and binds new buffers for each run."""
+    session, stream = negation(), cupy.cuda.Stream(non_blocking=True)
+    session.set_providers(["CPUExecutionProvider"])
+    binding = gpu_ep.IOBinding(session)
+    session.set_providers([provider], provider_options=[{"device_id": 0}])
+    for rows in (40, 40, 7, 40, 40):
+        x, y = uploaded(X[:rows]), cupy.empty(rows * 12, "float32")
+        with stream:
+            x *= 2
+        binding.bind_input("x", "cuda", 0, np.float32, x.shape, x.data.ptr)
+        binding.bind_output(Y, "cuda", 0, np.float32, list(x.shape), y.data.ptr)
+        binding.synchronize_inputs()
+        session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        assert_array_equal(y.get().reshape(x.shape), -2 * X[:rows])
+
+
 def test_an_output_goes_into_a_strided_array():
     session, y = negation(), uploaded(np.zeros((12, 80), "float32"))
     binding = session.io_binding()
