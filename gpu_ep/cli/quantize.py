@@ -17,6 +17,7 @@ from .loading import check_dim_names, model_path, printed_warnings, providers, r
 from .tables import counted, print_table, printable
 
 _SHOWN_LAYERS = 8
+_LARGE_ERROR = 0.2  # well above what int8 costs a network that it suits
 
 
 def quantize(arguments: Namespace) -> None:
@@ -37,6 +38,9 @@ def quantize(arguments: Namespace) -> None:
         print(json.dumps({"output": arguments.output, **asdict(report, dict_factory=_finite)}, indent=2))
     else:
         _print_report(report, static=bool(arguments.calibrate))
+        if arguments.max_error is None and (report.error or 0) > _LARGE_ERROR:
+            other = ", and without --calibrate only weights are rounded" if arguments.calibrate else ""
+            print(f"That is a large loss. --max-error leaves the worst layers in float{other}.")
         print(printable(f"Saved {arguments.output}"))
 
 

@@ -272,7 +272,10 @@ def test_the_command(tmp_path, out, capsys):
     command = ["quantize", str(tmp_path / "model.onnx"), "-o", str(out), "--device", "cpu", "--calibrate"]
     assert main([*command, str(tmp_path / "absent.npz")]) == 1 and not out.exists()
     assert main([*command, *[str(tmp_path / "sample.npz")] * 2]) == 0
-    assert "3 quantised, 0 left in float" in capsys.readouterr().out
+    assert "3 quantised, 0 left in float" in (printed := capsys.readouterr().out) and "large loss" not in printed
+    np.savez(tmp_path / "louder.npz", **{name: 50 * x for name, x in SAMPLE.items()})
+    assert main([*command, str(tmp_path / "sample.npz"), "--validate", str(tmp_path / "louder.npz")]) == 0
+    assert "large loss. --max-error" in capsys.readouterr().out
     assert main([*command, str(tmp_path / "sample.npz"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["quantized_bytes"] == out.stat().st_size
 
