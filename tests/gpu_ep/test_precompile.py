@@ -16,7 +16,8 @@ from gpu_ep.device.cuda import nvrtc
 nvrtc.compile_module = None
 session = gpu_ep.InferenceSession(sys.argv[1], providers=[("CUDAExecutionProvider", {"precision": "float16"})])
 for rows in (1, 70):
-    np.testing.assert_array_equal(session.run(None, {"x": np.zeros((rows, 4), np.float32)})[0], np.ones((rows, 3)))
+    (y,) = session.run(None, {"x": np.zeros((rows, 4), np.float32)})
+    np.testing.assert_allclose(y, np.full((rows, 3), np.e), 1e-3)
     assert session.last_run.cpu_nodes == 0
 """
 
@@ -24,7 +25,9 @@ for rows in (1, 70):
 @pytest.fixture
 def model(tmp_path):
     g = Graph()
-    (tmp_path / "model.onnx").write_bytes(g.model(g.Exp(g.MatMul(g.input("x", ["n", 4]), normal(4, 3)))))
+    product = g.MatMul(g.input("x", ["n", 4]), normal(4, 3))
+    y = g.loop(2, None, lambda b, i, going, x: (going, b.Exp(x)), x=(product, "float32"))  # only its body has Exp
+    (tmp_path / "model.onnx").write_bytes(g.model(y))
     return str(tmp_path / "model.onnx")
 
 
