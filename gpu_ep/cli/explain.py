@@ -41,7 +41,8 @@ def explain(arguments: Namespace) -> None:
         copies = counted(len(report.copies), "interior copy", "interior copies")
         named = [f"'{copy.value}' {DIRECTIONS[copy.direction]}" for copy in report.copies[:_MOST_NAMED]]
         names = ", ".join(named) + (f" and {others} more" if (others := len(report.copies) - len(named)) else "")
-        raise errors.Error(f"the model has {copies}; --max-copies allows {arguments.max_copies}: {names}")
+        unprinted = f": {names}" if arguments.html else ""
+        raise errors.Error(f"the model has {copies}; --max-copies allows {arguments.max_copies}{unprinted}")
 
 
 def _title(model: str) -> str:

@@ -108,8 +108,9 @@ def test_explain_gives_a_cause_and_a_remedy(cli):
 def test_max_copies(cli):
     assert cli("explain model.onnx --max-copies 0")[0] == 0
     status, _, err = cli("explain model.onnx --max-copies 3 --cpu Softmax")
-    assert status == 1 and err.startswith("gpu-ep: error: the model has 4 interior copies; --max-copies allows 3: '")
-    assert (err.count("' to the CPU"), err.count("' to the GPU")) == (2, 2)
+    assert (status, err) == (1, "gpu-ep: error: the model has 4 interior copies; --max-copies allows 3\n")
+    status, _, err = cli("explain model.onnx --max-copies 3 --cpu Softmax --html page.html")  # which lists none
+    assert (status, err.count("' to the CPU"), err.count("' to the GPU")) == (1, 2, 2)
 
 
 def test_names_from_the_model_stay_text(cli):
