@@ -4,21 +4,40 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from cpu_ep import errors
 from partitioner.loading.read import Source, read_bytes
+
+Stamp = tuple[int, int] | None  # a file's size and time when it was loaded
+
+
+class _WeightFile(NamedTuple):
+    """It may be huge, so it is read only for a pickle, whose reader may have a copy with another time."""
+
+    path: str
+    stamp: Stamp
+    digest: bytes | None = None
+
+    def is_unchanged(self) -> bool:
+        return _stamp(self.path) == self.stamp or (self.digest is not None and _file_digest(self.path) == self.digest)
 
 
 @dataclass(frozen=True)
 class Origin:
     source: str | bytes  # an absolute path, or the model itself
-    stamp: tuple[int, int] | None = None  # the file's size and time when it was loaded
+    stamp: Stamp = None
     digest: bytes | None = None  # which costs a second reading, so it is taken only when needed
+    weights: tuple[_WeightFile, ...] = ()
 
     @classmethod
     def of(cls, source: Source) -> Origin:
         return cls(source) if isinstance(source, bytes) else cls(os.path.abspath(source), _stamp(source))
+
+    def with_weights(self, paths: Iterable[str]) -> Origin:
+        return replace(self, weights=tuple(_WeightFile(path, _stamp(path)) for path in paths))
 
     def pinned(self, action: str) -> Origin:
         """With a digest of the model that was loaded."""
@@ -26,20 +45,33 @@ class Origin:
             return self
         digest = _digest(self.source)
         if _stamp(self.source) != self.stamp:
-            raise self._changed(action)
+            raise _changed(action, self.source)
         return replace(self, digest=digest)
+
+    def portable(self, action: str) -> Origin:
+        """Pinned, and with digests of its external weights."""
+        weights = tuple(file._replace(digest=_file_digest(file.path)) for file in self.weights)
+        self._require_same_weights(action)
+        return replace(self.pinned(action), weights=weights)
 
     def verified(self, action: str) -> Source:
         """The source of a pinned origin, if it still holds the same model."""
         if isinstance(self.source, str) and _digest(self.source) != self.digest:
-            raise self._changed(action)
+            raise _changed(action, self.source)
+        self._require_same_weights(action)
         return self.source
 
-    def _changed(self, action: str) -> errors.Fail:
-        return errors.Fail(f"{action} loads the model again, but its file has changed: '{self.source!s}'")
+    def _require_same_weights(self, action: str) -> None:
+        for file in self.weights:
+            if not file.is_unchanged():
+                raise _changed(action, file.path)
 
 
-def _stamp(path: str | os.PathLike[str]) -> tuple[int, int] | None:
+def _changed(action: str, path: str) -> errors.Fail:
+    return errors.Fail(f"{action} loads the model again, but its file has changed: '{path}'")
+
+
+def _stamp(path: str | os.PathLike[str]) -> Stamp:
     try:
         status = os.stat(path)
     except OSError:
@@ -49,3 +81,11 @@ def _stamp(path: str | os.PathLike[str]) -> tuple[int, int] | None:
 
 def _digest(path: str) -> bytes:
     return hashlib.sha256(read_bytes(path)).digest()
+
+
+def _file_digest(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        raise errors.NoSuchFile(f"cannot read external data '{path}': {error.strerror}") from None

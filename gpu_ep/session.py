@@ -145,6 +145,7 @@ class InferenceSession:
         startup.stop_if_cancelled(options)
         if all_on_gpu:
             startup.require_no_cpu_nodes(placed, device is not None)
+        origin = origin.with_weights(placed.signature.weight_files)
         if placed.signature.overridable:
             origin = origin.pinned("feeding an input that has a default")
         threads = options.intra_op_num_threads if options.use_per_session_threads else PROCESS.threads
@@ -167,7 +168,7 @@ class InferenceSession:
         options = copy.copy(self._sess_options)
         options.optimized_model_filepath = ""  # it is written already
         return {
-            "origin": self._origin.pinned("unpickling"),
+            "origin": self._origin.portable("unpickling"),
             "options": options,
             "providers": self._asked,
             "fallback": self._enable_fallback,

@@ -85,3 +85,4 @@ class Signature:
     overridable: tuple[Port, ...]  # inputs that have a default, and are constants unless they are fed
     symbols: tuple[str, ...]  # the names of the inputs' dimensions, those that were fixed at load included
     metadata: ModelMetadata
+    weight_files: tuple[str, ...]  # the paths of the external data that was read

@@ -35,6 +35,11 @@ class ExternalFiles:
         self._model = model
         self._files: dict[str, Array] = {}
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Of those mapped so far, as the model names them: a link is not followed."""
+        return tuple(str(self._model.parent / location) for location in self._files) if self._model else ()
+
     def read(self, tensor: ir.ExternalTensor) -> Stored:
         """Raises ValueError if the file does not hold it."""
         location, start = os.fspath(tensor.location), tensor.offset or 0

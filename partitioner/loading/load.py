@@ -49,7 +49,7 @@ def load(
     model = _deserialize(source)
     graph = model.graph
     _replace_initializers(graph, initializers or {})
-    _read_tensors(graph, TensorReader(source))
+    _read_tensors(graph, reader := TensorReader(source))
     check_graph(graph)
     overridable = _separate_defaults(model, overridden, for_saving)
     symbols: dict[str, None] = {}
@@ -65,7 +65,8 @@ def load(
     outputs = [Port.of(value) for value in graph.outputs]
     outputs = [_as_promised(port, shape, bool(dims or denotations)) for port, shape in zip(outputs, promised)]
     inputs = tuple(map(Port.of, graph.inputs))
-    return model, Signature(inputs, tuple(outputs), overridable, tuple(symbols), ModelMetadata.of(model))
+    metadata = ModelMetadata.of(model)
+    return model, Signature(inputs, tuple(outputs), overridable, tuple(symbols), metadata, reader.files.paths)
 
 
 def _fixed_dims(

@@ -111,7 +111,7 @@ class TensorReader:
     """Turns stored tensors into read-only arrays."""
 
     def __init__(self, source: Source) -> None:
-        self._files = ExternalFiles(None if isinstance(source, bytes) else Path(source).absolute())
+        self.files = ExternalFiles(None if isinstance(source, bytes) else Path(source).absolute())
 
     def read(self, tensor: ir.TensorProtocol, name: str | None) -> ir.TensorProtocol:
         try:
@@ -123,7 +123,7 @@ class TensorReader:
         if min(shape := tensor.shape.numpy(), default=0) < 0:
             raise ValueError(f"it has the shape {list(shape)}")
         if isinstance(tensor, ir.ExternalTensor):
-            return self._files.read(tensor)
+            return self.files.read(tensor)
         if tensor.dtype == ir.DataType.STRING:
             given = tensor.string_data() if isinstance(tensor, ir.StringTensor) else tensor.numpy().ravel().tolist()
             return np.array([x.decode() if isinstance(x, bytes) else x for x in given], object).reshape(shape)

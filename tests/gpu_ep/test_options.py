@@ -1,6 +1,7 @@
 """Options take effect, and a misspelt one is noticed."""
 
 import logging
+import os
 import pickle
 import threading
 
@@ -223,6 +224,32 @@ def test_a_pickled_session_loads_the_model_again(as_file, backend, tmp_path, mon
     assert (relu() in pickled, twin.label, twin.get_inputs()[0].shape) == (not as_file, "mine", [2, 3])
     assert twin.get_provider_options() == session.get_provider_options()
     np.testing.assert_array_equal(twin.run(None, FEEDS), session.run(None, FEEDS))
+
+
+def test_loading_again_never_takes_other_external_weights(tmp_path):
+    g, data = Graph(), tmp_path / "weights"
+    proto = g.proto(g.Add(g.Mul(g.input("x", []), g.constant(np.float32([1, 2, 3]), "w")), g.constant(0.0, "k")))
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("k", 1, []))
+    onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=True, location=data.name, size_threshold=0)
+    session, weights = open_session(tmp_path / "model.onnx", "cpu"), data.read_bytes()
+    pickled = pickle.dumps(session)
+
+    def put(contents):
+        data.unlink()  # the session keeps its mapping
+        data.write_bytes(contents)
+        os.utime(data, (1, 1))
+
+    put(weights)  # as on another machine
+    assert pickle.loads(pickled).run(None, {"x": 2, "k": 1})[0].tolist() == [3, 5, 7]
+    put(bytes(len(weights)))
+    for action in (
+        lambda: pickle.loads(pickled),
+        lambda: pickle.dumps(session),
+        lambda: session.run(None, {"x": 2, "k": 1}),
+    ):
+        with pytest.raises(gpu_ep.Fail, match=r"its file has changed: .*weights'"):
+            action()
+    assert session.run(None, {"x": 2})[0].tolist() == [2, 4, 6]
 
 
 def test_a_pickle_never_gives_another_model(tmp_path):
