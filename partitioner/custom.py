@@ -16,6 +16,7 @@ from cpu_ep.dtypes import Array, DType, Shape
 from cpu_ep.registry import Bound
 
 from . import nodes
+from .weights import read_only
 
 Function = Callable[..., Any]
 
@@ -118,7 +119,7 @@ class CustomNode:
 
     def run(self, *inputs: Array | None) -> list[Array]:
         shapes = self.shapes([None if x is None else x.shape for x in inputs])
-        answer = self.call("numpy", [None if x is None else _read_only(x) for x in inputs])
+        answer = self.call("numpy", [None if x is None else read_only(x) for x in inputs])
         results = self._one_for_each_output("its numpy function", answer, single=False)
         for index, (result, dtype) in enumerate(zip(results, self.types)):
             said = f"for output {index}, its numpy function gave"
@@ -140,13 +141,6 @@ def element_type(given: Any) -> DType:
 
 def _is_shape(answer: Any) -> bool:
     return isinstance(answer, (list, tuple)) and all(isinstance(size, Integral) and int(size) >= 0 for size in answer)
-
-
-def _read_only(array: Array) -> Array:
-    """Other nodes, and the caller, may hold the same memory."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from .fusion.fuser import operand, rank
-from .nodes import LAYOUT_SENSITIVE, NHWC, reads_only_shapes
+from .nodes import LAYOUT_SENSITIVE, NHWC, operand, rank, reads_only_shapes
 from .rewrite.dead_nodes import remove_dead_nodes
 from .rewrite.fold_constants import fold_constants
 from .stages import Observer, unobserved

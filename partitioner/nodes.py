@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
@@ -66,6 +66,41 @@ def opset(node: ir.Node) -> int:
 def present_inputs(node: ir.Node) -> Iterator[tuple[int, ir.Value]]:
     """The inputs with their positions, less the optional ones that are left out."""
     return ((index, value) for index, value in enumerate(node.inputs) if value is not None)
+
+
+def is_one_of(node: ir.Node, op_types: Sequence[str]) -> bool:
+    return node.op_type in op_types and not standard_domain(node)
+
+
+def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    node = value.producer() if value else None
+    return node if node and is_one_of(node, op_types) else None
+
+
+def operand(node: ir.Node, index: int = 0) -> ir.Value:
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def other_operand(node: ir.Node, value: ir.Value) -> ir.Value:
+    return operand(node, node.inputs[0] is value)
+
+
+def rank(value: ir.Value) -> int | None:
+    return None if value.shape is None else len(value.shape)
+
+
+def optional_input(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    return [each.value for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
 
 
 def constant(value: ir.Value | None) -> Array | None:

@@ -17,8 +17,7 @@ from cpu_ep.shapes.packed import SMALLEST_BLOCK, PackedMatrix
 from .editing import Editor
 from .expand.builder import MICROSOFT
 from .inference.own_types import NIBBLES, REALS
-from .nodes import ORIGIN, SOURCES, attributes, constant, origin, present_inputs
-from .rewrite.dead_nodes import is_used
+from .nodes import ORIGIN, SOURCES, attributes, constant, is_used, origin, present_inputs
 from .weights import Stored, derived, stored
 
 _BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "int8": 8, "uint8": 8}

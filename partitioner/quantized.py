@@ -12,7 +12,7 @@ from cpu_ep import errors
 from cpu_ep.dtypes import INT8, UINT8, Array
 
 from .editing import Editor
-from .nodes import attributes, constant, dtype, known_dims, present_inputs, standard_domain
+from .nodes import attributes, constant, dtype, known_dims, optional_input, present_inputs, producer, standard_domain
 from .rewrite.fold_constants import evaluate
 
 BYTES = (INT8, UINT8)
@@ -30,8 +30,7 @@ class Weights(NamedTuple):
 
 
 def dequantizer(value: ir.Value | None) -> ir.Node | None:
-    node = value.producer() if value else None
-    return node if node and (node.domain, node.op_type) == ("", "DequantizeLinear") else None
+    return producer(value, "DequantizeLinear")
 
 
 def is_per_tensor(*parameters: ir.Value | None) -> bool:
@@ -61,7 +60,7 @@ def integer_weights(product: ir.Node) -> Weights | str:
     scales, zeros = per_channel(scale, channels), per_channel(np.zeros((), w.dtype) if zero is None else zero, channels)
     if scales is None or zeros is None or source.attributes.get_int("block_size") or not (along or scale.size == 1):
         return "its weights have more than one scale for each output"
-    if (bias := [*product.inputs, None][2]) and not _is_constant_vector(bias, channels):
+    if (bias := optional_input(product, 2)) and not _is_constant_vector(bias, channels):
         return "its bias is not a constant vector"
     if prod(w.shape) // channels > _DEEPEST:
         return "its sums could overflow 32 bits"

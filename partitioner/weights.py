@@ -63,7 +63,7 @@ class DeferredTensor(ir.LazyTensor):
 def as_tensor(weight: Stored, name: str | None) -> ir.TensorProtocol:
     if isinstance(weight, Deferred):
         return DeferredTensor(weight, name)
-    array = _read_only(weight)
+    array = read_only(weight)
     return ir.Tensor(array, ir.DataType.STRING if array.dtype == object else None, name=name)
 
 
@@ -78,7 +78,7 @@ def computed(weight: Stored) -> Array:
     if not isinstance(weight, Deferred):
         return weight
     with np.errstate(all="ignore"):
-        array = _read_only(apply(weight.function, weight.sources))
+        array = read_only(apply(weight.function, weight.sources))
     assert (array.shape, array.dtype) == (weight.shape, weight.dtype)
     return array
 
@@ -120,7 +120,7 @@ def _is_worth_deferring(recipe: Deferred) -> bool:
     return any(isinstance(each, Deferred) or _mapping(each) is not None for each in recipe.sources)
 
 
-def _read_only(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     view = np.asarray(array).view()
     view.flags.writeable = False
     return view

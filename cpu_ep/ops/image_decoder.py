@@ -9,7 +9,7 @@ import numpy as np
 from ..dtypes import UINT8, Array
 from ..errors import NotImplemented as Unimplemented
 from ..registry import op
-from ..shapes.images import check_choice
+from ..shapes.choices import check_choice
 
 # Those that ONNX lists. Some of Pillow's other readers start an outside program.
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")

@@ -7,13 +7,9 @@ from typing import NamedTuple
 
 from ..dtypes import Shape
 from .axes import Ints, extents, ints, normal_axes
+from .choices import check_choice
 
 PAD_MODES = ("constant", "edge", "reflect", "wrap")
-
-
-def check_choice(name: str, value: object, choices: Collection[object]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
 
 
 def check_channels(shape: Shape, least_rank: int = 2) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..dtypes import FLOAT32, FLOAT64, INTEGERS, Array, DType, Shape, arithmetic_type
 from .axes import Ints, extents, normal_axes
-from .images import check_choice
+from .choices import check_choice
 
 # A position rounds up if its fraction is above this. As in onnxruntime, one within 1e-6 of a half is a tie.
 ROUNDINGS = {"floor": 1.0, "ceil": 0.0, "round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6}

@@ -7,7 +7,8 @@ from math import prod
 
 from ..dtypes import Shape
 from .axes import Ints, extents
-from .images import check_channels, check_choice
+from .choices import check_choice
+from .images import check_channels
 from .windows import ConvOptions, Sweep, sweeps
 
 PADDINGS = ("zeros", "border", "reflection")

@@ -11,8 +11,7 @@ import onnx_ir as ir
 
 from cpu_ep import errors
 from cpu_ep.dtypes import FLOAT32, INT64, DType
-from partitioner.nodes import constant, describe, dtype
-from partitioner.rewrite.dead_nodes import is_used
+from partitioner.nodes import constant, describe, dtype, is_used
 
 from .drafts import Draft
 

@@ -17,8 +17,7 @@ from cpu_ep.dtypes import Shape
 
 from ..editing import Editor
 from ..inference.infer import Inference
-from ..nodes import FUSED, ORIGIN, origin
-from ..rewrite.dead_nodes import is_used
+from ..nodes import FUSED, ORIGIN, is_used, origin
 from .sequences import maker
 from .subgraphs import capture, declared_shapes, rewire, source_of
 from .writer import Writer

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 from cpu_ep.ops.sequences import part_ranges
 
-from ..nodes import constant, known_dims
+from ..nodes import constant, known_dims, producer
 from .subgraphs import source_of
 from .writer import Writer
 
@@ -40,8 +40,7 @@ def as_tensors(node: ir.Node, op: Writer) -> ir.Value | None:
 
 
 def maker(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    node = source_of(value).producer() if value else None
-    return node if node and not node.domain and node.op_type in op_types else None
+    return producer(source_of(value), *op_types) if value else None
 
 
 def _read_optional(node: ir.Node, optional: ir.Value, op: Writer) -> ir.Value | None:

@@ -7,15 +7,11 @@ from contextlib import contextmanager
 
 import onnx_ir as ir
 
-from ..nodes import present_inputs
+from ..nodes import present_inputs, subgraphs
 
 _IDENTITY_OF_ANY_TYPE = 23  # an opset
 _DECLARED = "declared"  # in a subgraph's `meta`: the shapes that the file gives its inputs and its outputs
 _CAPTURED = "captured"  # in a node's `meta`: how many of its last inputs, and of its subgraphs', are captured values
-
-
-def subgraphs(node: ir.Node) -> list[ir.Graph]:
-    return [each.value for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
 
 
 def normalize_subgraphs(main: ir.Graph) -> None:

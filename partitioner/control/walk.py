@@ -10,11 +10,11 @@ from cpu_ep import errors
 
 from ..editing import Editor
 from ..inference.infer import Inference
-from ..nodes import describe, opset
+from ..nodes import describe, opset, subgraphs
 from . import branches, loops
 from .scans import as_loop
 from .sequences import as_tensors
-from .subgraphs import close, subgraphs
+from .subgraphs import close
 from .writer import Writer
 
 _INT64, _BOOL = ir.TensorType(ir.DataType.INT64), ir.TensorType(ir.DataType.BOOL)

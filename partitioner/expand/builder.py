@@ -13,7 +13,7 @@ from cpu_ep.registry import Function, Registry, keywords
 
 from ..editing import Editor
 from ..inference.infer import Inference
-from ..nodes import FUSED, ORIGIN, attributes, describe, opset
+from ..nodes import FUSED, ORIGIN, attributes, describe, is_used, opset, subgraphs
 
 OPSET = 23  # of every node that an expansion makes, whatever the model's
 MICROSOFT = "com.microsoft"
@@ -69,7 +69,7 @@ class Builder:
     def wants(self, index: int) -> bool:
         """Whether anything reads this output of the node that is being expanded."""
         outputs = self._node.outputs
-        return index < len(outputs) and (bool(outputs[index].uses()) or outputs[index].is_graph_output())
+        return index < len(outputs) and is_used(outputs[index])
 
     def number(self, value: float, like: ir.Value) -> ir.Value:
         assert like.dtype is not None
@@ -140,6 +140,6 @@ def expand(node: ir.Node, function: Callable[..., Results], editor: Editor, infe
             raise errors.NotImplemented(f"{describe(node)}: output {index} ('{output.name}') is not implemented")
     assert node.graph is not None
     node.graph.remove(op.made if keep else node, safe=True)
-    for attribute in () if keep else node.attributes.values():
-        for inner in attribute.value if attribute.type == ir.AttributeType.GRAPH else ():
+    for graph in () if keep else subgraphs(node):
+        for inner in graph:
             inner.resize_inputs(0)  # or it would still count as a reader of the values around it

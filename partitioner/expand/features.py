@@ -9,9 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep.dtypes import Array
+from cpu_ep.shapes.choices import check_choice
 
 from .builder import Builder, expansion
-from .scores import DOUBLE, FLOAT, INT64, ML, check_choice
+from .scores import DOUBLE, FLOAT, INT64, ML
 from .sizes import rank
 
 Floats = Sequence[float]

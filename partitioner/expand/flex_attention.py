@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from cpu_ep import KERNELS
 
-from ..nodes import attributes, constant
+from ..nodes import attributes, constant, subgraphs
 from .builder import Builder, expansion, refuse
 from .heads import repeat_heads, score
 from .sizes import check_rank, size
@@ -21,7 +21,7 @@ def _apply(op: Builder, modifier: ir.Graph | None, x: ir.Value) -> ir.Value:
     copies, version = {modifier.inputs[0]: x}, op.standard_opset
     copies |= {value: op.constant(constant(value)) for value in modifier.initializers.values()}
     for node in modifier:
-        nested = any(each.type == ir.AttributeType.GRAPH for each in node.attributes.values())
+        nested = subgraphs(node)
         refuse({f"{node.op_type} in a modifier": nested or node.domain or not KERNELS.find("", node.op_type, version)})
         inputs = [value and copies.get(value, value) for value in node.inputs]
         made = op.add(node.op_type, inputs, attributes(node), len(node.outputs), version)

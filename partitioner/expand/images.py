@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from cpu_ep.shapes.images import check_choice, check_power
+from cpu_ep.shapes.choices import check_choice
+from cpu_ep.shapes.images import check_power
 
 from .builder import Builder, Results, expansion
 

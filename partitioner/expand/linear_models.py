@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep.dtypes import Array
+from cpu_ep.shapes.choices import check_choice
 
 from .builder import Builder, expansion
 from .scores import (
@@ -16,7 +17,6 @@ from .scores import (
     ML,
     as_two_classes,
     best,
-    check_choice,
     class_labels,
     exceeds,
     matrix,

@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep.dtypes import Array
+from cpu_ep.shapes.choices import check_choice
 
 from .builder import Builder
 from .sizes import check_rank
@@ -19,11 +20,6 @@ from .sizes import check_rank
 ML = "ai.onnx.ml"
 FLOAT, DOUBLE, INT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # in the order of TreeEnsemble's numbers
-
-
-def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(str, choices))}")
 
 
 def matrix(name: str, values: Sequence[float], rows: int, dtype: Any = np.float32) -> Array:

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
+from ..transposes import perms
 from .builder import Builder
 
 Size = int | ir.Value  # an int64 vector of one element
@@ -65,9 +66,8 @@ def count(op: Builder, start: Size, stop: Size, dtype: ir.DataType = ir.DataType
 
 
 def channels_first(op: Builder, x: ir.Value) -> ir.Value:
-    last = rank(x, "X") - 1
-    return op.Transpose(x, perm=[0, last, *range(1, last)])
+    return op.Transpose(x, perm=list(perms.channels_first(rank(x, "X"))))
 
 
 def channels_last(op: Builder, x: ir.Value) -> ir.Value:
-    return op.Transpose(x, perm=[0, *range(2, rank(x, "X")), 1])
+    return op.Transpose(x, perm=list(perms.channels_last(rank(x, "X"))))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,8 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import Array
 from cpu_ep.ops.learned import AGGREGATES
-from cpu_ep.registry import Function
+from cpu_ep.registry import Function, attributes_of
+from cpu_ep.shapes.choices import check_choice
 
 from .builder import Builder, expansion
 from .scores import (
@@ -23,7 +23,6 @@ from .scores import (
     TRANSFORMS,
     as_two_classes,
     best,
-    check_choice,
     class_labels,
     column,
     exceeds,
@@ -41,10 +40,8 @@ def _ensemble(op_type: str) -> Callable[[Function], Function]:
     """Registers an expansion that takes its operator's twenty or so attributes as `**attributes`."""
 
     def register(function: Function) -> Function:
-        names = onnx.defs.get_schema(op_type, ML).attributes
-        parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
-        function.__dict__["__signature__"] = inspect.Signature(parameters)
-        return expansion(op_type, domain=ML)(function)
+        names = list(onnx.defs.get_schema(op_type, ML).attributes)
+        return expansion(op_type, domain=ML)(attributes_of(names)(function))
 
     return register
 

@@ -15,9 +15,9 @@ import onnx_ir as ir
 from cpu_ep.dtypes import FLOATS, Array
 from cpu_ep.ops import unary
 
-from ..nodes import bind_cpu_kernel, dtype, present_inputs
+from ..nodes import bind_cpu_kernel, dtype, operand, present_inputs, producer
 from .chain import is_number
-from .fuser import Fuser, operand, producer
+from .fuser import Fuser
 
 _ARITHMETIC = ("Add", "Div", "Mul", "Pow", "Sub")
 _MAX_NODES = 12

@@ -12,9 +12,9 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import FLOATS
 
-from ..nodes import describe, dtype, opset, present_inputs, static_size
+from ..nodes import describe, dtype, operand, opset, other_operand, present_inputs, producer, rank, static_size
 from .chain import Chain, Input, Operand, is_number
-from .fuser import Fuser, is_widening_cast, operand, other_operand, producer, rank, scalar
+from .fuser import Fuser, is_widening_cast, scalar
 
 _NAME = "attention"
 _MAX_OPERANDS, _MAX_NODES = 6, 24

@@ -8,11 +8,22 @@ import onnx_ir as ir
 from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
 from cpu_ep.shapes.windows import ConvOptions
 
-from ..nodes import NHWC, attributes, constant, dtype, known_dims, present_inputs
+from ..nodes import (
+    NHWC,
+    attributes,
+    constant,
+    dtype,
+    known_dims,
+    operand,
+    optional_input,
+    other_operand,
+    present_inputs,
+    rank,
+)
 from ..rewrite.fold_into_conv import batch_norm_terms
 from .chain import Chain, is_number
 from .draft import Draft
-from .fuser import Fuser, operand, other_operand, rank
+from .fuser import Fuser
 
 _MAX_NODES = 24  # in a depthwise kernel, which has few registers to spare
 
@@ -50,7 +61,7 @@ def _open_batch_norm(fuser: Fuser, node: ir.Node) -> None:
 
 def _detach_bias(fuser: Fuser, node: ir.Node) -> None:
     """The library has no epilogue for a transposed convolution, so its bias costs a kernel, which can be the next."""
-    bias, dims = constant([*node.inputs, None][2]), known_dims(operand(node, 1))
+    bias, dims = constant(optional_input(node, 2)), known_dims(operand(node, 1))
     if bias is None or not dims or len(dims) < 3 or not _is_read_by_a_formula(fuser, node):
         return
     if bias.shape == ((dims[1] or 0) * node.attributes.get_int("group", 1),):
@@ -62,7 +73,7 @@ def _detach_bias(fuser: Fuser, node: ir.Node) -> None:
 
 def _bias(fuser: Fuser, conv: ir.Node, filters: int) -> ir.Value:
     """cuDNN fuses nothing without one."""
-    return [*conv.inputs, None][2] or fuser.editor.constant(np.zeros(filters, dtype(operand(conv))))
+    return optional_input(conv, 2) or fuser.editor.constant(np.zeros(filters, dtype(operand(conv))))
 
 
 def _commit(fuser: Fuser, sources: list[ir.Node], addends: list[ir.Value], relu: bool, chain: Chain) -> None:

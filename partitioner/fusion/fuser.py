@@ -18,39 +18,18 @@ from ..nodes import (
     describe,
     dtype,
     is_loop,
+    is_one_of,
+    is_used,
     origin,
     present_inputs,
+    rank,
     reads_only_shapes,
-    standard_domain,
 )
 from ..placement import Placement, Role
 from ..placing.copies import reads_on_device
 from ..provider import Claim, Provider, Refusal
 from ..report import Declined
 from ..weights import computed, derived, stored
-
-
-def _is_one_of(node: ir.Node, op_types: Sequence[str]) -> bool:
-    return node.op_type in op_types and not standard_domain(node)
-
-
-def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    node = value.producer() if value else None
-    return node if node and _is_one_of(node, op_types) else None
-
-
-def operand(node: ir.Node, index: int = 0) -> ir.Value:
-    value = node.inputs[index]
-    assert value is not None
-    return value
-
-
-def other_operand(node: ir.Node, value: ir.Value) -> ir.Value:
-    return operand(node, node.inputs[0] is value)
-
-
-def rank(value: ir.Value) -> int | None:
-    return None if value.shape is None else len(value.shape)
 
 
 def scalar(value: ir.Value | None, beside: ir.Value) -> float | None:
@@ -84,7 +63,7 @@ class Fuser:
 
     def nodes(self, *op_types: str) -> Iterator[ir.Node]:
         """The standard nodes of these types, less those that a fusion has replaced meanwhile."""
-        found = [node for node in self.graph if _is_one_of(node, op_types)]
+        found = [node for node in self.graph if is_one_of(node, op_types)]
         return filter(self.is_live, found)
 
     def formula(self, node: ir.Node | None) -> object:
@@ -107,7 +86,7 @@ class Fuser:
         readers = self.readers(value)
         if len(readers) != 1 or value.is_graph_output():
             return None
-        return readers[0] if _is_one_of(readers[0], op_types) and self.on_gpu(readers[0]) else None
+        return readers[0] if is_one_of(readers[0], op_types) and self.on_gpu(readers[0]) else None
 
     def escapes(self, value: ir.Value, nodes: Sequence[ir.Node]) -> bool:
         return value.is_graph_output() or any(reader not in nodes for reader in self.readers(value))
@@ -209,7 +188,7 @@ class Fuser:
             if node is None or node.graph is None:
                 continue
             producers = [value.producer() for _, value in present_inputs(node)]
-            if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+            if not any(map(is_used, node.outputs)):
                 self.graph.remove(node, safe=True)
                 del self.placements[node]
             elif not self._mark_if_shape_only(node):

@@ -19,12 +19,12 @@ import onnx_ir as ir
 from cpu_ep.dtypes import FLOAT32, INT8, INT32, UINT8, Array
 from cpu_ep.shapes.windows import ConvOptions
 
-from ..nodes import NHWC, attributes, constant, dtype
+from ..nodes import NHWC, attributes, constant, dtype, operand
 from ..quantized import is_per_tensor, per_channel
 from ..weights import apply, forgotten
 from .convolutions import along_channels
 from .draft import Draft
-from .fuser import Fuser, operand
+from .fuser import Fuser
 from .integer_patterns import FUSION, Layer, find_layers
 from .quantized_values import make_signed, move_integers, signed
 

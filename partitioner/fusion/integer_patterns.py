@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import FLOAT32, Array
 
-from ..nodes import attributes, constant, dtype
+from ..nodes import attributes, constant, dtype, operand, optional_input, other_operand, producer, rank
 from ..quantized import BYTES, DEQUANTIZED, PRODUCTS, Weights, dequantizer, integer_weights, is_per_tensor, per_channel
-from .fuser import Fuser, operand, other_operand, producer, rank
+from .fuser import Fuser
 
 FUSION = "int8 product"
 
@@ -52,7 +52,7 @@ def _unit(fuser: Fuser, node: ir.Node) -> Layer | None:
     source = dequantizer(node.inputs[0])
     if source is None or not fuser.on_gpu(source) or isinstance(weights := integer_weights(node), str):
         return None
-    options, (x, scale, zero), bias = attributes(node), [*source.inputs, None][:3], [*node.inputs, None][2]
+    options, (x, scale, zero), bias = attributes(node), [*source.inputs, None][:3], optional_input(node, 2)
     assert x is not None and weights.scales is not None
     if (addend := constant(bias)) is not None:
         addend = addend.astype(FLOAT32).ravel() * np.float32(options.get("beta", 1))

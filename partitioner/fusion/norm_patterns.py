@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import FLOATS
 
-from ..nodes import constant, dtype, static_size
-from .fuser import Fuser, is_widening_cast, operand, other_operand, producer, rank, scalar
+from ..nodes import constant, dtype, operand, other_operand, producer, rank, static_size
+from .fuser import Fuser, is_widening_cast, scalar
 
 _MAX_TERMS = 4
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ..nodes import describe
+from ..nodes import describe, operand, producer, rank
 from ..provider import Refusal
-from .fuser import Fuser, operand, producer, rank
+from .fuser import Fuser
 from .norm_patterns import Norm, find_norms, take_sum
 
 NORM_NAMES = (

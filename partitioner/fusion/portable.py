@@ -7,11 +7,11 @@ from typing import Any
 import onnx_ir as ir
 
 from ..expand.builder import MICROSOFT
-from ..nodes import constant, present_inputs
+from ..nodes import constant, present_inputs, rank
 from ..placement import Placement, Role
 from ..provider import Claim, DummyProvider
 from .activations import find_activations
-from .fuser import Fuser, rank
+from .fuser import Fuser
 from .norm_patterns import Norm, find_norms, take_sum
 from .norms import with_one_type
 

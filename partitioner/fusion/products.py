@@ -11,9 +11,9 @@ import onnx_ir as ir
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
 
 from ..control.guards import Guard, guarded_nodes
-from ..nodes import attributes, constant, dtype
+from ..nodes import attributes, constant, dtype, operand, other_operand, rank
 from ..weights import Stored, derived, stored
-from .fuser import Fuser, operand, other_operand, rank
+from .fuser import Fuser
 
 _PACKED_WIDTH_STEP = 4  # with any other width, the results after it would be misaligned
 

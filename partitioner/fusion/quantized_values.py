@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import INT8, UINT8, Array
 
-from ..nodes import constant, dtype, reads_only_shapes, standard_domain
+from ..nodes import constant, dtype, operand, optional_input, reads_only_shapes, standard_domain
 from ..quantized import BYTES, dequantizer
 from ..transposes.quantization import axis_of, undoes
-from .fuser import Fuser, operand
+from .fuser import Fuser
 
 _ZERO_POINTS = {("DequantizeLinear", 0): 2, ("MatMulInteger", 0): 2, ("MatMulInteger", 1): 3, ("ConvInteger", 0): 2}
 # Their results are elements of their first input, or the largest of some.
@@ -68,7 +68,7 @@ def _zero_point_slots(fuser: Fuser, quantizer: ir.Node) -> list[tuple[ir.Node, i
                 return None
             slots.append((reader, _ZERO_POINTS[reader.op_type, index]))
     for reader, index in slots:
-        zero = [*reader.inputs, None, None][index]
+        zero = optional_input(reader, index)
         if zero is None and reader.op_type.endswith("Linear") and constant(reader.inputs[1]) is None:
             return None  # its shape would be the scale's
         if zero is not None and zero is not computed and zero.const_value is None:

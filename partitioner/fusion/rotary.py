@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 
-from .fuser import Fuser, operand, other_operand, producer
+from ..nodes import operand, other_operand, producer
+from .fuser import Fuser
 
 
 def fuse_rotary(fuser: Fuser) -> None:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from cpu_ep import Kernel, errors
 
 from ..inference.infer import Inference, find_schema
-from ..nodes import OWN_KERNEL, opset
+from ..nodes import OWN_KERNEL, opset, subgraphs
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def _reference_kernel(node: ir.Node) -> Kernel | None:
     schema = find_schema(node.domain, node.op_type, opset(node))
     if schema is None or schema.since_version != onnx.defs.get_schema(node.op_type, node.domain).since_version:
         return None
-    if any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values()):
+    if subgraphs(node):
         return None
     from onnx.reference import ReferenceEvaluator  # 70 ms, which other models need not pay
 

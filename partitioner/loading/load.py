@@ -14,13 +14,13 @@ from onnx_ir.passes import common as passes
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
-from ..control.subgraphs import normalize_subgraphs, subgraphs
+from ..control.subgraphs import normalize_subgraphs
 from ..control.walk import Walk
 from ..custom import bind_custom
 from ..editing import Editor
 from ..expand import EXPANSIONS, expand
 from ..inference.infer import Inference
-from ..nodes import describe, find_cpu_kernel, opset
+from ..nodes import describe, find_cpu_kernel, opset, subgraphs
 from ..signature import Dims, ModelMetadata, Port, Signature
 from ..types import convert_types, disguise_maps, is_tensor, type_name
 from .check import check_graph, require_kernel

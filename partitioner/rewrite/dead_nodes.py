@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-
-def is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
+from ..nodes import is_used
 
 
 def remove_dead_nodes(model: ir.Model) -> None:

@@ -6,9 +6,8 @@ import onnx_ir as ir
 
 from ..editing import Editor
 from ..expand.builder import Builder
-from ..fusion.fuser import operand, producer, rank
 from ..inference.infer import Inference
-from ..nodes import attributes, constant
+from ..nodes import attributes, constant, operand, producer, rank
 
 
 def avoid_needless_counts(graph: ir.Graph) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ..nodes import constant
-from .dead_nodes import is_used
+from ..nodes import constant, is_used
 
 
 def simplify_no_ops(model: ir.Model) -> None:

@@ -11,9 +11,9 @@ import onnx_ir as ir
 from cpu_ep.dtypes import INT64
 from cpu_ep.shapes.axes import ints, normal_axes, normal_axis
 
-from ..nodes import constant, dtype, known_dims, opset, present_inputs, static_size
+from ..nodes import constant, dtype, known_dims, opset, optional_input, present_inputs, static_size
 from .perms import IDENTITY, Perm, invert, normal, without
-from .push import Push, handles, optional_input
+from .push import Push, handles
 
 _UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu
     HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign

@@ -8,13 +8,22 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import FLOATS
 
-from ..fusion.fuser import operand, producer, rank
 from ..fusion.norm_patterns import find_norms, take_sum
 from ..fusion.portable import unplaced_fuser
-from ..nodes import constant, dtype, known_dims, opset, present_inputs, reads_only_shapes
+from ..nodes import (
+    constant,
+    dtype,
+    known_dims,
+    operand,
+    opset,
+    optional_input,
+    present_inputs,
+    producer,
+    rank,
+    reads_only_shapes,
+)
 from .handlers import ELEMENTWISE
 from .perms import Perm, channels_first
-from .push import optional_input
 from .quantization import is_constant
 
 

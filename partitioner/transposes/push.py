@@ -37,7 +37,3 @@ def handles(*op_types: str) -> Callable[[_Function], _Function]:
         return handler
 
     return register
-
-
-def optional_input(node: ir.Node, index: int) -> ir.Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None

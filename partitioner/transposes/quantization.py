@@ -8,9 +8,7 @@ import onnx_ir as ir
 from cpu_ep.dtypes import FLOAT16, FLOAT32, Array
 from cpu_ep.ops.quantization import integer_range
 
-from ..fusion.fuser import operand, producer, rank
-from ..nodes import constant, dtype, present_inputs
-from .push import optional_input
+from ..nodes import constant, dtype, operand, optional_input, present_inputs, producer, rank
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 

@@ -9,9 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..editing import Editor
-from ..fusion.fuser import operand, producer
-from ..nodes import constant, opset, present_inputs
-from ..rewrite.dead_nodes import is_used
+from ..nodes import constant, is_used, operand, opset, present_inputs, producer
 from ..weights import derived, stored
 from .handlers import list_order
 from .perms import IDENTITY, Perm, compose, invert, normal, perm_of, permuted, source_of

@@ -6,8 +6,7 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import PLAIN
 
-from ..fusion.fuser import operand, producer
-from ..nodes import NHWC, dtype
+from ..nodes import NHWC, dtype, operand, optional_input, producer
 from .perms import IDENTITY, Perm, perm_of
 from .quantization import DEQUANTIZE, QUANTIZE, exact_parameters, sides, undoes
 from .rewriter import Rewriter, release
@@ -53,7 +52,7 @@ def _add_pair(rewriter: Rewriter, value: ir.Value, like: ir.Node, axes: dict[int
         return
     _, zero_point, axis = parameters
     # With no zero point, QuantizeLinear would give uint8 whatever the integers were.
-    given = [like.inputs[1], (*like.inputs, None)[2] or rewriter.editor.constant(zero_point, "zero_point")]
+    given = [like.inputs[1], optional_input(like, 2) or rewriter.editor.constant(zero_point, "zero_point")]
     options = {} if axis is None else {"axis": axes[axis]}
     integers = rewriter.add(QUANTIZE, [value, *given], value.shape, source, **options)
     floats = rewriter.add(DEQUANTIZE, [integers, *given], value.shape, source, **options)

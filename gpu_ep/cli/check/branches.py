@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 import onnx
 from onnx import helper
 
+from partitioner.types import graph_protos
+
 
 def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     """Each before those of its bodies, as loading numbers them."""
@@ -15,10 +17,6 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
         yield node
         for attribute in node.attribute:
             yield from all_nodes(attribute.g)
-
-
-def _bodies(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
-    return [each.g for node in all_nodes(graph) for each in node.attribute if each.HasField("g")]
 
 
 def _tensors(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
@@ -34,7 +32,7 @@ def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
     for node in all_nodes(graph):
         for side in (node.input, node.output):
             side[:] = [names.get(name, name) for name in side]
-    for each in (graph, *_bodies(graph)):
+    for each in graph_protos(graph):
         for values in (each.input, each.output, each.value_info, _tensors(each)):
             for value in values:
                 value.name = names.get(value.name, value.name)
@@ -42,7 +40,7 @@ def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
 
 def inline(graph: onnx.GraphProto, conditions: Mapping[str, bool]) -> None:
     """For each If of the graph itself whose condition is given. Nodes that bear its name pass on its results."""
-    definitions = Counter(name for each in (graph, *_bodies(graph)) for name in _defined(each))
+    definitions = Counter(name for each in graph_protos(graph) for name in _defined(each))
     nodes, taken = list[onnx.NodeProto](), {node.name for node in graph.node}
     for node in graph.node:
         if (node.domain, node.op_type) != ("", "If") or node.input[0] not in conditions:
