@@ -13,15 +13,14 @@ import onnx
 import onnx_ir as ir
 
 from cpu_ep import KERNELS
+from cpu_ep.domains import CALIBRATION, OWN
 from cpu_ep.dtypes import BOOL, FLOATS, INTEGERS, PLAIN, DType
-from cpu_ep.ops.histogram import CALIBRATION
 from gpu_ep.ops.registry import LOWERINGS
 from partitioner.control.walk import CONTROL_FLOW
 from partitioner.expand import EXPANSIONS
-from partitioner.nodes import FUSED
 
 PAGE = Path(__file__).parent.parent / "docs/operators.md"
-_INTERNAL = (FUSED, CALIBRATION)
+_INTERNAL = (OWN, CALIBRATION)
 _INTRODUCTION = """\
 # Operators
 

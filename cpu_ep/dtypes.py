@@ -31,6 +31,11 @@ def arithmetic_type(dtype: DType) -> DType:
     return FLOAT32 if dtype == FLOAT32 or dtype.itemsize < 4 else FLOAT64
 
 
+def widened_type(dtype: DType) -> DType:
+    """That of `widen`'s result."""
+    return FLOAT32 if dtype in (FLOAT16, BFLOAT16) else dtype
+
+
 def widen(x: Array) -> Array:
     """16-bit floats are computed in float32 and rounded once."""
     return x.astype(FLOAT32) if x.dtype in (FLOAT16, BFLOAT16) else x

@@ -10,12 +10,12 @@ import onnx_ir as ir
 
 from cpu_ep import KERNELS, Kernel, errors
 from cpu_ep.channels_last import with_channels_last
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import Array, DType
 from cpu_ep.registry import Bound
 
 from .types import is_tensor
 
-FUSED = "gpu_ep"  # the domain of the operators that fusion makes; they are never saved
 # onnxruntime's domain for a standard operator whose first input and first output are channels-last. Weights are not.
 NHWC = "com.ms.internal.nhwc"
 LAYOUT_SENSITIVE = frozenset({
@@ -32,11 +32,11 @@ LOOP_END = "loop end"  # in the `meta` of a node that stands for a Loop's readin
 
 def is_choice(node: ir.Node) -> bool:
     """It picks one output of an If from the results of the two branches."""
-    return node.op_type == "If" and node.domain == FUSED
+    return node.op_type == "If" and node.domain == OWN
 
 
 def is_loop(node: ir.Node) -> bool:
-    return node.op_type == "Loop" and node.domain == FUSED
+    return node.op_type == "Loop" and node.domain == OWN
 
 
 def origin(node: ir.Node) -> tuple[str, str]:

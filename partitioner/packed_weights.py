@@ -10,12 +10,12 @@ from math import gcd
 import numpy as np
 import onnx_ir as ir
 
+from cpu_ep.domains import MICROSOFT
 from cpu_ep.dtypes import UINT8, Array
 from cpu_ep.packing import pack
 from cpu_ep.shapes.packed import SMALLEST_BLOCK, PackedMatrix
 
 from .editing import Editor
-from .expand.builder import MICROSOFT
 from .inference.own_types import NIBBLES, REALS
 from .nodes import ORIGIN, SOURCES, attributes, constant, is_used, origin, present_inputs
 from .weights import Stored, derived, stored

@@ -8,12 +8,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ..domains import OWN
 from ..dtypes import Array, Shape
 from ..registry import op
 from ..shapes.axes import normal_axis
 
 
-@op("If", since=1, domain="gpu_ep", sizes=(0,))
+@op("If", since=1, domain=OWN, sizes=(0,))
 def choose(condition: Array, when_true: Any, when_false: Any) -> tuple[Any]:
     """One result of an If. The branch that is not taken has not run, and gives None."""
     return (when_true if single(condition, "condition") else when_false,)
@@ -33,7 +34,7 @@ class Collector(Protocol):
     def result(self) -> Any: ...
 
 
-@op("Loop", since=1, domain="gpu_ep", sizes=(0, 1), deterministic=False)
+@op("Loop", since=1, domain=OWN, sizes=(0, 1), deterministic=False)
 def loop(
     limit: Array | None,
     condition: Array | None,
@@ -58,7 +59,7 @@ def check_part(first: Shape, part: Shape) -> None:
         raise ValueError(f"a collected output changes shape between iterations: {list(first[1:])}, {list(part[1:])}")
 
 
-@op("CommonLength", since=1, domain="gpu_ep")
+@op("CommonLength", since=1, domain=OWN)
 def common_length(*lengths: Array) -> Array:
     if any(length != lengths[0] for length in lengths):
         raise ValueError(f"the inputs have lengths {[int(each) for each in lengths]}; expected them to be equal")
@@ -71,7 +72,7 @@ def moved(rank: int, source: int, destination: int) -> list[int]:
     return order
 
 
-@op("MoveAxis", since=1, domain="gpu_ep")
+@op("MoveAxis", since=1, domain=OWN)
 def move_axis(x: Array, *, source: int, destination: int) -> Array:
     """A Transpose that needs no rank."""
     return np.transpose(x, moved(x.ndim, source, destination))

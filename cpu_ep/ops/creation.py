@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from ..domains import OWN
 from ..dtypes import Array, widen
 from ..registry import op
 from ..shapes.axes import extents, range_length
@@ -39,7 +40,7 @@ def size(x: Array) -> Array:
     return np.array(prod(x.shape), np.int64)
 
 
-@op("Dimensions", since=1, domain="gpu_ep", metadata_only=True)
+@op("Dimensions", since=1, domain=OWN, metadata_only=True)
 def dimensions(*tensors: Array, picks: Sequence[tuple[int, int]], shape: Sequence[int]) -> Array:
     """Made by fusion. Each element is (tensor, axis), or (-1, number)."""
     sizes = np.array([tensors[tensor].shape[at] if tensor >= 0 else at for tensor, at in picks], np.int64)

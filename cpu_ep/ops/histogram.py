@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..domains import CALIBRATION
 from ..dtypes import FLOAT32, INT64, Array
 from ..registry import op
-
-CALIBRATION = "gpu_ep.calibration"  # its domain
 
 
 @op("Histogram", since=1, domain=CALIBRATION)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..domains import OWN
 from ..dtypes import Array, Shape
 from ..registry import op
 
-OWN = "gpu_ep"
 UNKNOWN_CATEGORY = "{value} is not one of the categories"
 # How a feature compares with a threshold. MISSING: the feature is NaN. UNORDERED: only the threshold is.
 BELOW, EQUAL, ABOVE, MISSING, UNORDERED = 1, 2, 4, 8, 16

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ..domains import ML, OWN
 from ..dtypes import Array
 from ..registry import op
 from ..values import Items
-from .learned import OWN
 
 
-@op("ZipMap", since=1, domain="ai.onnx.ml")
+@op("ZipMap", since=1, domain=ML)
 def zip_map(x: Array, *, classlabels_int64s: Sequence[int] = (), classlabels_strings: Sequence[str] = ()) -> Items:
     labels = classlabels_strings or classlabels_int64s
     if x.ndim not in (1, 2) or x.shape[-1] != len(labels):

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from ..domains import MICROSOFT
 from ..dtypes import FLOAT32, UINT8, Array, widen
 from ..packing import unpack
 from ..registry import op
@@ -14,7 +15,7 @@ from ..shapes.packed import PackedMatrix, PackedTable
 _WIDENED_AT_ONCE = 1 << 20  # weights
 
 
-@op("MatMulNBits", since=1, domain="com.microsoft")
+@op("MatMulNBits", since=1, domain=MICROSOFT)
 def matmul_n_bits(
     a: Array,
     b: Array,
@@ -57,7 +58,7 @@ def matmul_n_bits(
     return y.reshape(shape).astype(a.dtype, copy=False)
 
 
-@op("GatherBlockQuantized", since=1, domain="com.microsoft")
+@op("GatherBlockQuantized", since=1, domain=MICROSOFT)
 def gather_block_quantized(
     data: Array,
     indices: Array,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..domains import OWN
 from ..dtypes import Array
 from ..registry import op
 from ..shapes.axes import normal_axis, split_sizes
@@ -79,14 +80,14 @@ def split_to_sequence(x: Array, split: Array | None = None, *, axis: int = 0, ke
     return Items(_cut(x, axis, part, keepdims or split is not None) for part in part_ranges(x.shape[axis], split))
 
 
-@op("SplitPart", since=1, domain="gpu_ep", sizes=(1, 2))
+@op("SplitPart", since=1, domain=OWN, sizes=(1, 2))
 def split_part(x: Array, position: Array, split: Array | None = None, *, axis: int, keepdims: int) -> Array:
     """SequenceAt of SplitToSequence."""
     axis = normal_axis(axis, x.ndim)
     return _cut(x, axis, part_at(x.shape[axis], split, position), keepdims)
 
 
-@op("SplitCount", since=1, domain="gpu_ep")
+@op("SplitCount", since=1, domain=OWN)
 def split_count(extent: Array, split: Array | None = None) -> Array:
     """SequenceLength of SplitToSequence."""
     return np.array(len(part_ranges(int(extent), split)), np.int64)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ..domains import OWN
 from ..dtypes import Array
 from ..patterns import compile_pattern
 from ..registry import op
-from .learned import OWN, UNKNOWN_CATEGORY
+from .learned import UNKNOWN_CATEGORY
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 

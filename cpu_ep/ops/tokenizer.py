@@ -8,10 +8,10 @@ from itertools import chain
 
 import numpy as np
 
+from ..domains import OWN
 from ..dtypes import Array
 from ..patterns import compile_pattern
 from ..registry import op
-from .learned import OWN
 from .strings import padded_rows
 
 

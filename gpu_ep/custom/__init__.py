@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cpu_ep import errors
+from cpu_ep.domains import OWN
 from partitioner.custom import CUSTOM_OPS, CustomOp, element_type
-from partitioner.nodes import FUSED, NHWC
+from partitioner.nodes import NHWC
 
 from .prototypes import read_kernels
 
@@ -62,5 +63,5 @@ def register_op(
 def _check_names(domain: object, op_type: object) -> None:
     if not isinstance(op_type, str) or not op_type.isidentifier():
         raise ValueError("the operator's name must be an identifier")
-    if not isinstance(domain, str) or domain in ("", FUSED, NHWC) or domain.startswith("ai.onnx"):
+    if not isinstance(domain, str) or domain in ("", OWN, NHWC) or domain.startswith("ai.onnx"):
         raise ValueError("expected a domain of your own, such as 'com.example'")

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, Shape
 from cpu_ep.shapes.axes import broadcast
 from cpu_ep.shapes.products import multiplied
 from partitioner.fusion.chain import Input, Step
-from partitioner.nodes import FUSED
 
 from ..plan import copying
 from ..plan.in_place import behind_copy, split_batch
@@ -21,17 +21,17 @@ from ..plan.tensor import PACK_BYTES, Tensor
 from .elementwise import DIVISION, links
 from .formula import Formula, Link, generate, listed, pass_inputs
 from .registry import Lower, Site, Unsupported, lowering
-from .rows import WARP
+from .rows import BLOCKS_TO_FILL_A_CARD, WARP
 
 _WIDEST_HEAD = 128  # whose sums still fit in registers
 _LIKELY_HEADS = (64, _WIDEST_HEAD)  # compiled when the size is not known at load
 _TILE_THREADS, _TILE_QUERIES = 128, 64
 _LONGEST_STEP = 1 << 24  # within a tile, offsets have 32 bits
 _FEW_QUERIES = 4  # a tile would be nearly empty
-_BLOCKS_TO_FILL_A_CARD, _LEAST_KEYS_OF_A_BLOCK = 512, 256
+_LEAST_KEYS_OF_A_BLOCK = 256
 
 
-@lowering("Attention", since=1, domain=FUSED, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
+@lowering("Attention", since=1, domain=OWN, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
 def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: int | None) -> Lower:
     """softmax(chain(q k, operands)) v, with everything broadcast as MatMul and the chain would."""
     if head is not None and head > _WIDEST_HEAD:
@@ -75,7 +75,7 @@ def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: i
                 continue
             rows, packs = count(axes) * queries, y.shape[-1] // lanes
             group = min(power_of_two_above(max(sizes[2:]) // lanes), WARP)
-            splits = max(min(_BLOCKS_TO_FILL_A_CARD // rows, blocks(keys, _LEAST_KEYS_OF_A_BLOCK)), 1)
+            splits = max(min(BLOCKS_TO_FILL_A_CARD // rows, blocks(keys, _LEAST_KEYS_OF_A_BLOCK)), 1)
             partial = plan.empty((rows, splits, packs, 2 + lanes), FLOAT32) if splits > 1 else None
             space = (rows, splits, blocks(packs, group))
             plan.launch(split, "attention_split", (partial, *arguments), space, (group, BLOCK // group))

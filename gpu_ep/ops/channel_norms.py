@@ -13,11 +13,10 @@ from ..plan.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map
 from .registry import Lower, Site, lowering
-from .rows import WARP, lanes_of, row_geometry
+from .rows import BLOCKS_TO_FILL_A_CARD, WARP, lanes_of, row_geometry
 from .sampler import Sampler, coordinate, is_channels_last
 from .windows import channels_last
 
-_BLOCKS_TO_FILL_A_CARD = 512
 _LEAST_PACKS = 8  # for each thread, below which joining the moments costs more than finding them
 
 
@@ -57,7 +56,7 @@ class _GroupNorm:
             lanes = lanes_of(x, pixels)
             variant, grid, block = row_geometry(rows, pixels, lanes)
             kernel, sizes, packs = f"rows_{variant}", [rows, pixels], pixels // lanes // block[0]
-        parts = max(min(_BLOCKS_TO_FILL_A_CARD // grid, packs // _LEAST_PACKS), 1)
+        parts = max(min(BLOCKS_TO_FILL_A_CARD // grid, packs // _LEAST_PACKS), 1)
         partials = plan.empty((rows, parts, 3), self._real)
         plan.launch(self._module, f"moments_of_{kernel}", (partials, x, *sizes), (grid, parts), block)
         return partials, parts

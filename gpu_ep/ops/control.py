@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import Array
 from cpu_ep.ops.control import choose, moved
 from cpu_ep.ops.sequences import part_at
@@ -12,17 +13,17 @@ from ..plan.tensor import Tensor
 from .registry import Lower, Site, lowering
 
 
-@lowering("If", since=1, domain="gpu_ep", host=(0,))
+@lowering("If", since=1, domain=OWN, host=(0,))
 def branch_result(site: Site) -> Lower:
     return lambda plan, condition, when_true, when_false: choose(condition, when_true, when_false)
 
 
-@lowering("MoveAxis", since=1, domain="gpu_ep")
+@lowering("MoveAxis", since=1, domain=OWN)
 def move_axis(site: Site, *, source: int, destination: int) -> Lower:
     return lambda plan, x: x.permute(moved(x.ndim, source, destination))
 
 
-@lowering("SplitPart", since=1, domain="gpu_ep", host=(1, 2))
+@lowering("SplitPart", since=1, domain=OWN, host=(1, 2))
 def split_part(site: Site, *, axis: int, keepdims: int) -> Lower:
     def lower(plan: Recorder, x: Tensor, position: Array, split: Array | None = None) -> Tensor:
         along = normal_axis(axis, x.ndim)

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
 from cpu_ep.registry import attributes_of
 from cpu_ep.shapes.windows import ConvOptions, Sweep
 from partitioner.fusion.chain import Step
-from partitioner.nodes import FUSED
 
 from ..device.protocol import Convolution
 from ..plan.recorder import Recorder
@@ -133,7 +133,7 @@ def conv(site: Site, **attributes: Any) -> Lower:
     return _convolution(site, ConvOptions(**attributes))
 
 
-@lowering("FusedConv", since=1, domain=FUSED, dtypes=FLOATS)
+@lowering("FusedConv", since=1, domain=OWN, dtypes=FLOATS)
 def fused_conv(site: Site, *, options: ConvOptions, nhwc: bool, relu: bool, chain: Sequence[Step]) -> Lower:
     """The inputs are x, w, a bias and maybe a residual. A depthwise one has a `chain`, and no residual or ReLU."""
     convolve = _convolution(site, options, relu, chain)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-from cpu_ep.dtypes import FLOAT32, FLOATS, NUMBERS
+from cpu_ep.dtypes import NUMBERS, widened_type
 from cpu_ep.shapes.einsum import Label, label_sizes, parse
 
 from ..plan.recorder import Recorder
@@ -54,7 +54,7 @@ class _Einsum:
     def __init__(self, site: Site, equation: str) -> None:
         self._equation, self._sum = equation, Reduce(site, "Sum")
         if len(site.input_types) > 1:
-            pair, wide = [site.dtype] * 2, FLOAT32 if site.dtype in FLOATS and site.dtype.itemsize < 4 else site.dtype
+            pair, wide = [site.dtype] * 2, widened_type(site.dtype)
             self._multiply, self._times = Multiplier(site), Map.of(site, Formula("x0 * x1"), pair, site.dtype)
             self._wide_times = Map.of(site, Formula("x0 * x1"), pair, wide)
             self._wide_sum = Reduce(replace(site, input_types=[wide]), "Sum")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import cast
 
-from cpu_ep.dtypes import FLOAT32, FLOATS, INTEGERS, PLAIN, DType
+from cpu_ep.domains import OWN
+from cpu_ep.dtypes import FLOATS, INTEGERS, PLAIN, DType, widened_type
 from cpu_ep.ops.unary import FLOAT32_MAX
 from partitioner.fusion.chain import Step
-from partitioner.nodes import FUSED
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
@@ -23,7 +23,7 @@ _MAX_INPUTS = 8  # of one launch
 def mapped(site: Site, text: str, *numbers: float, complaint: str = "") -> Lower:
     """A Formula over the node's inputs, less any that are left out. Such a node can join a chain."""
     site.formula = Formula(text, numbers, complaint)
-    apply = Map.of(site, site.formula, [dtype for dtype in site.input_types if dtype is not None], site.result_type)
+    apply = Map.of(site, site.formula, site.present_types, site.result_type)
     return lambda plan, *inputs: apply(plan, *filter(None, inputs))
 
 
@@ -31,9 +31,9 @@ def links(chain: Sequence[Step]) -> list[Link]:
     return [Link(cast(Formula, step.formula), step.operands, step.dtype) for step in chain]
 
 
-@lowering("FusedElementwise", since=1, domain=FUSED)
+@lowering("FusedElementwise", since=1, domain=OWN)
 def fused_elementwise(site: Site, *, chain: Sequence[Step]) -> Lower:
-    return Map(site, links(chain), [dtype for dtype in site.input_types if dtype is not None])
+    return Map(site, links(chain), site.present_types)
 
 
 def _plain(formula: str) -> Callable[[Site], Lower]:
@@ -205,7 +205,7 @@ def _register_variadic(op_type: str, step: str, average: bool = False) -> None:
 
     @lowering(op_type, since=6)
     def prepare(site: Site) -> Lower:
-        total, wide = len(site.input_types), FLOAT32 if site.dtype in FLOATS and site.dtype.itemsize < 4 else site.dtype
+        total, wide = len(site.input_types), widened_type(site.dtype)
         stages: list[tuple[Map, int, int]] = []
         for start in range(1, max(total, 2), _MAX_INPUTS - 1):
             end = min(start + _MAX_INPUTS - 1, total)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from cpu_ep.domains import CALIBRATION
 from cpu_ep.dtypes import FLOAT32, INT64
-from cpu_ep.ops.histogram import CALIBRATION
 
 from ..plan.layout import BLOCK, blocks
 from ..plan.recorder import Recorder

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import INT8, INT32, INT64, UINT8
 from cpu_ep.registry import attributes_of
 from cpu_ep.shapes.products import multiplied
 from cpu_ep.shapes.quantization import conv_zero_points, product_zero_point
 from cpu_ep.shapes.windows import ConvOptions
-from partitioner.nodes import FUSED
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
@@ -108,7 +108,7 @@ def conv_integer(site: Site, **attributes: Any) -> Lower:
     return lower
 
 
-@lowering("CentredConv", since=1, domain=FUSED, dtypes=frozenset({_INT16}))
+@lowering("CentredConv", since=1, domain=OWN, dtypes=frozenset({_INT16}))
 def centred_conv(site: Site, *, options: ConvOptions, nhwc: bool) -> Lower:
     """A ConvInteger whose zero points have been taken off."""
     convolve = _on_int16(site, options)
@@ -122,7 +122,7 @@ def _columns(y: Tensor, columns: int, outputs: int) -> list[Tensor]:
     return [y.take(-1, part) for part in (range(columns), range(columns, columns + 1))[:outputs]]
 
 
-@lowering("IntegerMatMul", since=1, domain=FUSED, dtypes=frozenset({INT8}))
+@lowering("IntegerMatMul", since=1, domain=OWN, dtypes=frozenset({INT8}))
 def prepared_matmul(site: Site, *, depth: int, columns: int) -> Lower:
     """The weights are [depth, columns], padded with zeros to sizes that tensor cores take."""
     multiply, outputs = Multiplier(site, integers=INT8), len(site.output_types)
@@ -139,7 +139,7 @@ def prepared_matmul(site: Site, *, depth: int, columns: int) -> Lower:
     return lower
 
 
-@lowering("IntegerConv", since=1, domain=FUSED, dtypes=frozenset({INT8}))
+@lowering("IntegerConv", since=1, domain=OWN, dtypes=frozenset({INT8}))
 def prepared_conv(site: Site, *, options: ConvOptions, filters: tuple[int, ...], nhwc: bool) -> Lower:
     """The weights, once of shape `filters`, are a padded matrix as above. Padding reads as x's zero point."""
     unfold, multiply, outputs = Unfold(site), Multiplier(site, integers=INT8), len(site.output_types)

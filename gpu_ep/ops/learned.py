@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOAT32, FLOAT64, INT64
-from cpu_ep.ops.learned import AGGREGATES, OWN, UNKNOWN_CATEGORY, check_features
+from cpu_ep.ops.learned import AGGREGATES, UNKNOWN_CATEGORY, check_features
 
 from ..plan.layout import BLOCK, blocks, power_of_two_above, words
 from ..plan.recorder import Recorder

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from math import prod
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, NUMBERS, DType, Shape
 from cpu_ep.shapes.axes import broadcast
 from cpu_ep.shapes.products import gemm_order, gemm_result, multiplied
-from partitioner.nodes import FUSED
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
@@ -52,7 +52,7 @@ def matmul(site: Site) -> Lower:
     return lambda plan, a, b: batched_product(plan, multiply, a, b, a.dtype)
 
 
-@lowering("FusedMatMul", since=1, domain=FUSED, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
+@lowering("FusedMatMul", since=1, domain=OWN, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
 def fused_matmul(site: Site, *, activation: str) -> Lower:
     """activation(x weight + bias), for a matrix and a vector."""
     multiply = Multiplier(site, activation)

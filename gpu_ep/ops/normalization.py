@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOAT32, FLOATS
 from cpu_ep.shapes.axes import flattened, normal_axis
 from partitioner.fusion.norms import NORM_NAMES
-from partitioner.nodes import FUSED
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
@@ -82,4 +82,4 @@ def fused_norm(site: Site, *, centred: bool, axis: int, epsilon: float, lookups:
 
 
 for _name in NORM_NAMES:
-    lowering(_name, since=1, domain=FUSED, dtypes=FLOATS)(fused_norm)
+    lowering(_name, since=1, domain=OWN, dtypes=FLOATS)(fused_norm)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
+from cpu_ep.domains import MICROSOFT
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT8
 from cpu_ep.shapes.packed import SMALLEST_BLOCK, PackedMatrix, PackedTable
 
@@ -34,7 +35,7 @@ def _choose_kernel(matrix: PackedMatrix, m: int, a: Tensor) -> tuple[str, Dimens
     return name, (blocks(m, rows) * blocks(matrix.n, groups * columns),), (along, groups)
 
 
-@lowering("MatMulNBits", since=1, domain="com.microsoft", dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
+@lowering("MatMulNBits", since=1, domain=MICROSOFT, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
 def matmul_n_bits(
     site: Site, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0, weight_prepacked: int = 0
 ) -> Lower:
@@ -65,7 +66,7 @@ def matmul_n_bits(
     return lower
 
 
-@lowering("GatherBlockQuantized", since=1, domain="com.microsoft", dtypes=frozenset({UINT8}))
+@lowering("GatherBlockQuantized", since=1, domain=MICROSOFT, dtypes=frozenset({UINT8}))
 def gather_block_quantized(
     site: Site, *, bits: int = 4, block_size: int = 128, gather_axis: int = 0, quantize_axis: int = 1, padding: int = 0
 ) -> Lower:

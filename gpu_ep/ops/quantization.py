@@ -41,7 +41,7 @@ def _retyped(x: Tensor, dtype: DType) -> Tensor:
 
 def _with_parameters(site: Site, text: str, axis: int, block_size: int) -> Lower:
     """The formula's operands are x, the scale and maybe the zero point."""
-    types, result = [dtype for dtype in site.input_types if dtype is not None], site.result_type
+    types, result = site.present_types, site.result_type
     scalars = [()] + [(1,)] * bool(site.input_ranks[0])
     per_tensor = not block_size and all(site.dims(index) in scalars for index in range(1, len(types)))
     if per_tensor and NARROW_INTEGERS.isdisjoint([*types, result]):

@@ -9,11 +9,10 @@ from ..plan.layout import BLOCK, blocks, power_of_two_above
 from ..plan.recorder import Recorder
 from ..plan.tensor import BYTE, Tensor
 from .registry import Site
-from .rows import WARP, lanes_of, row_geometry
+from .rows import BLOCKS_TO_FILL_A_CARD, WARP, lanes_of, row_geometry
 
-_BLOCKS_TO_FILL_A_CARD = 512
 _LEAST_WORK = 32  # elements for each thread, below which a second launch costs more than it saves
-_STATE_BYTES = 16
+STATE_BYTES = 16  # of a reducer
 
 
 class Reduce:
@@ -45,8 +44,8 @@ class Reduce:
             block = (BLOCK // sharing, sharing)
             variant, grid, sizes = "columns", blocks(outputs, block[0]), [outputs, width, inner]
 
-        parts = max(min(_BLOCKS_TO_FILL_A_CARD // grid, width // (sharing * _LEAST_WORK)), 1)
-        partials = plan.empty((outputs * parts * _STATE_BYTES,), BYTE) if parts > 1 else None
+        parts = max(min(BLOCKS_TO_FILL_A_CARD // grid, width // (sharing * _LEAST_WORK)), 1)
+        partials = plan.empty((outputs * parts * STATE_BYTES,), BYTE) if parts > 1 else None
         plan.launch(self._module, f"reduce_{variant}", (y, partials, x, *sizes), (grid, parts), block)
         if partials is not None:
             _, grid, block = row_geometry(outputs, parts)

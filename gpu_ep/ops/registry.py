@@ -54,6 +54,11 @@ class Site:
         assert self.output_types[0] is not None
         return self.output_types[0]
 
+    @property
+    def present_types(self) -> list[DType]:
+        """Of the inputs that are not left out."""
+        return [dtype for dtype in self.input_types if dtype is not None]
+
     def has_input(self, index: int) -> bool:
         return index < len(self.input_types) and self.input_types[index] is not None
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOATS, INT64, Shape
 from cpu_ep.shapes.axes import broadcast, concatenated, normal_axis
-from partitioner.nodes import FUSED
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
@@ -30,7 +30,7 @@ def _inserted(items: Shape, axis: int, item: int) -> Shape:
     return (*items[:axis], item, *items[axis:])
 
 
-@lowering("RotaryEmbedding", since=1, domain=FUSED, dtypes=FLOATS)
+@lowering("RotaryEmbedding", since=1, domain=OWN, dtypes=FLOATS)
 def rotary_embedding(site: Site, *, axis: int) -> Lower:
     x_type, cos_type, part_type, _, sin_type = (dtype or site.dtype for dtype in site.input_types)
     apply = Map.of(site, _FORMULA, [x_type, cos_type, part_type, sin_type, INT64, INT64], site.result_type)

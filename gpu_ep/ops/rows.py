@@ -8,6 +8,7 @@ from ..plan.layout import BLOCK, blocks, power_of_two_above
 from ..plan.tensor import PACK_BYTES, Tensor
 
 WARP, MAX_ROW_THREADS = 32, 512
+BLOCKS_TO_FILL_A_CARD = 512
 _PACKS_PER_THREAD = 4  # what a thread keeps in registers
 _SMALLEST_BLOCK = 128
 

@@ -8,12 +8,12 @@ from cpu_ep.shapes.axes import normal_axis
 from ..plan.layout import blocks, words
 from ..plan.recorder import Recorder
 from ..plan.tensor import BYTE, Tensor
+from .reduce_generator import STATE_BYTES
 from .registry import Lower, Site, lowering
 from .rows import warp_geometry
 
 _WARPS_TO_FILL_A_CARD = 4096
 _SHORTEST_PART = 1024  # elements
-_STATE_BYTES = 16
 
 
 class Scan:
@@ -30,7 +30,7 @@ class Scan:
         rows = x.size // width
         parts = max(min(_WARPS_TO_FILL_A_CARD // rows, width // _SHORTEST_PART), 1)
         sizes = words(rows, width, parts, blocks(width, parts), exclusive, reverse)
-        totals = plan.empty((rows * parts * _STATE_BYTES,), BYTE) if parts > 1 else None
+        totals = plan.empty((rows * parts * STATE_BYTES,), BYTE) if parts > 1 else None
         if totals:
             plan.launch(self._module, "scan_totals", (totals, x, sizes), *warp_geometry(rows * parts))
         plan.launch(self._module, "scan", (y, totals, x, sizes), *warp_geometry(rows * parts))

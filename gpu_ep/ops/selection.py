@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOAT32, INT64, Array
 from cpu_ep.shapes.axes import normal_axis
 from cpu_ep.shapes.selection import OVERLAP_RANGE, check_suppression, compressed_length
-from partitioner.nodes import FUSED
 
 from ..kernels import Module
 from ..plan.layout import BLOCK, MAX_RANK, blocks, words
@@ -37,7 +37,7 @@ def _total(plan: Recorder, ends: Tensor) -> Tensor:
     return ends.view((), (), ends.size - 1) if ends.size else plan.literal(np.zeros((), INT64))
 
 
-@lowering("CountNonZero", since=1, domain=FUSED)
+@lowering("CountNonZero", since=1, domain=OWN)
 def count_nonzero(site: Site) -> Callable[[Recorder, Tensor], Counted]:
     module, scan = site.module("nonzero.cu"), Scan(site, "Sum", INT64)
 
@@ -81,7 +81,7 @@ def _pick(plan: Recorder, module: Module, x: Tensor, indices: Tensor, axis: int 
     return gather_slices(plan, module, x, indices, range(along, along + 1), shape, batched=False)
 
 
-@lowering("CountCompress", since=1, domain=FUSED)
+@lowering("CountCompress", since=1, domain=OWN)
 def count_compress(site: Site, *, axis: int | None = None) -> Lower:
     count = count_nonzero(site)
     return lambda plan, x, condition: count(plan, _covering(condition, x, axis))
@@ -97,7 +97,7 @@ def compress(site: Site, *, axis: int | None = None) -> Lower:
     return lower
 
 
-@lowering("CountUnique", since=1, domain=FUSED)
+@lowering("CountUnique", since=1, domain=OWN)
 def count_unique(site: Site, *, axis: int | None = None, sorted: int = 1) -> Lower:
     module, sort, scan = site.module("unique.cu"), Sorter(site), Scan(site, "Sum", INT64)
 
@@ -139,7 +139,7 @@ def _split_notes(notes: Tensor, groups: int) -> tuple[Tensor, Tensor]:
     return notes.take(0, range(groups)), notes.take(0, range(groups, notes.size))
 
 
-@lowering("CountNonMaxSuppression", since=1, domain=FUSED)
+@lowering("CountNonMaxSuppression", since=1, domain=OWN)
 def count_boxes(site: Site, *, center_point_box: int = 0) -> Lower:
     module, sort, scan = site.module("suppression.cu"), Sorter(site), Scan(site, "Sum", INT64)
 

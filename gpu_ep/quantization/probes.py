@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep import errors
+from cpu_ep.domains import CALIBRATION
 from cpu_ep.dtypes import FLOATS, Array
-from cpu_ep.ops.histogram import CALIBRATION
 from partitioner.nodes import dtype
 from partitioner.types import is_tensor
 

@@ -10,9 +10,9 @@ from typing import Protocol
 import numpy as np
 import onnx_ir as ir
 
+from cpu_ep.domains import MICROSOFT
 from cpu_ep.dtypes import FLOAT32, Array
 from cpu_ep.shapes.packed import PackedMatrix
-from partitioner.expand.builder import MICROSOFT
 from partitioner.nodes import constant
 
 from .bias import corrected_bias, is_correctable

@@ -6,12 +6,13 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep import errors
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import Array
 
 from ..editing import Editor
 from ..inference.infer import Inference
 from ..inference.shape_values import Extent
-from ..nodes import BRANCH, FUSED, ORIGIN, bind_cpu_kernel, constant, find_cpu_kernel, origin, static_size
+from ..nodes import BRANCH, ORIGIN, bind_cpu_kernel, constant, find_cpu_kernel, origin, static_size
 
 _LARGEST_EVALUATED, _DEEPEST = 64, 24
 
@@ -81,7 +82,7 @@ def flatten(node: ir.Node, when_true: ir.Graph, when_false: ir.Graph, editor: Ed
             each.meta.setdefault(BRANCH, branch)
     for index, (output, *pair) in enumerate(zip(node.outputs, *results)):
         name = f"{node.name}/{index}" if index else node.name or ""
-        choice = editor.node("If", [node.inputs[0], *pair], {}, name=name, domain=FUSED, version=1)
+        choice = editor.node("If", [node.inputs[0], *pair], {}, name=name, domain=OWN, version=1)
         choice.meta[ORIGIN], choice.outputs[0].type, choice.outputs[0].shape = origin(node), output.type, output.shape
         node.prepend(choice)
         editor.replace(output, choice.outputs[0])

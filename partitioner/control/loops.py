@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import Shape
 
 from ..editing import Editor
 from ..inference.infer import Inference
-from ..nodes import FUSED, ORIGIN, is_used, origin
+from ..nodes import ORIGIN, is_used, origin
 from .sequences import maker
 from .subgraphs import capture, declared_shapes, rewire, source_of
 from .writer import Writer
@@ -89,7 +90,7 @@ def finish_loop(node: ir.Node, body: ir.Graph, editor: Editor, inference: Infere
             body.remove(unused, safe=True)
 
     inputs = [*(*node.inputs, None)[:2], *(each.initial for each in carried), *capture([body])]
-    loop = editor.node("Loop", inputs, {}, name=node.name or "", outputs=len(outputs) - 1, domain=FUSED, version=1)
+    loop = editor.node("Loop", inputs, {}, name=node.name or "", outputs=len(outputs) - 1, domain=OWN, version=1)
     loop.meta[ORIGIN], loop.meta[BODY] = origin(node), Body(body, len(carried), tuple(x.empty_shape for x in joined))
     node.prepend(loop)
     for each, value in zip(carried, loop.outputs):

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from cpu_ep.domains import OWN
 from cpu_ep.ops.control import moved
 from cpu_ep.ops.sequences import part_at
 from cpu_ep.shapes.axes import normal_axis
 
-from ..nodes import FUSED, constant
+from ..nodes import constant
 
 
 def infer_own_operator(node: ir.Node) -> None:
-    if node.domain != FUSED or not node.inputs or (x := node.inputs[0]) is None:
+    if node.domain != OWN or not node.inputs or (x := node.inputs[0]) is None:
         return
     y = node.outputs[0]
     if node.op_type in ("CommonLength", "SplitCount"):

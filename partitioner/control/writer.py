@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from cpu_ep.domains import OWN
+
 from ..editing import Editor
 from ..expand.builder import OPSET
-from ..nodes import FUSED, ORIGIN, origin
+from ..nodes import ORIGIN, origin
 
 _OUR_OWN = {"CommonLength", "MoveAxis", "SplitCount", "SplitPart"}
 
@@ -26,7 +28,7 @@ class Writer:
         values = [
             x if x is None or isinstance(x, ir.Value) else self._editor.constant(np.array(x, np.int64)) for x in inputs
         ]
-        domain, version = (FUSED, 1) if op_type in _OUR_OWN else ("", OPSET)
+        domain, version = (OWN, 1) if op_type in _OUR_OWN else ("", OPSET)
         name = f"{self._node.name}/{op_type}"
         node = self._editor.node(
             op_type, values, attributes, name=name, outputs=outputs, domain=domain, version=version

@@ -9,14 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep import errors
+from cpu_ep.domains import MICROSOFT, OWN
 from cpu_ep.registry import Function, Registry, keywords
 
 from ..editing import Editor
 from ..inference.infer import Inference
-from ..nodes import FUSED, ORIGIN, attributes, describe, is_used, opset, subgraphs
+from ..nodes import ORIGIN, attributes, describe, is_used, opset, subgraphs
 
 OPSET = 23  # of every node that an expansion makes, whatever the model's
-MICROSOFT = "com.microsoft"
 
 Results = ir.Value | Sequence[ir.Value | None]
 EXPANSIONS: Registry[Callable[..., Results]] = Registry()
@@ -96,7 +96,7 @@ class Builder:
     def own(self, op_type: str, inputs: Sequence[Any], dtype: Any, dims: Sequence[Any] | None, **options: Any) -> Any:
         """Adds one of our own operators, whose result onnx cannot infer."""
         (y,) = self.add(op_type, inputs, options, 1)
-        self.made[-1].domain = FUSED
+        self.made[-1].domain = OWN
         y.type, y.shape = ir.TensorType(dtype), None if dims is None else ir.Shape(dims)
         return y
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from cpu_ep.domains import ML
 from cpu_ep.dtypes import Array
 from cpu_ep.shapes.choices import check_choice
 
 from .builder import Builder, expansion
-from .scores import DOUBLE, FLOAT, INT64, ML
+from .scores import DOUBLE, FLOAT, INT64
 from .sizes import rank
 
 Floats = Sequence[float]

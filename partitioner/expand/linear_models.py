@@ -7,23 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from cpu_ep.domains import ML
 from cpu_ep.dtypes import Array
 from cpu_ep.shapes.choices import check_choice
 
 from .builder import Builder, expansion
-from .scores import (
-    DOUBLE,
-    FLOAT,
-    ML,
-    as_two_classes,
-    best,
-    class_labels,
-    exceeds,
-    matrix,
-    pick_label,
-    samples,
-    transform,
-)
+from .scores import DOUBLE, FLOAT, as_two_classes, best, class_labels, exceeds, matrix, pick_label, samples, transform
 
 Floats = Sequence[float]
 

@@ -17,7 +17,6 @@ from cpu_ep.shapes.choices import check_choice
 from .builder import Builder
 from .sizes import check_rank
 
-ML = "ai.onnx.ml"
 FLOAT, DOUBLE, INT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # in the order of TreeEnsemble's numbers
 

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from cpu_ep.domains import ML
 from cpu_ep.dtypes import Array
 from cpu_ep.ops.learned import AGGREGATES
 from cpu_ep.registry import Function, attributes_of
@@ -19,7 +20,6 @@ from .scores import (
     DOUBLE,
     FLOAT,
     INT64,
-    ML,
     TRANSFORMS,
     as_two_classes,
     best,

@@ -8,11 +8,11 @@ from typing import Any
 
 import onnx_ir as ir
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOATS
 
 from ..editing import Editor
 from ..nodes import (
-    FUSED,
     ORIGIN,
     SOURCES,
     describe,
@@ -98,16 +98,16 @@ class Fuser:
         like: Sequence[ir.Value],
         named_after: ir.Node,
         *,
-        domain: str = FUSED,
+        domain: str = OWN,
         version: int | None = 1,
         **attributes: Any,
     ) -> ir.Node:
         """A node for `commit`, with outputs of the types and shapes of `like`. Our own take any Python attribute."""
         node = self.editor.node(
-            op_type, inputs, {} if domain == FUSED else attributes,
+            op_type, inputs, {} if domain == OWN else attributes,
             name=named_after.name or "", outputs=len(like), domain=domain, version=version,
         )  # fmt: skip
-        if domain == FUSED:
+        if domain == OWN:
             node.attributes.update({key: ir.Attr(key, ir.AttributeType.UNDEFINED, x) for key, x in attributes.items()})
         for output, model in zip(node.outputs, like):
             output.type, output.shape = ir.TensorType(model.dtype or ir.DataType.UNDEFINED), model.shape

@@ -11,7 +11,9 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from ..nodes import FUSED, is_loop, present_inputs, reads_only_shapes, standard_domain
+from cpu_ep.domains import MICROSOFT, OWN
+
+from ..nodes import is_loop, present_inputs, reads_only_shapes, standard_domain
 from ..weights import apply, stored
 from .fuser import Fuser
 from .norms import NORM_NAMES
@@ -19,8 +21,8 @@ from .norms import NORM_NAMES
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 _PRODUCTS = {
     "": ("Conv", "ConvTranspose", "Gemm", "MatMul"),
-    FUSED: ("Attention", "FusedConv", "FusedMatMul"),
-    "com.microsoft": ("MatMulNBits",),
+    OWN: ("Attention", "FusedConv", "FusedMatMul"),
+    MICROSOFT: ("MatMulNBits",),
 }
 # How many inputs have the result's type, where not all do. Masks and scales stay in float32.
 _DATA_INPUTS = {"Attention": 3, "MatMulNBits": 1, "Resize": 1, "Upsample": 1}
@@ -116,7 +118,7 @@ class _Conversion:
         if node in self._products or moves_halves:
             others = {} if node.op_type == "Attention" else dict.fromkeys(floats, FLOAT)  # it takes any mask
             self._retype(node, others | dict.fromkeys(data, HALF), [y for y in node.outputs if y.dtype == FLOAT])
-        elif node.domain == FUSED and node.op_type in (*NORM_NAMES, "RotaryEmbedding"):  # these take any mix
+        elif node.domain == OWN and node.op_type in (*NORM_NAMES, "RotaryEmbedding"):  # these take any mix
             parts = {} if node.op_type in NORM_NAMES or len(set(narrow[2:4])) < 2 else {2: FLOAT, 3: FLOAT}
             self._retype(node, parts, [result] * feeds_a_product)
         else:

@@ -6,7 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..expand.builder import MICROSOFT
+from cpu_ep.domains import MICROSOFT
+
 from ..nodes import constant, present_inputs, rank
 from ..placement import Placement, Role
 from ..provider import Claim, DummyProvider

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 import onnx_ir as ir
 
 from cpu_ep import errors
-from cpu_ep.ops.histogram import CALIBRATION
+from cpu_ep.domains import CALIBRATION, MICROSOFT
 from cpu_ep.shapes.axes import normal_axis
 from cpu_ep.shapes.packed import SMALLEST_BLOCK, check_packing
 
@@ -72,8 +72,8 @@ def _look_up(node: ir.Node) -> Result:
 
 
 RULES: dict[tuple[str, str], Callable[[ir.Node], Result]] = {
-    ("com.microsoft", "MatMulNBits"): _product,
-    ("com.microsoft", "GatherBlockQuantized"): _look_up,
+    (MICROSOFT, "MatMulNBits"): _product,
+    (MICROSOFT, "GatherBlockQuantized"): _look_up,
     (CALIBRATION, "Histogram"): lambda node: (Type.INT64, [attributes(node).get("bins")]),
 }
 

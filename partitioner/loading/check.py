@@ -8,10 +8,11 @@ import onnx
 import onnx_ir as ir
 
 from cpu_ep import errors
+from cpu_ep.domains import OWN
 from cpu_ep.registry import keywords
 
 from ..inference.infer import find_schema
-from ..nodes import FUSED, describe, find_cpu_kernel, opset, present_inputs, standard_domain
+from ..nodes import describe, find_cpu_kernel, opset, present_inputs, standard_domain
 
 _NAMING_A_TYPE = {"dtype", "output_datatype", "output_dtype", "precision", "softmax_precision", "stash_type", "to"}
 _TYPES = frozenset(ir.DataType)
@@ -24,8 +25,8 @@ def check_graph(graph: ir.Graph) -> None:
         for _, value in present_inputs(node):
             if not _is_defined(value):
                 raise errors.UndefinedValue(f"{describe(node)} reads '{value.name}', which nothing produces")
-        if node.domain == FUSED and find_cpu_kernel(node):
-            raise errors.InvalidGraph(f"{describe(node)} is of the domain '{FUSED}', which is internal")
+        if node.domain == OWN and find_cpu_kernel(node):
+            raise errors.InvalidGraph(f"{describe(node)} is of the domain '{OWN}', which is internal")
         if schema := find_schema(standard_domain(node), node.op_type, opset(node)):
             _check_schema(node, schema)
     for output in graph.outputs:

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from cpu_ep.domains import OWN
+
 from ..editing import Editor
-from ..nodes import FUSED, ORIGIN, attributes, origin
+from ..nodes import ORIGIN, attributes, origin
 from ..placement import Placement, Role
 from ..provider import Claim, Provider
 
@@ -26,7 +28,7 @@ def split_counting(graph: ir.Graph, placements: dict[ir.Node, Placement], provid
         inputs = [*node.inputs, *[None] * (_MOST_INPUTS[node.op_type] - len(node.inputs))]
         counting = editor.node(
             f"Count{node.op_type}", inputs, attributes(node),
-            name=f"{node.name}/count", outputs=2, domain=FUSED, version=1,
+            name=f"{node.name}/count", outputs=2, domain=OWN, version=1,
         )  # fmt: skip
         notes, count = counting.outputs
         notes.dtype = count.dtype = ir.DataType.INT64

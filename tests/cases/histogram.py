@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cpu_ep.ops.histogram import CALIBRATION
+from cpu_ep.domains import CALIBRATION
 
 from .case import Case, integers
 
