@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import textwrap
 
+from gpu_ep.cli.tables import DIRECTIONS
 from gpu_ep.provider import GpuProvider
 from partitioner import Settings, partition
 from partitioner.placement import Role
@@ -27,7 +28,6 @@ ONNX Runtime's figures are recorded, not measured by that command. They count th
 onnxruntime-gpu 1.32.0's CUDA provider, and the read-backs that its NonZero kernel makes besides. Ours come from the
 placed graph, and `bench.real_models` checks that a run makes as many. Sizes that are ready together share one copy.
 CPU nodes leave out shape arithmetic."""
-_DIRECTIONS = {"to_gpu": "to the GPU", "to_cpu": "to the CPU"}
 
 
 def _row(*cells: object) -> str:
@@ -40,7 +40,7 @@ def _table(*headings: str) -> list[str]:
 
 def _cause(name: str, copy: Copy) -> str:
     values = ", ".join(f"`{value}`" for value in (copy.value, *copy.shared_with))
-    return _row(name, values, _DIRECTIONS[copy.direction], copy.reason)
+    return _row(name, values, DIRECTIONS[copy.direction], copy.reason)
 
 
 def page() -> str:

@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import gpu_ep
-from tests.support.backends import open_session, why_no_cuda
-
-DEVICES = ("cpu", "emulated", "cuda")
+from tests.support.backends import BACKENDS, open_session, working_backends
 
 
 def _problem(cases: dict[str, Any], name: str, device: str) -> str | None:
@@ -31,13 +29,13 @@ def _problem(cases: dict[str, Any], name: str, device: str) -> str | None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--file", type=Path, default=Path(__file__).parents[2] / "shared" / "field_cases.py")
-    parser.add_argument("--device", nargs="+", choices=DEVICES, help="default: all that can start")
+    parser.add_argument("--device", nargs="+", choices=BACKENDS, help="default: all that can start")
     arguments = parser.parse_args()
     if not arguments.file.exists():
         print(f"There is no {arguments.file}, so nothing was run.")
         return 0
     cases, failed = runpy.run_path(str(arguments.file)), 0
-    for device in arguments.device or [device for device in DEVICES if device != "cuda" or not why_no_cuda()]:
+    for device in arguments.device or working_backends():
         problems = {name: problem for name in cases["CASES"] if (problem := _problem(cases, name, device))}
         for name, problem in problems.items():
             print(f"{device}: {name}: {problem}")

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from gpu_ep.progress import show_progress
 from tests.fuzz.trial import Trial
+from tests.support.backends import BACKENDS
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("graphs", type=int)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
-    parser.add_argument("--device", choices=("cpu", "emulated", "cuda"), default="cpu")
+    parser.add_argument("--device", choices=BACKENDS, default="cpu")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the last model that fails")
     arguments = parser.parse_args()
     failed, seeds = 0, range(arguments.first, arguments.first + arguments.graphs)

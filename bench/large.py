@@ -22,7 +22,7 @@ import numpy as np
 
 from cpu_ep.dtypes import Array
 from gpu_ep.cli.main import main as command
-from tests.support.backends import explain, open_session, why_no_cuda
+from tests.support.backends import BACKENDS, explain, open_session, why_no_cuda
 from tests.support.large import GRAPHS, MATRICES_IN_A_LAYER, ones, write_heavy_model
 
 WIDTH = 4000
@@ -115,7 +115,7 @@ def nodes(names: list[str], sizes: list[int], device: str) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=("weights", "nodes"))
-    parser.add_argument("--device", choices=("cpu", "emulated", "cuda"), help="default: cuda, or else emulated")
+    parser.add_argument("--device", choices=BACKENDS, help="default: cuda, or else emulated")
     parser.add_argument("--gigabytes", type=float, default=2.5)
     parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=list(GRAPHS))
     parser.add_argument("--sizes", nargs="+", type=int, default=[5000, 50_000])

@@ -7,10 +7,8 @@ import re
 import sys
 from collections.abc import Sequence
 
-from tests.support.backends import why_no_cuda
+from tests.support.backends import BACKENDS, why_no_cuda, working_backends
 from tests.support.node_tests import node_tests, run_node_test
-
-DEVICES = ("cpu", "emulated", "cuda")
 
 
 def run_all(names: Sequence[str], device: str, verbose: bool) -> int:
@@ -37,7 +35,7 @@ def run_all(names: Sequence[str], device: str, verbose: bool) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", dest="pattern", default="", help="only tests whose names hold this regular expression")
-    parser.add_argument("--device", nargs="+", choices=DEVICES, help="default: all that can start")
+    parser.add_argument("--device", nargs="+", choices=BACKENDS, help="default: all that can start")
     parser.add_argument("-v", "--verbose", action="store_true", help="also list exclusions, and tests with CPU nodes")
     arguments = parser.parse_args()
     names = [name for name in node_tests() if re.search(arguments.pattern, name)]
@@ -45,7 +43,7 @@ def main() -> int:
         parser.error(f"no test's name holds '{arguments.pattern}'")
     if not arguments.device and why_no_cuda():
         print(f"cuda: skipped, since {why_no_cuda()}")
-    devices = arguments.device or [device for device in DEVICES if device != "cuda" or not why_no_cuda()]
+    devices = arguments.device or working_backends()
     return int(sum(run_all(names, device, arguments.verbose) for device in devices) > 0)
 
 

@@ -16,9 +16,8 @@ import numpy as np
 import gpu_ep
 from cpu_ep.dtypes import Array
 from gpu_ep.cli.tables import print_table
-from gpu_ep.options import CPU, CUDA, Providers
 from gpu_ep.quantization.ranges import METHODS
-from tests.support.backends import explain, open_session
+from tests.support.backends import BACKENDS, explain, open_session, providers
 from tests.support.oracle import run_onnxruntime
 
 from . import corpus
@@ -26,16 +25,12 @@ from . import corpus
 Row = tuple[str, str, str, bool]  # what is measured, its value, what it must be, and whether it is
 
 
-def _providers(device: str) -> Providers:
-    return [CPU] if device == "cpu" else [(CUDA, {"device": device})]
-
-
 def resnet50(device: str, method: str, output: Path) -> Iterator[Row]:
     """The samples are those that onnxruntime had for resnet50-qdq: two photographs, and their mirror images."""
     model, feeds = corpus.model_path("resnet50"), corpus.stored_feeds("resnet50")[1]
     both = feeds["pixel_values"]
     samples = [{"pixel_values": x} for x in (both, both[..., ::-1], both[..., ::-1, :])]
-    report = gpu_ep.quantize(model, output, samples, method=method, providers=_providers(device))
+    report = gpu_ep.quantize(model, output, samples, method=method, providers=providers(device))
     (want,) = run_onnxruntime(model, feeds)
     theirs = corpus.relative_error(run_onnxruntime(corpus.model_path("resnet50-qdq"), feeds)[0], want)
     session = open_session(output, device)
@@ -51,7 +46,7 @@ def resnet50(device: str, method: str, output: Path) -> Iterator[Row]:
 def minilm(device: str, bits: int, output: Path) -> Iterator[Row]:
     model, cases, name = corpus.model_path("minilm"), corpus.stored_feeds("minilm"), f"minilm, {bits} bits"
     most, least = {8: (0.3, 0.99), 4: (0.17, 0.9)}[bits]
-    report = gpu_ep.quantize(model, output, bits=bits, validation=cases[:1], providers=_providers(device))
+    report = gpu_ep.quantize(model, output, bits=bits, validation=cases[:1], providers=providers(device))
     share = report.quantized_bytes / report.original_bytes
     yield f"{name}: size", f"{share:.1%}", f"under {most:.0%}", share < most
     session = open_session(output, device)
@@ -75,7 +70,7 @@ def _tokens(runs: list[list[Array]]) -> Array:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--device", choices=("cpu", "emulated", "cuda"), default="cuda")
+    parser.add_argument("--device", choices=BACKENDS, default="cuda")
     parser.add_argument("--method", nargs="*", choices=METHODS, default=METHODS[:1], help="for resnet50")
     parser.add_argument("--bits", nargs="*", type=int, choices=(4, 8), default=[8], help="for minilm")
     arguments = parser.parse_args()

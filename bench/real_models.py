@@ -14,7 +14,7 @@ import sys
 
 from gpu_ep.cli.tables import print_table
 from gpu_ep.options import PRECISIONS
-from tests.support.backends import explain, open_session
+from tests.support.backends import BACKENDS, explain, open_session
 from tests.support.counters import REPLAY, counted_run, mismatches
 from tests.support.oracle import run_onnxruntime
 
@@ -66,7 +66,7 @@ def check(name: str, device: str, cpu: list[str], precision: str) -> tuple[str, 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+")
-    parser.add_argument("--device", nargs="+", choices=("cpu", "emulated", "cuda"), default=["cuda"])
+    parser.add_argument("--device", nargs="+", choices=BACKENDS, default=["cuda"])
     parser.add_argument("--cpu", action="append", default=[], metavar="OP_OR_NODE")
     parser.add_argument("--precision", choices=PRECISIONS, default=PRECISIONS[0])
     arguments = parser.parse_args()

@@ -1,11 +1,11 @@
 """Imports go one way, only the devices touch NVIDIA's libraries, and nothing leans on onnxruntime."""
 
 import ast
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.support.processes import ROOT
+
 NVIDIA = {"cupy", "cupyx", "cupy_backends", "cuda", "cudnn", "nvidia", "nvmath"}
 NEVER = {"onnxruntime", "softgpu", "tests", "bench"}
 FORBIDDEN = {"cpu_ep": {"partitioner", "gpu_ep"}, "partitioner": {"gpu_ep"}, "gpu_ep": set()}

@@ -11,12 +11,12 @@ import pytest
 from tests.cases import CASES
 from tests.cases.case import normal
 from tests.support.backends import assert_all_on_gpu, explain, open_session
+from tests.support.marks import on_softgpu
 from tests.support.networks import detector, mobile_network, residual_network
 from tests.support.oracle import assert_close, run_onnxruntime
 
 NETWORKS = {"detector": detector(), "mobile": mobile_network(), "residual": residual_network()}
 IMAGES = [{"image": normal(2, 3, 32, 24)}, {"image": normal(1, 3, 16, 40)}]
-on_softgpu = pytest.mark.skipif(not os.environ.get("SOFTGPU"), reason="needs a device that counts library calls")
 
 
 def watch_convolutions(session, accept=lambda problem: True):

@@ -2,7 +2,6 @@ import itertools
 import json
 import re
 import runpy
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,8 +13,8 @@ from partitioner.custom import CUSTOM_OPS
 from tests.support.backends import assert_all_on_gpu, explain, open_session
 from tests.support.builder import Graph
 from tests.support.oracle import assert_close
+from tests.support.processes import ROOT
 
-ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/custom_operator.py"
 DOMAIN = "com.example"
 X = np.random.default_rng(0).normal(size=(7, 101)).astype(np.float32)

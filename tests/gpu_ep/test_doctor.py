@@ -4,7 +4,6 @@ import shlex
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,11 +13,11 @@ from gpu_ep.cli import doctor
 from gpu_ep.cli.main import main
 from gpu_ep.device.cuda import cures, diagnosis
 from gpu_ep.device.cuda.driver import Driver, query_driver
+from tests.support.marks import on_softgpu
 from tests.support.networks import encoder
+from tests.support.processes import ROOT
 
-ROOT = Path(__file__).parents[2]
 AMPERE = Driver(13000, 0, "a card", 86)
-on_softgpu = pytest.mark.skipif("SOFTGPU" not in os.environ, reason="needs a device whose libraries can be broken")
 
 
 @pytest.fixture

@@ -16,15 +16,11 @@ from gpu_ep.quantization import job
 from gpu_ep.quantization.ranges import BINS, Distribution
 from partitioner import save
 from tests.cases.case import integers, normal
-from tests.support.backends import assert_all_on_gpu, open_session
+from tests.support.backends import assert_all_on_gpu, open_session, providers
 from tests.support.builder import Graph
 from tests.support.oracle import assert_close, run_onnxruntime
 
 CPU = ["CPUExecutionProvider"]
-
-
-def providers(backend):
-    return CPU if backend == "cpu" else [("CUDAExecutionProvider", {"device": backend})]
 
 
 def typed(g, *outputs):

@@ -7,6 +7,8 @@ from gpu_ep.device import open_device
 from gpu_ep.provider import GpuProvider
 from partitioner import Settings, partition
 
+BACKENDS = ("cpu", "emulated", "cuda")
+
 
 @functools.cache
 def why_no_cuda():
@@ -17,13 +19,21 @@ def why_no_cuda():
     return None
 
 
+def working_backends():
+    return [backend for backend in BACKENDS if backend != "cuda" or not why_no_cuda()]
+
+
+def providers(backend, **cuda_options):
+    if backend == "cpu":
+        return ["CPUExecutionProvider"]
+    return [("CUDAExecutionProvider", {"device": backend, **cuda_options})]
+
+
 def open_session(model, backend, optimize=True, **cuda_options):
     options = gpu_ep.SessionOptions()
     if not optimize:
         options.graph_optimization_level = gpu_ep.GraphOptimizationLevel.ORT_DISABLE_ALL
-    if backend == "cpu":
-        return gpu_ep.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return gpu_ep.InferenceSession(model, options, [("CUDAExecutionProvider", {"device": backend, **cuda_options})])
+    return gpu_ep.InferenceSession(model, options, providers(backend, **cuda_options))
 
 
 def explain(model, cpu=(), **settings):

@@ -10,7 +10,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from gpu_ep import backend
-from tests.support.backends import open_session
+from tests.support.backends import BACKENDS, open_session
 
 
 class Exclusion(NamedTuple):
@@ -18,7 +18,7 @@ class Exclusion(NamedTuple):
 
     pattern: str
     reason: str
-    devices: tuple = ("cpu", "emulated", "cuda")
+    devices: tuple = BACKENDS
     by_chance: bool = False
 
 
