@@ -154,6 +154,7 @@ CASES |= {
     "gelu-tanh": one(gelu_tanh, 3 * X),
     "gelu-lookalike": one(lambda g, x: g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, 1.42)), 1.0)), 0.5), 3 * X),
     "Swish": one("Swish", 3 * X, alpha=0.7, opset=24, expect=lambda x: x / (1 + np.exp(-0.7 * x))),
+    "Swish-large": one("Swish", 3 * normal(7, 1031), alpha=0.7, opset=24, expect=lambda x: x / (1 + np.exp(-0.7 * x))),
     "MatMul-silu-gate": one(silu_gate, X, fixed(48, 32), fixed(48, 32, seed=1), launches=2),
     "MatMul-bias-relu": one(lambda g, x, w, b: g.Relu(g.Add(b, g.MatMul(x, w))), X, fixed(48, 30), fixed(1, 1, 30)),
     "MatMul-gelu-tanh": one(lambda g, x, w: gelu_tanh_factored(g, g.MatMul(x, w)), X, fixed(48, 32)),

@@ -121,6 +121,14 @@ CASES = {
     "DequantizePacked": evaluated(
         "DequantizePacked", integers(0, 60, 66 * 22, dtype="uint8"), format="gguf:q5_0", shape=[33, 64]
     ),
+    "DequantizePacked-empty": Case(
+        "DequantizePacked",
+        np.zeros(0, np.uint8),
+        opset=29,
+        format="gguf:q5_0",
+        shape=[0, 64],
+        expect=lambda x: np.zeros((0, 64), np.float32),
+    ),
     "SoftmaxCrossEntropyLoss": Case(
         "SoftmaxCrossEntropyLoss", normal(7, 5, 40), integers(0, 5, 7, 40), uniform(0, 1, 5), ignore_index=2, outputs=2
     ),
