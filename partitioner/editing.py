@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from .nodes import subgraphs
 from .weights import Stored, as_tensor
 
 
@@ -15,9 +16,12 @@ class Editor:
     def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph
         self._names = {value.name for value in (*graph.inputs, *graph.initializers.values())}
-        for each in (graph, *graph.subgraphs()):
-            self._names.update(value.name for node in each for value in node.outputs)
-            self._names.update(node.name for node in each)
+        pending = list(graph)
+        for node in pending:  # onnx-ir's own walk through subgraphs takes several times as long
+            self._names.add(node.name)
+            self._names.update([value.name for value in node.outputs])
+            if node.attributes:
+                pending += [inner for body in subgraphs(node) for inner in body]
 
     def _new_name(self, stem: str) -> str:
         name, number = stem, len(self._names)

@@ -16,6 +16,7 @@ from cpu_ep.registry import Bound
 
 from .types import is_tensor
 
+_SHAPE_READERS = frozenset(entry[1] for entry in KERNELS if (found := KERNELS.find(*entry)) and found.metadata_only)
 # onnxruntime's domain for a standard operator whose first input and first output are channels-last. Weights are not.
 NHWC = "com.ms.internal.nhwc"
 LAYOUT_SENSITIVE = frozenset({
@@ -145,7 +146,7 @@ def is_deterministic(node: ir.Node) -> bool:
 
 
 def reads_only_shapes(node: ir.Node) -> bool:
-    return (kernel := find_cpu_kernel(node)) is not None and kernel.metadata_only
+    return node.op_type in _SHAPE_READERS and (kernel := find_cpu_kernel(node)) is not None and kernel.metadata_only
 
 
 def cpu_kernel(node: ir.Node) -> Kernel:

@@ -72,14 +72,13 @@ class Fuser:
 
     def readers(self, value: ir.Value) -> list[ir.Node]:
         """The nodes that need its elements, not just its shape."""
-        return list(
-            {
-                node: None
-                for node, index in value.uses()
-                if not reads_only_shapes(node)
-                and not (self.placements[node].shape_only and reads_on_device(self.placements[node], index))
-            }
-        )
+        return list({node: None for node, index in value.uses() if self._reads(node, index)})
+
+    def _reads(self, node: ir.Node, index: int) -> bool:
+        if reads_only_shapes(node):
+            return False
+        placement = self.placements[node]
+        return not (placement.shape_only and reads_on_device(placement, index))
 
     def only_reader(self, value: ir.Value, *op_types: str) -> ir.Node | None:
         """If it has one reader, of one of these standard types and on the GPU, and is no output."""
@@ -89,7 +88,7 @@ class Fuser:
         return readers[0] if is_one_of(readers[0], op_types) and self.on_gpu(readers[0]) else None
 
     def escapes(self, value: ir.Value, nodes: Sequence[ir.Node]) -> bool:
-        return value.is_graph_output() or any(reader not in nodes for reader in self.readers(value))
+        return value.is_graph_output() or any(node not in nodes and self._reads(node, at) for node, at in value.uses())
 
     def make(
         self,
