@@ -30,24 +30,17 @@ def _compile(job: tuple[Module, str]) -> str:
     return compile_module(*job).log
 
 
-def _sampled(modules: list[Module]) -> list[tuple[Module, str]]:
-    """One module of each file for every target, and the others for one target each, in turn."""
-    firsts = set({module.file: module for module in reversed(modules)}.values())
-    turns = zip(modules, itertools.cycle(TARGETS))
-    return [(module, target) for module, turn in turns for target in (TARGETS if module in firsts else [turn])]
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument(
-        "--sample", action="store_true", help="most modules for one target only, in a third of the time"
-    )
+    parser.add_argument("--sample", action="store_true", help="only one module of each file")
     arguments = parser.parse_args()
     modules = modules_of_all_cases()
+    if arguments.sample:
+        modules = list({module.file: module for module in modules}.values())
     files = {entry.name for entry in resources.files("gpu_ep.kernels").iterdir() if entry.name.endswith(".cu")}
     problems = [f"no case uses {file}" for file in files - {module.file for module in modules}]
     most: dict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(TARGETS, 0))
-    jobs, kernels = _sampled(modules) if arguments.sample else list(itertools.product(modules, TARGETS)), 0
+    jobs, kernels = list(itertools.product(modules, TARGETS)), 0
     with ProcessPoolExecutor(os.cpu_count()) as pool:
         for (module, target), log in zip(jobs, show_progress(pool.map(_compile, jobs), len(jobs), "compiling")):
             usage, spills = _USAGE.findall(log), _SPILL.findall(log)

@@ -1,3 +1,5 @@
+import zlib
+
 import pytest
 
 from tests.support.backends import why_no_cuda
@@ -7,7 +9,23 @@ CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
 
 def pytest_addoption(parser):
     parser.addoption("--require-cuda", action="store_true", help="fail, instead of skipping, if CUDA cannot start")
+    parser.addoption(
+        "--spread",
+        type=int,
+        default=1,
+        metavar="N",
+        help="of the CUDA tests that the emulated device runs too, take one in N",
+    )
     parser.addoption("--online", action="store_true", help="also run the tests that download models or packages")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_left_out(item):
+        has_twin = item.get_closest_marker("cuda") and not {"backend", "device"}.isdisjoint(item.fixturenames)
+        return has_twin and zlib.crc32(item.nodeid.encode()) % config.getoption("--spread")
+
+    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 def pytest_configure(config):
