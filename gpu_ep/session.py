@@ -266,6 +266,8 @@ class InferenceSession:
         except errors.InvalidArgument as error:
             shapes = ", ".join(f"{name} {describe_feed(feed)}" for name, feed in zip(variant.checker.names[:8], feeds))
             raise errors.BadOperands(f"{error} (inputs: {shapes or 'none'})") from error.__cause__
+        except MemoryError as error:  # such as when an output that is only a broadcast view is given its own memory
+            raise errors.Fail(f"out of host memory ({error})") from error
         finally:
             SHOULD_STOP.reset(token)
             PROFILE.reset(profiling)
