@@ -17,7 +17,7 @@ from gpu_ep.cli.tables import print_table
 from .results import Cell
 
 _BUDGET_SECONDS = 560  # for all stages
-_STAGE_SECONDS = 180
+_STAGE_SECONDS = 270
 _SMALL_STAGE_SECONDS = 900  # a software device translates each kernel when it first runs
 _MARK = "cell: "
 
