@@ -14,15 +14,16 @@ def pytest_addoption(parser):
         type=int,
         default=1,
         metavar="N",
-        help="of the CUDA tests that the emulated device runs too, take one in N",
+        help="on CUDA, take one in N rows of the tables that the emulated device runs too",
     )
     parser.addoption("--online", action="store_true", help="also run the tests that download models or packages")
 
 
 def pytest_collection_modifyitems(config, items):
     def is_left_out(item):
-        has_twin = item.get_closest_marker("cuda") and not {"backend", "device"}.isdisjoint(item.fixturenames)
-        return has_twin and zlib.crc32(item.nodeid.encode()) % config.getoption("--spread")
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        is_row = len(parameters) > 1 and "cuda" in (parameters.get("backend"), parameters.get("device"))
+        return is_row and zlib.crc32(item.nodeid.encode()) % config.getoption("--spread")
 
     config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
     items[:] = [item for item in items if not is_left_out(item)]
