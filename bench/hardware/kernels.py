@@ -66,7 +66,7 @@ def _check(case: Any, watch: _Watch, library: bool) -> None:
     watch.attach(session._device, library)
     for repeat in range(3):  # launched directly, captured, replayed
         assert_close(session.run(None, feeds), reference.run(None, feeds), case.tolerance)
-        assert_all_on_gpu(session)
+        assert_all_on_gpu(session, case.read_backs)
         assert not (repeat and session.last_run.launches) or session.last_run.graph_launches, "the capture failed"
 
 
