@@ -12,7 +12,6 @@ import softgpu
 from gpu_ep.cli.tables import print_table
 from gpu_ep.device.cuda.nvrtc import compile_module
 from gpu_ep.executor.planner import Key
-from gpu_ep.plan.templates import Templates
 from gpu_ep.plan.tensor import ARENA
 from tests.support.backends import open_session
 
@@ -53,7 +52,7 @@ def arena(batch: int, length: int) -> tuple[str, ...]:
     executor = open_session(corpus.model_path("bert-base"), "cuda")._variants[frozenset()].executor
     runner, (segment,) = executor._segments, executor._schedule(frozenset(executor._program.outputs))
     key = Key(((batch, length),) * len(segment.measured), (), ())
-    plan = runner.make_plan(segment, key, Templates())
+    plan = runner.make_plan(segment, key)
     size = plan.arena_bytes / 1e6
     largest = max(buffer.nbytes for _, buffers, _ in plan.steps for buffer in buffers or () if buffer.region == ARENA)
     scores = batch * 12 * length * length * np.dtype("float32").itemsize

@@ -42,7 +42,7 @@ def measure_bandwidth(small: bool) -> Iterator[Cell]:
             model, feeds = workload.build(128 if small else _ROWS, dtype)
             session = open_session(model, "cuda")
             nbytes = sum(x.nbytes for x in (*feeds.values(), *session.run(None, feeds)))
-            session.run(None, feeds)  # a plan is kept from its second run on
+            session.run(None, feeds)  # now its plan has repeated
             ((cached,),) = (cache.repeated.values() for cache in session._tenant.plans.values())
             bases = session._tenant._preferred().bases
             kernels = functools.partial(enqueue_all, cached.plan.steps, session._device, bases)

@@ -1,23 +1,23 @@
-"""One segment's plans, by key.
+"""The plans of one stretch of GPU work, whichever outputs are asked for and wherever the inputs are.
 
-Most shapes never come again. A plan is therefore kept only from its second run on: shapes that come once neither
-push out those that repeat, nor leave objects behind for the garbage collector to walk.
+Every plan is kept until the cache is full, so that memory reaches its plateau early. From then on a plan enters only
+when it repeats: most shapes never come again, and would push out those that do, and keep the garbage collector busy.
 """
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..device.protocol import Device, Replay
-from ..plan.templates import Templates
 from .planner import Key, Plan
+from .schedule import Segment
 from .stats import RunStats
 
-MAX_PLANS = 256  # the least recently used goes first
-_MAX_REMEMBERED_KEYS = 1024
+MAX_PLANS = 256  # one that has not repeated goes first, and then the least recently used
+_MAX_REMEMBERED = 256  # keys that found the cache full
 _MAX_GRAPHS, _MAX_FAILED_CAPTURES = 32, 3  # of one plan
 _CONVINCING_STREAK, _MOST_PATIENCE = 3, 8
 
@@ -33,16 +33,15 @@ class CachedPlan:
     repeats: bool = False
     counts: RunStats | None = None  # what enqueueing it last did
     graphs: dict[Addresses, Replay] = field(default_factory=dict)
-    unreplayed: set[Addresses] = field(default_factory=set)  # graphs that have run only once
-    direct_runs: int = 1  # since the graphs were last dropped; its first run comes before it is kept
+    unreplayed: list[Addresses] = field(default_factory=list)  # graphs that have run only once
+    direct_runs: int = 1  # since the graphs were last dropped
     failed_captures: int = 0
-    offered: deque[Addresses] | None = None  # the caller's latest
+    offered: tuple[Addresses, ...] = ()  # the caller's latest
 
     def forget_moved(self) -> None:
-        if moved := [addresses for addresses in self.graphs if addresses[0]() is None]:
-            for addresses in moved:
-                self.unreplayed.discard(addresses)
-                del self.graphs[addresses]
+        if any(addresses[0]() is None for addresses in self.graphs):
+            self.unreplayed = [addresses for addresses in self.unreplayed if addresses[0]()]
+            self.graphs = {addresses: graph for addresses, graph in self.graphs.items() if addresses[0]()}
             self.direct_runs = 1
 
     def suits_a_graph(self, addresses: Addresses) -> bool:
@@ -50,9 +49,8 @@ class CachedPlan:
         if addresses in self.graphs:
             return True
         self.forget_moved()
-        offered = self.offered = self.offered or deque(maxlen=_MOST_GRAPHS_IN_PLACE)
-        seen = addresses[1:] in offered
-        offered.append(addresses[1:])
+        seen = addresses[1:] in self.offered
+        self.offered = (*self.offered, addresses[1:])[-_MOST_GRAPHS_IN_PLACE:]
         return seen and len(self.graphs) < _MOST_GRAPHS_IN_PLACE
 
 
@@ -62,29 +60,30 @@ class PlanCache:
         self._is_steady, self._wasted_captures = is_steady, 0
         self._last: CachedPlan | None = None
         self._streak = 0
-        self.repeated: OrderedDict[Key, CachedPlan] = OrderedDict()
-        self._seen_once: OrderedDict[Key, None] = OrderedDict()
-        self._latest: dict[Key, CachedPlan] = {}  # of those seen once, since a repeat often follows at once
-        self._templates = Templates()
+        self.repeated = OrderedDict[tuple[Segment, Key], CachedPlan]()
+        self._seen_once = OrderedDict[tuple[Segment, Key], CachedPlan]()  # the latest, even if it is full
+        self._remembered = OrderedDict[int, bool]()  # by their hashes, since a mistake only lets a plan in early
 
-    def find(self, key: Key, make: Callable[[Key, Templates], Plan]) -> CachedPlan:
-        if (cached := self.repeated.get(key)) is not None:
-            self.repeated.move_to_end(key)
+    def find(self, segment: Segment, key: Key, make: Callable[[Segment, Key], Plan]) -> CachedPlan:
+        if (cached := self.repeated.get(entry := (segment, key))) is not None:
+            self.repeated.move_to_end(entry)
             return cached
-        cached, self._latest = self._latest.get(key), {}
-        if cached is None:
-            self._templates.age()
-            cached = CachedPlan(make(key, self._templates))
-        if key in self._seen_once:
-            del self._seen_once[key]
-            cached.repeats, self.repeated[key] = True, cached
-            if len(self.repeated) > MAX_PLANS:
-                self.repeated.popitem(last=False)
+        if (cached := self._seen_once.pop(entry, None)) is not None:
+            cached.repeats = True
         else:
-            self._seen_once[key], self._latest = None, {key: cached}
-            if len(self._seen_once) > _MAX_REMEMBERED_KEYS:
-                self._seen_once.popitem(last=False)
+            cached = CachedPlan(make(segment, key), repeats=self._remembered.pop(hash(entry), False))
+            if self._seen_once and len(self.repeated) + len(self._seen_once) >= MAX_PLANS:
+                # Newcomers take turns in one place, so that they die young.
+                self._remember(self._seen_once.popitem(last=not cached.repeats)[0])
+        (self.repeated if cached.repeats else self._seen_once)[entry] = cached
+        if len(self.repeated) > MAX_PLANS:
+            self.repeated.popitem(last=False)
         return cached
+
+    def _remember(self, entry: tuple[Segment, Key]) -> None:
+        self._remembered[hash(entry)] = True
+        if len(self._remembered) > _MAX_REMEMBERED:
+            self._remembered.popitem(last=False)
 
     def graph(
         self, cached: CachedPlan, addresses: Addresses, device: Device, enqueue: Callable[[], None]
@@ -99,7 +98,7 @@ class PlanCache:
         cached.forget_moved()
         if cached.repeats and self._is_worth_capturing(cached) and (replay := device.capture(enqueue)):
             cached.graphs[addresses] = replay
-            cached.unreplayed.add(addresses)
+            cached.unreplayed.append(addresses)
             self._wasted_captures += 1  # until it is replayed
         else:
             cached.failed_captures += cached.repeats and self._is_worth_capturing(cached)
@@ -118,4 +117,4 @@ class PlanCache:
 
     def drop_graphs(self) -> None:
         for cached in self.repeated.values():
-            cached.graphs, cached.unreplayed, cached.direct_runs = {}, set(), 1
+            cached.graphs, cached.unreplayed, cached.direct_runs = {}, [], 1

@@ -16,7 +16,6 @@ from ..device.protocol import Libraries
 from ..plan import arena, faults
 from ..plan.recorder import Recorder, ShapesOnly
 from ..plan.steps import PlacedStep
-from ..plan.templates import Templates
 from ..plan.tensor import ARENA, BYTE, FIRST_SLOT, PACK_BYTES, Buffer, Tensor
 from .blame import BLAMEABLE, blame
 from .blocks import Block
@@ -73,14 +72,7 @@ class _Measured(NamedTuple):
     shape: Shape
 
 
-def make_plan(
-    segment: Segment,
-    key: Key,
-    registers: Registers,
-    libraries: Libraries,
-    templates: Templates,
-    checks: faults.Numbers,
-) -> Plan:
+def make_plan(segment: Segment, key: Key, registers: Registers, libraries: Libraries, checks: faults.Numbers) -> Plan:
     """`registers` holds the constants and weights, and is this function's to fill."""
     plan, recorder = Plan(), Recorder(libraries, checks)
     dtypes: Sequence[Any] = segment.program.dtypes
@@ -93,7 +85,7 @@ def make_plan(
 
     for group, interior in [(segment.feeds, False), *(([pair], True) for pair in segment.uploads)]:
         _receive(plan, recorder, group, interior, registers, dtypes)
-    _lower(plan, segment, recorder, registers, templates)
+    _lower(plan, segment, recorder, registers)
     _send(plan, recorder, segment, registers, key.unchecked)
     for region, register in enumerate(segment.kept, FIRST_SLOT + len(segment.resident)):
         if (kept := registers[register]) is not None:
@@ -136,7 +128,8 @@ def _receive(
         plan.upload_bytes = start + block.nbytes
 
 
-def _lower(plan: Plan, segment: Segment, recorder: Recorder, registers: Registers, templates: Templates) -> None:
+def _lower(plan: Plan, segment: Segment, recorder: Recorder, registers: Registers) -> None:
+    (templates := segment.templates).age()
     with np.errstate(all="ignore"):
         for block in segment.blocks:
             if block.guard and not holds(block.guard, registers):

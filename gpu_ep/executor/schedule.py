@@ -9,6 +9,7 @@ from cpu_ep.dtypes import Array
 from partitioner.placement import Role
 
 from ..plan.recorder import Recorder
+from ..plan.templates import Templates
 from ..plan.tensor import Tensor
 from .blocks import Block, cut_blocks
 from .phases import assign_phases, needed_operations
@@ -25,7 +26,8 @@ class Segment:
     """A longest stretch of GPU work whose results the host does not need. Registers come as (host, device)."""
 
     program: Program
-    is_steady: bool  # the feeds alone decide its plan, so a plan that repeats is likely to go on repeating
+    phase: int
+    templates: Templates = field(default_factory=Templates)
     blocks: list[Block] = field(default_factory=list)  # GPU nodes, and the shape arithmetic among them
 
     # A plan is keyed by these, and is made from its key alone, so it cannot be stale.
@@ -45,6 +47,11 @@ class Segment:
     regions: list[int] = field(default_factory=list)  # the resident and the kept values, from FIRST_SLOT on
     dying: list[int] = field(default_factory=list)  # values that nothing reads afterwards
     is_bound: bool = False  # some of its regions are the caller's memory
+
+    @property
+    def is_steady(self) -> bool:
+        """The feeds alone decide its plan, so a plan that repeats is likely to go on repeating."""
+        return self.phase == 1 and not self.program.is_body
 
 
 Stage = HostPhase | Segment
@@ -70,7 +77,7 @@ def build_schedule(
         if phase % 2 == 0:
             stages.append(_host_phase(operations, phase, last_read, outputs))
             continue
-        segment = Segment(program, is_steady=phase == 1 and not program.is_body)
+        segment = Segment(program, phase)
         work = _find_entries(segment, operations, uploaded)
         _find_exits(segment, operations, phase, last_read, outputs, staying)
         segment.is_bound = not outside.isdisjoint(segment.regions)

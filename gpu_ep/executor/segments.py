@@ -13,7 +13,6 @@ from partitioner.control.bodies import LARGEST_ARGUMENT
 
 from ..plan import copying, faults
 from ..plan.steps import Bases, Launch, address, enqueue_all
-from ..plan.templates import Templates
 from ..plan.tensor import ABSOLUTE, ARENA, BYTE, PACK_BYTES, Buffer, Tensor
 from .memory import upload_weights
 from .plan_cache import CachedPlan, PlanCache
@@ -98,9 +97,9 @@ class SegmentRunner:
 
     def run(self, segment: Segment, registers: Registers, stats: RunStats) -> None:
         tenant, workspace = self.tenant, self._workspace
-        if (cache := tenant.plans.get(segment)) is None:
-            cache = tenant.plans[segment] = PlanCache(segment.is_steady)
-        cached = cache.find(self._key(segment, registers), functools.partial(self.make_plan, segment))
+        if (cache := tenant.plans.get(stretch := (segment.program, segment.phase))) is None:
+            cache = tenant.plans[stretch] = PlanCache(segment.is_steady)
+        cached = cache.find(segment, self._key(segment, registers), self.make_plan)
         plan = cached.plan
         for register, shape, dtype in plan.kept:
             registers[register] = (registers[register] or tenant.empty)(shape, dtype)
@@ -148,9 +147,9 @@ class SegmentRunner:
             self._unchecked,
         )
 
-    def make_plan(self, segment: Segment, key: Key, templates: Templates) -> Plan:
+    def make_plan(self, segment: Segment, key: Key) -> Plan:
         registers = list(self._constants[segment.program])
-        return make_plan(segment, key, registers, self.tenant.device, templates, self._checks)
+        return make_plan(segment, key, registers, self.tenant.device, self._checks)
 
     def _start(
         self, segment: Segment, cache: PlanCache, cached: CachedPlan, addresses: Sequence[int], stats: RunStats

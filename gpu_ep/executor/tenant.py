@@ -17,7 +17,7 @@ from .allocator import Allocator, empty_if_idle, value_size
 from .plan_cache import PlanCache
 from .planner import Plan
 from .pool import DeviceArray, Pool, block_size
-from .schedule import Segment
+from .program import Program
 from .workspace import Shortage, Workspace, allocate
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Tenant:
     def __init__(self, device: Device, allocator: Allocator, limit: int | None = None, user_stream: int = 0) -> None:
         self.device, self.allocator, self.user_stream, self._limit = device, allocator, user_stream, limit
         self.lock, self.is_closed = threading.Lock(), False
-        self.plans = weakref.WeakKeyDictionary[Segment, PlanCache]()
+        self.plans = dict[tuple[Program, int], PlanCache]()  # by phase
         self.weights: list[Memory] = []
         self.workspace: Workspace | None = None  # from the start of a run until it has ended cleanly
         self.settle: Callable[[], None] | None = None  # waits for the current run's work, and reads its fault record

@@ -18,7 +18,7 @@ BLOCK = 256  # threads, as in kernels/common.cuh
 Axis = tuple[int, ...]  # its extent, then each tensor's stride
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(512)
 def collapse(shape: Shape, *strides: Shape) -> Sequence[Axis]:
     """The fewest axes that visit the same elements in the same order, innermost first. There is always one."""
     axes: list[Axis] = []

@@ -41,7 +41,7 @@ def scalar_bits(array: Array) -> int | None:
     return int.from_bytes(array.tobytes(), "little", signed=True) if array.size == 1 else None
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(512)
 def dense_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for extent in reversed(shape):

@@ -187,6 +187,18 @@ def test_the_plan_cache_is_bounded_and_keeps_what_is_used(device, monkeypatch):
     assert [replays(length) for length in (9, 2, 9, 2, 5, 6, 7, 9, 3, 3, 9, 2)] == [0, 0, 1, 1, 0, 0, 0, 1, 0, 1, 1, 0]
 
 
+def test_the_plan_cache_fills_at_once_and_serves_every_set_of_outputs(device, monkeypatch):
+    monkeypatch.setattr(plan_cache, "MAX_PLANS", 6)
+    g = Graph()
+    outputs = g.Neg(x := g.input("x", ["n"])), g.Abs(x)
+    session, sizes = open_session(g.model(*outputs), device), []
+    for length in range(1, 7):
+        for name, function in zip(outputs, (np.negative, np.abs)):
+            assert_close(session.run([name], {"x": normal(length)}), [function(normal(length))])
+        sizes.append(sum(len(each.repeated) + len(each._seen_once) for each in session._tenant.plans.values()))
+    assert sizes == [2, 4, 6, 6, 6, 6]
+
+
 def test_an_index_out_of_range_raises_and_the_session_goes_on(backend):
     session, good = open_session(ENCODER, backend), sentences(1, 4)
     for _ in range(3):
