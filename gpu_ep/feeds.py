@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep import errors
-from cpu_ep.dtypes import FLOATS, Array, DType
+from cpu_ep.dtypes import FLOAT64, FLOATS, INTEGERS, Array, DType
 from cpu_ep.values import Items
 from partitioner.signature import Port
 from partitioner.types import is_map, key_type, type_name
@@ -109,16 +109,40 @@ def _convert(port: Port, dtype: DType, feed: Any) -> Array:
     try:
         array = np.asarray(feed)
         if dtype.kind == "O" and array.dtype.kind in "OSTU":
-            return array.astype(object)
+            return _with_nulls(feed, array)
         if isinstance(feed, np.generic) or not isinstance(feed, (list, tuple, int, float)):
             if array.dtype.newbyteorder("=") == dtype:
                 return array.astype(dtype, copy=False)
-        elif array.dtype.kind in "biuf":
-            with np.errstate(all="ignore"):
-                converted = array.astype(dtype)
-            if dtype in FLOATS or np.array_equal(converted, array):
-                return converted
-    except (ValueError, TypeError, RuntimeError) as error:
+        elif (converted := _from_numbers(feed, array, dtype)) is not None:
+            return converted
+    except (ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise errors.Refused(f"input '{port.name}' is not an array ({error}); expected {dtype}") from None
     kind = errors.InvalidArgument if isinstance(feed, np.ndarray) else errors.Refused
     raise kind(f"input '{port.name}' has type {array.dtype}; expected {dtype}")
+
+
+def _with_nulls(texts: Any, guess: Array) -> Array:
+    """`guess` is NumPy's reading, which spells out the numbers among strings, but drops trailing nulls."""
+    result = guess.astype(object)
+    if guess.dtype.kind in "SU" and not isinstance(texts, np.ndarray):
+        for at, given in enumerate(np.asarray(texts, object).flat):
+            if isinstance(given, str | bytes):
+                result.flat[at] = given
+    return result
+
+
+def _from_numbers(numbers: Any, guess: Array, dtype: DType) -> Array | None:
+    """`guess` is NumPy's reading, which rounds integers that share no type with their neighbours."""
+    if guess.dtype.kind == "O" or (guess.dtype.kind == "f" and dtype in INTEGERS):
+        exact = [x.item() if isinstance(x, np.generic | np.ndarray) else x for x in np.asarray(numbers, object).flat]
+        if not all(isinstance(x, int | float) for x in exact):
+            return None
+        guess = np.array(exact, FLOAT64 if dtype in FLOATS else object).reshape(guess.shape)
+    elif guess.dtype.kind not in "biuf":
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            converted = guess.astype(dtype)
+    except (OverflowError, ValueError):
+        return None
+    return converted if dtype in FLOATS or np.array_equal(converted, guess) else None
