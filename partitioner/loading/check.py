@@ -2,26 +2,53 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import cast
 
 import onnx
 import onnx_ir as ir
 
 from cpu_ep import errors
-from cpu_ep.domains import OWN
+from cpu_ep.domains import MICROSOFT, OWN
 from cpu_ep.registry import keywords
 
+from ..custom import CUSTOM_OPS
 from ..inference.infer import find_schema
 from ..nodes import describe, find_cpu_kernel, opset, present_inputs, standard_domain
+from .read import bodies
 
 _NAMING_A_TYPE = {"dtype", "output_datatype", "output_dtype", "precision", "softmax_precision", "stash_type", "to"}
 _TYPES = frozenset(ir.DataType)
+_NEWEST = {MICROSOFT: 1} | {domain: last for domain, (_, last) in onnx.defs.C.schema_version_map().items()}
+
+
+def check_repeats(model: onnx.ModelProto) -> None:
+    """Raises ValueError where onnx-ir would keep the last."""
+    for body in bodies(model):
+        if isinstance(body, onnx.GraphProto) and (name := _repeated(body.input)):
+            raise ValueError(f"the input '{name}' is declared twice")
+        for node in body.node:
+            if len(node.attribute) > 1 and (name := _repeated(node.attribute)):
+                raise ValueError(f"node '{node.name}' ({node.op_type}) has the attribute '{name}' twice")
+
+
+def _repeated(named: Iterable[onnx.ValueInfoProto | onnx.AttributeProto]) -> str | None:
+    """Equal repeats leave no doubt."""
+    first: dict[str, object] = {}
+    return next(
+        (each.name for each in named if (seen := first.setdefault(each.name, each)) is not each and seen != each), None
+    )
 
 
 def check_graph(graph: ir.Graph) -> None:
-    if graph.opset_imports.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
-        raise errors.NotImplemented(f"the model has opset {graph.opset_imports['']}; expected {newest} at most")
+    too_new = {domain for domain, newest in _NEWEST.items() if graph.opset_imports.get(domain, 0) > newest}
+    if "" in too_new:
+        raise errors.NotImplemented(f"the model has opset {graph.opset_imports['']}; expected {_NEWEST['']} at most")
     for node in graph.all_nodes():
+        if node.domain in too_new and (node.domain, node.op_type) not in CUSTOM_OPS:
+            raise errors.NotImplemented(
+                f"{describe(node)} has opset {opset(node)} of {node.domain}; expected {_NEWEST[node.domain]} at most"
+            )
         for _, value in present_inputs(node):
             if not _is_defined(value):
                 raise errors.UndefinedValue(f"{describe(node)} reads '{value.name}', which nothing produces")

@@ -12,6 +12,8 @@ from onnx_ir.passes.common import InlinePass
 
 from cpu_ep import errors
 
+from ..inference.infer import find_schema
+
 MOST_INLINED = 250_000  # nodes
 DEEPEST_CALL = 64
 DEEPEST_SUBGRAPH = 30
@@ -102,4 +104,18 @@ def inline_functions(model: ir.Model) -> None:
                 each.name = stem if uses[stem] == 1 else f"{stem}_{uses[stem]}"
         return True
 
+    for function in model.functions.values():
+        _adopt_opsets(function, model.opset_imports)
     InlinePass(renumber)(model)
+
+
+def _adopt_opsets(function: ir.Function, versions: dict[str, int]) -> None:
+    """A function may import other opsets than the model, if its operators are the same in both."""
+    for domain, own in function.opset_imports.items():
+        if (version := versions.setdefault(domain, own)) == own:
+            continue
+        for node in (node for node in function.all_nodes() if node.domain == domain):
+            schemas = (find_schema(domain, node.op_type, each) for each in (own, version))
+            if len({schema and schema.since_version for schema in schemas}) > 1:
+                raise ValueError(f"{function.name} uses {node.op_type} of opset {own}, which is another in {version}")
+        function.opset_imports[domain] = version

@@ -23,7 +23,7 @@ from ..inference.infer import Inference
 from ..nodes import describe, find_cpu_kernel, opset, subgraphs
 from ..signature import Dims, ModelMetadata, Port, Signature
 from ..types import convert_types, disguise_maps, is_tensor, type_name
-from .check import check_graph, require_kernel
+from .check import check_graph, check_repeats, require_kernel
 from .fallback import last_resort
 from .functions import check_extent, inline_functions
 from .read import Source, TensorReader, describe_source, read_proto
@@ -112,11 +112,13 @@ def _deserialize(source: Source) -> ir.Model:
     check_extent(proto)
     lift_small_constants(proto.graph)
     try:
+        check_repeats(proto)
         densify(proto)
         with _quietly():
             model = ir.serde.deserialize_model(convert_types(proto, disguise_maps))
-        if "ai.onnx" in model.opset_imports:
-            model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+        for versions in (model.opset_imports, *(function.opset_imports for function in model.functions.values())):
+            if "ai.onnx" in versions:
+                versions[""] = versions.pop("ai.onnx")
         if model.functions:
             inline_functions(model)
         model.graph.sort()
@@ -185,6 +187,10 @@ def _separate_defaults(model: ir.Model, overridden: Collection[str], for_saving:
     ports = tuple(map(Port.of, defaulted)) if model.ir_version >= 4 else ()  # before, all initializers were inputs
     for value in defaulted:
         assert value.name is not None and value.const_value is not None
+        if ports and value.dtype != value.const_value.dtype:
+            raise errors.Inconsistent(
+                f"input '{value.name}' is declared {value.dtype}, but its default is {value.const_value.dtype}"
+            )
         if value.name in overridden or (for_saving and ports):
             del graph.initializers[value.name]
             value.meta[DEFAULT], value.const_value = value.const_value, None

@@ -12,9 +12,10 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from cpu_ep import errors
+from cpu_ep.dtypes import BOOL, UINT8
 
 from ..types import graph_protos
-from ..weights import Stored, as_tensor
+from ..weights import Stored, as_tensor, derived
 from .external import ExternalFiles, check_location
 
 Source = str | os.PathLike[str] | bytes
@@ -68,7 +69,7 @@ def read_proto(source: Source) -> onnx.ModelProto:
     return proto
 
 
-def _bodies(model: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
+def bodies(model: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionProto]:
     yield from graph_protos(model.graph)
     for function in model.functions:
         yield function
@@ -78,7 +79,7 @@ def _bodies(model: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionP
 
 def _texts(model: onnx.ModelProto) -> Iterator[object]:
     yield from (each.domain for body in (model, *model.functions) for each in body.opset_import)
-    for body in _bodies(model):
+    for body in bodies(model):
         for node in body.node:
             yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
             yield from (attribute.name for attribute in node.attribute)
@@ -88,14 +89,19 @@ def _texts(model: onnx.ModelProto) -> Iterator[object]:
             yield from (tensor.name for tensor in body.initializer)
 
 
-def external_files(source: Source) -> list[str]:
-    """The names, relative to the model's folder, of the files that hold its weights."""
+def locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
+    """For each external tensor, the entry that names its file."""
     tensors: list[onnx.TensorProto] = []
-    for body in _bodies(read_proto(source)):
+    for body in bodies(model):
         tensors += body.initializer if isinstance(body, onnx.GraphProto) else ()
         tensors += (attribute.t for node in body.node for attribute in node.attribute if attribute.HasField("t"))
     entries = (entry for tensor in tensors if tensor.data_location == tensor.EXTERNAL for entry in tensor.external_data)
-    return sorted({check_location(str(entry.value)) for entry in entries if entry.key == "location"})
+    return [entry for entry in entries if entry.key == "location"]
+
+
+def external_files(source: Source) -> list[str]:
+    """The names, relative to the model's folder, of the files that hold its weights."""
+    return sorted({check_location(str(entry.value)) for entry in locations(read_proto(source))})
 
 
 def _what_it_is(data: bytes) -> str:
@@ -115,7 +121,7 @@ class TensorReader:
 
     def read(self, tensor: ir.TensorProtocol, name: str | None) -> ir.TensorProtocol:
         try:
-            return as_tensor(self._elements(tensor), name)
+            return as_tensor(_with_plain_truth(self._elements(tensor)), name)
         except (ValueError, TypeError, AssertionError, OverflowError) as error:
             raise errors.InvalidGraph(f"the data of tensor '{name}' does not fit its type and shape: {error}") from None
 
@@ -130,6 +136,11 @@ class TensorReader:
         if isinstance(tensor, ir.serde.TensorProtoTensor):
             _check_size(tensor)
         return np.require(tensor.numpy(), requirements="A")
+
+
+def _with_plain_truth(x: Stored) -> Stored:
+    """Any byte but 0 is true, while kernels compare the bytes."""
+    return derived(lambda flags: np.asarray(flags.view(UINT8) != 0), [x], x.shape, BOOL) if x.dtype == BOOL else x
 
 
 def _check_size(tensor: ir.serde.TensorProtoTensor) -> None:

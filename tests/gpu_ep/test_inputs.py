@@ -87,6 +87,38 @@ def test_any_byte_but_zero_is_true(backend):
     assert session.run(None, {"x": np.array([0, 255, 2], "u1").view(bool)})[0].tolist() == [0, 1, 1]
 
 
+def test_any_byte_but_zero_is_true_in_a_constant(backend):
+    g = Graph()
+    g.constants.append(onnx.TensorProto(name="flags", data_type=onnx.TensorProto.BOOL, dims=[3], raw_data=b"\0\xff\2"))
+    session = open_session(g.model(g.Xor(g.input("x", [3], bool), "flags")), backend)
+    assert session.run(None, {"x": [True] * 3})[0].tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "feed", "want"),
+    [
+        ("uint64", [2**63 + 1, 0], [2**63 + 1, 0]),
+        ("int64", [2**53 + 1, 1.0], [2**53 + 1, 1]),
+        ("int64", [np.uint64(2**53 + 1), -1], [2**53 + 1, -1]),
+        ("float32", [2**70, 1], [2.0**70, 1]),
+        ("object", ["a\0", b"b\0"], ["a\0", "b\0"]),
+        ("int64", [2**63, 1], None),
+        ("uint64", [2**63, -1], None),
+        ("int64", [2**53 + 1, 0.5], None),
+        ("int64", [np.nan, 1], None),
+        ("float32", [None, 1], None),
+    ],
+)
+def test_a_list_keeps_its_values_or_is_refused(dtype, feed, want):
+    g = Graph()
+    session = open_session(g.model(g.Identity(g.input("x", [2], dtype))), "cpu")
+    if want is None:
+        with pytest.raises(gpu_ep.InvalidArgument, match="input 'x'"):
+            session.run(None, {"x": feed})
+    else:
+        assert session.run(None, {"x": feed})[0].tolist() == want
+
+
 def test_strings_may_be_bytes_and_nothing_else():
     g = Graph(opset=20)
     session = open_session(g.model(g.StringConcat(x := g.input("x", [1], object), x)), "cpu")

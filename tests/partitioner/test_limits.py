@@ -91,6 +91,22 @@ def defined_twice():
     return proto
 
 
+def attribute_twice():
+    proto = single(lambda g, x: g.LeakyRelu(x, alpha=0.5, name="leaky"))
+    proto.graph.node[0].attribute.append(helper.make_attribute("alpha", 0.25))
+    return proto
+
+
+def with_older_function(body, opset=13):
+    return onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 18, "local" : 1]> g (float[1] x) => (float[1] y) {{ y = local.F(x) }}
+        <domain: "local", opset_import: ["" : {opset}]> F (a) => (b) {{ b = {body} }}""")
+
+
+def test_a_function_may_import_another_opset_in_which_its_operators_are_the_same():
+    assert run(with_older_function("Neg(a)").SerializeToString()) == [-1]
+
+
 REFUSED = {
     "a function that calls itself": (lambda: with_functions([[0]]), "f0 call itself"),
     "functions that call each other": (lambda: with_functions([[1], [0]]), "f0 call itself"),
@@ -110,6 +126,17 @@ REFUSED = {
     "a null in a location": (lambda: with_tensor({"location": "a\0b"}), "'w'"),
     "an offset that is no number": (lambda: with_tensor({"location": "w", "offset": "x"}), "model.onnx"),
     "a newer opset": (lambda: single(lambda g, x: g.Neg(x), 99), "opset 99"),
+    "a newer opset of ai.onnx.ml": (
+        lambda: single(lambda g, x: g.Binarizer(x, domain="ai.onnx.ml", domain_version=99)),
+        "opset 99 of ai.onnx.ml",
+    ),
+    "a function's operator that has changed": (lambda: with_older_function("Softmax(a)", 11), "F uses Softmax"),
+    "an attribute given twice": (attribute_twice, "'leaky'.*'alpha' twice"),
+    "an input declared twice": (lambda: single(lambda g, x: g.Neg(g.input("x", [2]))), "'x' is declared twice"),
+    "a default of another type": (
+        lambda: single(lambda g, x: g.Add(x, g.constant(X, g.input("w", [1], "float64")))),
+        "'w' is declared DOUBLE",
+    ),
     "a name defined twice": (defined_twice, "twin:0"),
     "an impossible axis": (lambda: single(lambda g, x: g.Softmax(x, axis=2**40, name="odd")), "'odd'"),
     "an impossible type": (lambda: single(lambda g, x: g.LayerNormalization(x, x, stash_type=-1)), "'stash_type'"),
