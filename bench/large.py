@@ -53,8 +53,8 @@ def _run(path: Path, device: str, precision: str, feeds: dict[str, Array], want:
     np.testing.assert_allclose(session.run(None, feeds)[0], want, atol=tolerance * abs(want).max())
     if device == "cpu":
         return path.with_name("weights").stat().st_size / 1e6
-    is_software = device == "emulated" or "soft" in session._device.description.lower()
-    return float(session._device_bytes() / 1e6 * is_software)
+    is_software = device == "emulated" or "soft" in session._loaded.device.description.lower()
+    return float(session._loaded.device_bytes / 1e6 * is_software)
 
 
 def _save(path: Path, saved: Path) -> float:

@@ -51,7 +51,7 @@ def minilm(device: str, bits: int, output: Path) -> Iterator[Row]:
     yield f"{name}: size", f"{share:.1%}", f"under {most:.0%}", share < most
     session = open_session(output, device)
     if device != "cpu":
-        share = session._device_bytes() / open_session(model, device)._device_bytes()
+        share = session._loaded.device_bytes / open_session(model, device)._loaded.device_bytes
         yield f"{name}: weights on the device", f"{share:.1%}", f"under {most:.0%}", share < most
     want = _tokens([run_onnxruntime(model, feeds) for feeds in cases])
     for runner, runs in (

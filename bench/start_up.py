@@ -18,8 +18,8 @@ from pathlib import Path
 from unittest import mock
 
 import gpu_ep
-from gpu_ep.cli.arrays import random_inputs
 from gpu_ep.cli.tables import describe_device, print_table
+from gpu_ep.random_inputs import random_inputs
 
 from . import corpus
 
@@ -34,7 +34,7 @@ def start(model: str, runs: bool) -> None:
         session = gpu_ep.InferenceSession(model, providers=["CUDAExecutionProvider"])
         times = time.perf_counter() - started, time.process_time() - used
         for batch, length in _SHAPES if runs else ():
-            session.run(None, random_inputs(session._signature.inputs, batch, length))
+            session.run(None, random_inputs(session._loaded.signature.inputs, batch, length))
     print(json.dumps([*times, compiler.call_count, describe_device(session)]))
 
 

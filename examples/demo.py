@@ -55,8 +55,8 @@ def main() -> None:
     for sentence, similarities in zip(SENTENCES, embeddings @ embeddings.T):
         print("  " + " ".join(f"{each:5.2f}" for each in similarities), sentence, sep="   ")
 
-    print(f"\nPlaced: {placement_summary(session._report)}")
-    print_copies(session._report)
+    print(f"\nPlaced: {placement_summary(session._loaded.report)}")
+    print_copies(session._loaded.report)
     assert session.last_run is not None
     print_counts(session.last_run)
     print(f"\nFor each node's place and its reason: .venv/bin/gpu-ep explain hf:{REPOSITORY}/onnx/model.onnx")

@@ -76,7 +76,7 @@ def test_takes_no_more_launches_than_its_row_allows(case, device):
 def test_our_own_kernel_stands_behind_the_library(case, device):
     model, feeds = case.build()
     session = open_session(model, device)
-    session._device.prepare_product = session._device.prepare_convolution = lambda problem: None
+    session._loaded.device.prepare_product = session._loaded.device.prepare_convolution = lambda problem: None
     assert_close(session.run(None, feeds), case.expected(), case.tolerance)
     assert_all_on_gpu(session)
 

@@ -43,9 +43,9 @@ def measure_bandwidth(small: bool) -> Iterator[Cell]:
             session = open_session(model, "cuda")
             nbytes = sum(x.nbytes for x in (*feeds.values(), *session.run(None, feeds)))
             session.run(None, feeds)  # now its plan has repeated
-            ((cached,),) = (cache.repeated.values() for cache in session._tenant.plans.values())
-            bases = session._tenant._preferred().bases
-            kernels = functools.partial(enqueue_all, cached.plan.steps, session._device, bases)
-            rate = _gigabytes_a_second(session._device, kernels, nbytes, small)
+            ((cached,),) = (cache.repeated.values() for cache in session._loaded.tenant.plans.values())
+            bases = session._loaded.tenant._preferred().bases
+            kernels = functools.partial(enqueue_all, cached.plan.steps, session._loaded.device, bases)
+            rate = _gigabytes_a_second(session._loaded.device, kernels, nbytes, small)
             rates.append(f"{dtype} {rate:.4g} GB/s, {rate / ceiling:.0%} of a copy")
         yield Cell(name, "result", "; ".join(rates))

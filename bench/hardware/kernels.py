@@ -63,7 +63,7 @@ def _check(case: Any, watch: _Watch, library: bool) -> None:
     model, feeds = case.build()
     reference = open_session(model, "cpu", optimize=False)  # run in step, for the sake of random numbers
     session = open_session(model, "cuda")
-    watch.attach(session._device, library)
+    watch.attach(session._loaded.device, library)
     for repeat in range(3):  # launched directly, captured, replayed
         assert_close(session.run(None, feeds), reference.run(None, feeds), case.tolerance)
         assert_all_on_gpu(session, case.read_backs)

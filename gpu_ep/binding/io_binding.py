@@ -25,16 +25,16 @@ class IOBinding:
     """Says where each input is and where each output goes. Binding copies nothing: a run reads the memory."""
 
     def __init__(self, session: InferenceSession) -> None:
-        signature = session._signature
+        signature = session._loaded.signature
         self._input_names = dict.fromkeys(port.name for port in (*signature.inputs, *signature.overridable))
-        self._output_names = session._output_positions
+        self._output_names = session._loaded.output_positions
         self._session = session  # whose device `set_providers` may change
         self._inputs: dict[str, Any] = {}
         self._targets: dict[str, Target] = {}
         self._outputs: dict[str, OrtValue] = {}
 
     def _find(self, device_type: str, device_id: int) -> Allocator | None:
-        cuda = self._session._cuda
+        cuda = self._session._loaded.cuda
         return find_allocator(device_type, device_id, cuda.device if cuda else None)
 
     def _bind_input(self, name: str, value: Any) -> None:
@@ -104,7 +104,10 @@ class IOBinding:
 
     def synchronize_inputs(self) -> None:
         """Waits for the session's GPU and those of the bound tensors. A run follows only some streams by itself."""
-        tenant, bound = self._session._tenant, (*self._inputs.values(), *(x.place for x in self._targets.values()))
+        tenant, bound = (
+            self._session._loaded.tenant,
+            (*self._inputs.values(), *(x.place for x in self._targets.values())),
+        )
         allocators = {x.allocator for x in bound if isinstance(x, DeviceTensor)}
         for allocator in allocators | {tenant.allocator} if tenant else allocators:
             with allocator.stream() as device:

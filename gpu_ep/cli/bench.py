@@ -15,8 +15,9 @@ from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
 from ..progress import show_progress
+from ..random_inputs import free_axes, random_inputs
 from ..session import InferenceSession
-from .arrays import free_axes, load_inputs, random_inputs
+from .arrays import load_inputs
 from .loading import explain_random_inputs, model_path, open_session
 from .peer import open_equal_peer
 from .tables import describe_device, is_real_gpu, print_table
@@ -36,7 +37,7 @@ def bench(arguments: Namespace) -> None:
     given = load_inputs(arguments.inputs) if arguments.inputs else None
     path = model_path(arguments.model)
     session, load_ms = open_session(path, arguments)
-    ports = session._signature.inputs
+    ports = session._loaded.signature.inputs
     kinds = set() if given else {kind for port in ports for kind in free_axes(port, ports)}
     sizes = [
         _Size(batch, length)
@@ -49,7 +50,7 @@ def bench(arguments: Namespace) -> None:
 
     runtimes = [_runtime("gpu-ep", describe_device(session), is_real_gpu(session), load_ms)]
     runs: list[Callable[..., Any]] = [session.run]
-    precision = arguments.precision if session._device else "float32"  # the CPU provider has no other
+    precision = arguments.precision if session._loaded.cuda else "float32"  # the CPU provider has no other
     peer, note = open_equal_peer(path, is_real_gpu(session), precision)
     if peer:
         runtimes.append(_runtime(peer.name, peer.device, peer.real_gpu, peer.load_ms))
@@ -114,7 +115,7 @@ def _counts(session: InferenceSession) -> dict[str, int]:
     stats = session.last_run
     assert stats is not None
     names = ("uploads", "downloads", "interior_copies", "launches", "cpu_nodes")
-    return {**{name: getattr(stats, name) for name in names}, "peak_device_bytes": session._device_bytes()}
+    return {**{name: getattr(stats, name) for name in names}, "peak_device_bytes": session._loaded.device_bytes}
 
 
 def _print(runtimes: Sequence[Mapping[str, Any]], note: str) -> None:

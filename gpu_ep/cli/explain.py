@@ -11,6 +11,7 @@ from pathlib import Path
 from cpu_ep import errors
 from partitioner import partition
 from partitioner.report import PlacedNode, Report
+from partitioner.save import check_destination, writing
 
 from ..copy_sizes import with_exact_sizes
 from ..feeds import listed
@@ -30,7 +31,10 @@ def explain(arguments: Namespace) -> None:
     check_dim_names(arguments, placed.signature.symbols)
     report = placed.report
     if arguments.html:
-        _write_page(arguments.html, render_page(_title(arguments.model), placed), source)
+        page, path = render_page(_title(arguments.model), placed), Path(arguments.html)
+        with writing(arguments.html):
+            check_destination(path, source)
+            path.write_text(page, encoding="utf-8", newline="\n")
     if arguments.json:
         print(json.dumps(asdict(report), indent=2))
     elif arguments.html:
@@ -48,15 +52,6 @@ def explain(arguments: Namespace) -> None:
 def _title(model: str) -> str:
     """Pages get shared, and need not give away a whole path."""
     return model if model.startswith("hf:") else "/".join(Path(model).parts[-2:])
-
-
-def _write_page(path: str, page: str, source: str) -> None:
-    try:
-        if Path(path).exists() and Path(path).samefile(source):
-            raise errors.InvalidArgument(f"'{path}' is the model that is being read; choose another name")
-        Path(path).write_text(page, encoding="utf-8", newline="\n")
-    except OSError as error:
-        raise errors.InvalidArgument(f"cannot write '{path}': {error.strerror}") from error
 
 
 def _sources(node: PlacedNode) -> str:

@@ -6,13 +6,16 @@ import json
 import time
 from argparse import Namespace
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cpu_ep.dtypes import PLAIN, Array
+from partitioner.save import check_destination, writing
 
-from .arrays import as_arrays, load_inputs, random_inputs, save_outputs
+from ..random_inputs import random_inputs
+from .arrays import as_arrays, load_inputs, save_outputs
 from .loading import explain_random_inputs, model_path, open_session
 from .tables import describe_device, is_real_gpu, print_counts, print_table
 
@@ -22,9 +25,9 @@ _SHOWN_VALUES = 4
 
 def run(arguments: Namespace) -> None:
     feeds = load_inputs(arguments.inputs) if arguments.inputs else None
-    session, load_ms = open_session(model_path(arguments.model), arguments)
+    session, load_ms = open_session(path := model_path(arguments.model), arguments)
     if feeds is None:
-        feeds = random_inputs(session._signature.inputs)
+        feeds = random_inputs(session._loaded.signature.inputs)
 
     seconds = []
     with explain_random_inputs(not arguments.inputs):
@@ -36,7 +39,9 @@ def run(arguments: Namespace) -> None:
         pair for port, result in zip(session.get_outputs(), results) for pair in as_arrays(port.name, result)
     )
     if arguments.output:
-        save_outputs(arguments.output, outputs)
+        with writing(arguments.output):
+            check_destination(Path(arguments.output), path)
+            save_outputs(Path(arguments.output), outputs)
 
     stats, device = session.last_run, describe_device(session)
     assert stats is not None

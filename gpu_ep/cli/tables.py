@@ -59,7 +59,7 @@ def print_copies(report: Report) -> None:
 
 
 def describe_device(session: InferenceSession) -> str:
-    return session._device.description if session._device else "the CPU provider"
+    return session._loaded.description
 
 
 def print_counts(stats: RunStats) -> None:

@@ -49,7 +49,8 @@ def upload_weights(tenant: Tenant, weights: Sequence[Weight], share: bool) -> li
     """One allocation holds all that are not shared with other sessions, since the driver rounds large ones to 2 MB."""
     firsts = _first_twins(weights)
     own = [weight for weight in set(firsts) if not (share and weight.shared)]
-    tenant.weights.append(memory := _allocate(tenant, sum(aligned(weight.array.nbytes) for weight in own)))
+    memory = _allocate(tenant, sum(aligned(weight.array.nbytes) for weight in own))
+    tenant.weights[memory.address] = memory
     tensors, end = {}, memory.address
     for weight in dict.fromkeys(firsts):
         order = weight.order or range(weight.array.ndim)
@@ -85,7 +86,7 @@ def _find_or_upload(tenant: Tenant, array: Array) -> int:
     if (shared := known.get(digest.digest())) is None:
         _upload(tenant.device, array, (memory := _allocate(tenant, array.nbytes)).address)
         shared = known.setdefault(digest.digest(), SharedWeight(memory))
-    else:
+    elif shared.memory.address not in tenant.weights:
         tenant.insist(lambda: allocate(tenant.admit, "the weights", array.nbytes))
-    tenant.weights.append(shared.memory._replace(owner=shared))
+    tenant.weights[shared.memory.address] = shared.memory._replace(owner=shared)
     return shared.memory.address

@@ -31,7 +31,7 @@ class Tenant:
         self.device, self.allocator, self.user_stream, self._limit = device, allocator, user_stream, limit
         self.lock, self.is_closed = threading.Lock(), False
         self.plans = dict[tuple[Program, int], PlanCache]()  # by phase
-        self.weights: list[Memory] = []
+        self.weights: dict[int, Memory] = {}  # by address
         self.workspace: Workspace | None = None  # from the start of a run until it has ended cleanly
         self.settle: Callable[[], None] | None = None  # waits for the current run's work, and reads its fault record
         self._pool, self._token, self._kept = Pool(), object(), set[Workspace]()
@@ -45,7 +45,7 @@ class Tenant:
     @property
     def device_bytes(self) -> int:
         workspace = self._preferred()
-        held = sum(memory.nbytes for memory in self.weights) + self._pool.device_bytes
+        held = sum(memory.nbytes for memory in self.weights.values()) + self._pool.device_bytes
         return held + (workspace.device_bytes if workspace else 0)
 
     def borrow_workspace(self) -> Workspace:

@@ -14,10 +14,10 @@ from cpu_ep import errors
 from partitioner.loading.read import Source
 from partitioner.signature import Port
 
-from ..cli.arrays import random_inputs
 from ..compare import difference, has_nan
 from ..options import CPU, Providers, parse_providers
 from ..progress import show_progress
+from ..random_inputs import random_inputs
 from ..session import InferenceSession
 from .samples import Feeds, Spool, run_sample
 

@@ -133,8 +133,8 @@ def test_what_does_not_fit_is_named_and_nothing_is_written(backend):
 
 
 def counting_captures(session):
-    captures, capture = [], session._device.capture
-    session._device.capture = lambda enqueue: captures.append(1) or capture(enqueue)
+    captures, capture = [], session._loaded.device.capture
+    session._loaded.device.capture = lambda enqueue: captures.append(1) or capture(enqueue)
     return captures
 
 

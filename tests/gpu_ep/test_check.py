@@ -21,7 +21,8 @@ def check(tmp_path, capsys):
     """Returns the JSON, having seen that the exit status agrees with it."""
 
     def run(model, flags="", **feeds):
-        onnx.save(onnx.load_from_string(model), tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+        # The weights' file is named like one that the command writes.
+        onnx.save(onnx.load_from_string(model), tmp_path / "m.onnx", save_as_external_data=True, location="probe.onnx")
         np.savez(tmp_path / "in.npz", **feeds)
         inputs = ["--inputs", str(tmp_path / "in.npz")] * bool(feeds)
         status = main(["check", str(tmp_path / "m.onnx"), "--device", "emulated", "--json", *inputs, *flags.split()])

@@ -143,6 +143,8 @@ def test_a_hub_model_comes_with_its_external_data(cli, monkeypatch):
         ("run model.onnx --device emulated --inputs wrong.npz", "'mask' has type float64; expected int64"),
         ("run model.onnx --device emulated --dim length=600", "see --dim"),
         ("run model.onnx --device cpu -o absent/out.npz", "cannot write 'absent/out.npz'"),
+        ("run model.onnx --device cpu -o model.onnx", "being read"),
+        ("explain model.onnx --html model.onnx", "being read"),
     ],
 )
 def test_an_error_is_one_line(cli, command, message):

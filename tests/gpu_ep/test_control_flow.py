@@ -72,4 +72,4 @@ def test_a_weight_of_two_branches_and_a_body_is_held_once(device):
     y = g.branch(flag(g), lambda b: b.MatMul(x, weight), lambda b: b.MatMul(b.Neg(x), weight))
     y = g.loop(2, ALWAYS, lambda b, i, going, h: (going, b.MatMul(h, weight)), h=(y, F32))
     session = open_session(g.model(y), device)
-    assert weight.nbytes <= session._device_bytes() < 1.1 * weight.nbytes
+    assert weight.nbytes <= session._loaded.device_bytes < 1.1 * weight.nbytes

@@ -21,14 +21,14 @@ IMAGES = [{"image": normal(2, 3, 32, 24)}, {"image": normal(1, 3, 16, 40)}]
 
 def watch_convolutions(session, accept=lambda problem: True):
     """Returns a set that receives each problem that the library takes."""
-    taken, prepare = set(), session._device.prepare_convolution
+    taken, prepare = set(), session._loaded.device.prepare_convolution
 
     def watched(problem):
         convolve = prepare(problem) if accept(problem) else None
         taken.update([problem] if convolve else [])
         return convolve
 
-    session._device.prepare_convolution = watched
+    session._loaded.device.prepare_convolution = watched
     return taken
 
 

@@ -195,7 +195,7 @@ def test_the_plan_cache_fills_at_once_and_serves_every_set_of_outputs(device, mo
     for length in range(1, 7):
         for name, function in zip(outputs, (np.negative, np.abs)):
             assert_close(session.run([name], {"x": normal(length)}), [function(normal(length))])
-        sizes.append(sum(len(each.repeated) + len(each._seen_once) for each in session._tenant.plans.values()))
+        sizes.append(sum(len(each.repeated) + len(each._seen_once) for each in session._loaded.tenant.plans.values()))
     assert sizes == [2, 4, 6, 6, 6, 6]
 
 
@@ -224,14 +224,14 @@ def test_integer_division_by_zero_raises(backend):
 
 def test_a_failed_capture_falls_back_to_direct_launches(device):
     session = open_session(ENCODER, device)
-    session._device.capture = lambda enqueue: None
+    session._loaded.device.capture = lambda enqueue: None
     check_runs(session, ENCODER, [sentences(1, 4)])
     assert session.last_run.graph_launches == 0
 
 
 def test_a_product_refused_only_when_called_runs_on_our_own_kernel(device):
     session = open_session(ENCODER, device)
-    session._device.prepare_product = lambda product: lambda *addresses: False
+    session._loaded.device.prepare_product = lambda product: lambda *addresses: False
     check_runs(session, ENCODER, [sentences(2, 5)])
 
 
@@ -240,7 +240,7 @@ def test_a_large_convolution_is_unfolded_in_passes(device, monkeypatch):
     case = CASES["convolutions/Conv"]
     model, feeds = case.build()
     session = open_session(model, device)
-    session._device.prepare_convolution = lambda convolution: None
+    session._loaded.device.prepare_convolution = lambda convolution: None
     assert_close(session.run(None, feeds), case.expected())
     assert session.last_run.launches > 10
 
@@ -264,7 +264,7 @@ def test_threads_get_their_own_results_and_counts(device):
 def test_dropping_a_session_frees_its_device_at_once(device):
     session = open_session(ENCODER, device)
     check_runs(session, ENCODER, [sentences(1, 4)])
-    alive = weakref.ref(session._device)
+    alive = weakref.ref(session._loaded.device)
     gc.disable()
     try:
         del session

@@ -204,7 +204,7 @@ def test_a_call_gives_the_same(name, tmp_path):
 
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_mistake_is_caught_by_the_same_class(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("gpu_ep.session.open_device", refuse)
+    monkeypatch.setattr("gpu_ep.loaded.open_device", refuse)
     with pytest.raises(Exception) as theirs:
         MISTAKES[name](Program(onnxruntime, tmp_path))
     home = builtins if theirs.type.__module__ == "builtins" else gpu_ep.capi.onnxruntime_pybind11_state

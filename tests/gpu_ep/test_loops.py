@@ -16,9 +16,9 @@ def test_a_loop_replays_its_body_and_waits_once(function, device):
     session, feeds = open_session(build(function), device), {"x": normal(2, 8), "trips": np.array(30)}
     for _ in range(3):
         session.run(None, feeds)
-    waits, wait = [], session._device.wait
-    session._device.wait = lambda: waits.append(wait())
-    session._device.capture = None
+    waits, wait = [], session._loaded.device.wait
+    session._loaded.device.wait = lambda: waits.append(wait())
+    session._loaded.device.capture = None
     session.run(None, feeds)
     assert (len(waits), session.last_run.graph_launches, session.last_run.downloads) == (1, 32, 1)
 

@@ -13,7 +13,7 @@ from tests.support.oracle import assert_close
 
 def test_a_table_of_int4_takes_half_a_byte_for_each_number(device):
     session = open_session(look_up(INT4, (1000, 256), integers(0, 9, 2), block=256).build()[0], device, optimize=False)
-    assert 128_000 <= session._device_bytes() < 140_000
+    assert 128_000 <= session._loaded.device_bytes < 140_000
 
 
 @pytest.mark.parametrize("rows", [1, 20])

@@ -50,8 +50,8 @@ def captures_and_replays(counts):
     g = Graph()
     x = g.input("x", [400])
     session = open_session(g.model(g.Neg(g.Compress(x, g.Greater(x, 0.0)))), "emulated")
-    captures, capture, launched = [], session._device.capture, 0
-    session._device.capture = lambda enqueue: captures.append(enqueue) or capture(enqueue)
+    captures, capture, launched = [], session._loaded.device.capture, 0
+    session._loaded.device.capture = lambda enqueue: captures.append(enqueue) or capture(enqueue)
     for count in [400, *counts]:  # the first gives the buffers their full size
         x = np.where(np.arange(400) < count, 2, -1).astype(np.float32)
         assert_close(session.run(None, {"x": x}), [-x[:count]])

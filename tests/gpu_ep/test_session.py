@@ -6,7 +6,6 @@ import onnxruntime
 import pytest
 
 import gpu_ep
-from gpu_ep import session as session_module
 from tests.cases.case import normal
 from tests.support.backends import open_session
 from tests.support.builder import Graph
@@ -114,7 +113,7 @@ def no_cuda(monkeypatch):
     def refuse(kind, index):
         raise gpu_ep.EPFail("there is no NVIDIA driver")
 
-    monkeypatch.setattr(session_module, "open_device", refuse)
+    monkeypatch.setattr("gpu_ep.loaded.open_device", refuse)
 
 
 @pytest.mark.parametrize("providers", [None, [CUDA, CPU]])

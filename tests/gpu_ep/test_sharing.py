@@ -50,13 +50,25 @@ def test_a_second_session_adds_no_weights_and_no_workspace(device, in_use):
     alone = in_use()
     check(second := with_initializers(device, **WEIGHTS), **WEIGHTS)
     assert alone >= 2 * MB and in_use() - alone < 4096 + 2 * MB * (device == "emulated")  # which counts each holder
-    assert second._tenant.weights[1].address == first._tenant.weights[1].address
+    assert second._loaded.tenant.weights.keys() & first._loaded.tenant.weights.keys()
     other = {**WEIGHTS, "b": -WEIGHTS["b"]}
     check(with_initializers(device, **other), **other)
     first.close()
     check(second, **WEIGHTS)
     second.close()
     assert in_use() == 0
+
+
+def test_feeding_inputs_that_have_defaults_adds_no_weights(device, in_use):
+    g = Graph()
+    gain, bias = (g.constant(np.float32([2]), g.input(name, [1])) for name in ("gain", "bias"))
+    model = g.model(g.Add(g.Mul(g.Sin(g.MatMul(g.input("x", [2, 512]), WEIGHTS["a"])), gain), bias))
+    session, x, sizes = open_session(model, device), normal(2, 512), []
+    for fed in ({}, {"gain": [3]}, {"bias": [4]}, {"gain": [5], "bias": [6]}):
+        want = np.sin(x @ WEIGHTS["a"]) * fed.get("gain", 2) + fed.get("bias", 2)
+        np.testing.assert_allclose(session.run(None, {"x": x, **fed})[0], want, atol=1e-4)
+        sizes.append(in_use())
+    assert sizes[0] > MB and sizes[-1] - sizes[0] < 8192
 
 
 def spread(device, **options):

@@ -20,8 +20,8 @@ ON_INTEGERS = [
 def test_the_library_takes_the_product_in_int8(name, device):
     model, feeds = CASES[f"quantized/{name}"].build()
     session, taken = open_session(model, device), []
-    prepare = session._device.prepare_product
-    session._device.prepare_product = lambda product: (
+    prepare = session._loaded.device.prepare_product
+    session._loaded.device.prepare_product = lambda product: (
         taken.append((product.dtype.name, prepare(product))) or taken[-1][1]
     )
     session.run(None, feeds)

@@ -33,7 +33,7 @@ def test_the_host_holds_few_weights_at_a_time(tmp_path, precision, skew):
     feeds, want = write_heavy_model(path := tmp_path / "model.onnx", 8, 512, skew)
     assert_close(open_session(path, "emulated", precision=precision).run(None, feeds), [want], 2e-2)
     session, peak = peak_of(lambda: open_session(path, "emulated", precision=precision))
-    assert peak - session._device_bytes() < (tmp_path / "weights").stat().st_size / 4
+    assert peak - session._loaded.device_bytes < (tmp_path / "weights").stat().st_size / 4
 
 
 def test_saving_holds_few_weights_at_a_time(tmp_path, monkeypatch):

@@ -25,8 +25,8 @@ ROWS = [
 
 
 def product_types(session, feeds):
-    types, prepare = set(), session._device.prepare_product
-    session._device.prepare_product = lambda product: types.add(product.dtype.name) or prepare(product)
+    types, prepare = set(), session._loaded.device.prepare_product
+    session._loaded.device.prepare_product = lambda product: types.add(product.dtype.name) or prepare(product)
     return session.run(None, feeds), types
 
 

@@ -16,8 +16,9 @@ from cpu_ep.dtypes import BFLOAT16, FLOAT16, INT8, UINT8
 from ...compare import difference
 from ...feeds import listed
 from ...options import CPU, GraphOptimizationLevel, Providers, SessionOptions
+from ...random_inputs import random_inputs
 from ...session import InferenceSession
-from ..arrays import load_inputs, random_inputs
+from ..arrays import load_inputs
 from ..loading import explain_random_inputs, model_path, open_session, providers, session_options
 from ..peer import open_peer
 from ..tables import counted, describe_device, print_table, printable
@@ -51,12 +52,12 @@ def _default_tolerance(probes: Probes, precision: str) -> float:
 def check(arguments: Namespace) -> None:
     path, feeds = model_path(arguments.model), load_inputs(arguments.inputs) if arguments.inputs else None
     session, _ = open_session(path, arguments)
-    feeds = random_inputs(session._signature.inputs) if feeds is None else feeds
+    feeds = random_inputs(session._loaded.signature.inputs) if feeds is None else feeds
     cpu = _runner(SessionOptions(GraphOptimizationLevel.ORT_DISABLE_ALL), [CPU])
     reference = cpu if arguments.against == "cpu" else _run_onnxruntime
     with explain_random_inputs(not arguments.inputs):
         got = _outputs(session, feeds)
-    device, fused = describe_device(session), [node.sources for node in session._report.nodes if node.sources[1:]]
+    device, fused = describe_device(session), [x.sources for x in session._loaded.report.nodes if x.sources[1:]]
     del session  # and its device memory
 
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):  # they have been shown

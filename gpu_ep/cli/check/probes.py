@@ -13,11 +13,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from cpu_ep import errors
 from cpu_ep.dtypes import DType
 from partitioner import nodes
+from partitioner.loading.external import check_location
 from partitioner.loading.load import load
-from partitioner.loading.read import external_files, read_proto
+from partitioner.loading.read import locations, read_proto
+from partitioner.save import writing
 
 from .branches import all_nodes, inline
 
@@ -57,17 +58,24 @@ def _is_random(node: onnx.NodeProto) -> bool:
     return node.op_type in _RANDOM or (node.op_type == "Dropout" and any(node.input[2:]))
 
 
+def _copy_weights(model: onnx.ModelProto, source: Path, folder: Path) -> None:
+    """Under names of our own, which cannot meet a probe's."""
+    names: dict[str, str] = {}
+    for entry in locations(model):
+        if entry.value not in names:
+            names[entry.value] = f"{len(names)}.data"
+            with writing(copy := folder / names[entry.value]):
+                shutil.copyfile(source / check_location(entry.value), copy)
+        entry.value = names[entry.value]
+
+
 class Probes:
     """Each copy is written to `folder`, over the one before it."""
 
     def __init__(self, path: str, folder: Path, feeds: Feeds, cpu: Run) -> None:
         """Each If becomes the branch that it takes with these feeds, unless that is up to chance."""
         self._model, self._path = read_proto(path), folder / "probe.onnx"
-        for location in external_files(path):
-            if not (copy := (folder / location).resolve()).is_relative_to(folder.resolve()):
-                raise errors.NotImplemented(f"checking a model with weights in '{location}' is not implemented")
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(Path(path).parent / location, copy)
+        _copy_weights(self._model, Path(path).parent, folder)
         for index, proto in enumerate(all_nodes(self._model.graph)):
             proto.name = proto.name or f"{proto.op_type}_{index}"
         self.outputs = [value.name for value in self._model.graph.output]

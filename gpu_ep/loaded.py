@@ -1,0 +1,163 @@
+"""A model that is loaded on one list of providers, and the checking of a run's arguments against it."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from cpu_ep import errors
+from partitioner import Partition, partition
+from partitioner.control.bodies import all_graphs
+from partitioner.loading.read import Source
+
+from . import startup
+from .device import open_device
+from .device.protocol import Device
+from .environment import PROCESS
+from .executor.allocator import allocator_of
+from .executor.bound import Target
+from .executor.executor import Executor
+from .executor.stats import RunStats
+from .executor.tenant import Tenant, closed_error
+from .feeds import FeedChecker, describe_feed, listed
+from .log import Log
+from .options import CUDA, CudaOptions, Providers, SessionOptions, parse_providers, partition_settings
+from .options.keys import NO_CPU_FALLBACK
+from .origin import Origin
+from .provider import GpuProvider
+from .threads import limit_threads
+
+_CALLER = 4  # as a warning's stack level in `_start`
+
+
+class _Variant(NamedTuple):
+    checker: FeedChecker
+    executor: Executor
+
+
+class Call(NamedTuple):
+    """A run's arguments, checked."""
+
+    model: LoadedModel
+    variant: _Variant
+    feeds: list[Any]
+    positions: Sequence[int]  # of the outputs that are wanted
+
+    def run(self, stats: RunStats, targets: Sequence[Target] | None) -> list[Any]:
+        model, (checker, executor), feeds, positions = self
+        try:
+            if model.threads <= 0:
+                return executor.run(feeds, positions, stats, targets)
+            with limit_threads(model.threads):
+                return executor.run(feeds, positions, stats, targets)
+        except errors.InvalidArgument as error:
+            shapes = ", ".join(f"{name} {describe_feed(feed)}" for name, feed in zip(checker.names[:8], feeds))
+            raise errors.BadOperands(f"{error} (inputs: {shapes or 'none'})") from error.__cause__
+        except MemoryError as error:  # such as when an output that is only a broadcast view is given its own memory
+            raise errors.Fail(f"out of host memory ({error})") from error
+
+
+def _start(providers: Providers, fallback: bool) -> tuple[CudaOptions | None, Device | None]:
+    cuda, lists_cpu = parse_providers(providers, None, stacklevel=_CALLER + 1)
+    if PROCESS.is_dropin:
+        cuda, lists_cpu = startup.as_dropin(cuda), True  # onnxruntime ends every list with the CPU
+    try:
+        return cuda, open_device(cuda.device, cuda.device_id) if cuda else None
+    except errors.EPFail as error:
+        if not (fallback and lists_cpu):
+            raise errors.EPFail(f"{CUDA} cannot start: {error}") from error
+        warnings.warn(f"gpu-ep runs on the CPU, since {CUDA} cannot start: {error}", RuntimeWarning, _CALLER)
+        return None, None
+
+
+class LoadedModel:
+    def __init__(
+        self, source: Source, options: SessionOptions, asked: Mapping[str, Mapping[str, Any]], fallback: bool, log: Log
+    ) -> None:
+        self.asked = list(asked.items()) or list(options._providers)
+        all_on_gpu = options._config.get(NO_CPU_FALLBACK) == "1"
+        self.cuda, self.device = cuda, device = _start(self.asked, fallback and not all_on_gpu)
+        self._provider = GpuProvider(tf32=cuda.precision == "tf32") if cuda else None
+        self.settings, origin = partition_settings(options, cuda), Origin.of(source)
+        self.tenant: Tenant | None = None
+        if cuda and device:
+            self.tenant = Tenant(device, allocator_of(cuda.device, cuda.device_id), cuda.memory_limit, cuda.user_stream)
+        startup.stop_if_cancelled(options)
+        placed = partition(source, self._provider, self.settings)
+        startup.stop_if_cancelled(options)
+        if all_on_gpu:
+            startup.require_no_cpu_nodes(placed, device is not None)
+        self.signature, self.report = placed.signature, placed.report
+        origin = origin.with_weights(self.signature.weight_files)
+        self.origin = origin.pinned("feeding an input that has a default") if self.signature.overridable else origin
+        threads = options.intra_op_num_threads if options.use_per_session_threads else PROCESS.threads
+        self.threads = threads if any(startup.cpu_nodes(placed.graph, placed.placements)) else 0
+        self._required = frozenset(port.name for port in self.signature.inputs)
+        self.output_positions = {port.name: position for position, port in enumerate(self.signature.outputs)}
+        # An input with a default is a constant until it is fed. Then the model is loaded again, with that input.
+        self._variants, self._lock = {frozenset[str](): self._build(placed)}, threading.Lock()
+        startup.log_placement(log, self.report, self.description)
+
+    @property
+    def description(self) -> str:
+        return self.device.description if self.device else "the CPU provider"
+
+    def _build(self, placed: Partition) -> _Variant:
+        share = bool(self.settings.initializers or self.signature.overridable)  # with other sessions, or variants
+        executor = Executor(placed, self.tenant, share)
+        for value in (value for graph in all_graphs(placed.graph) for value in graph.initializers.values()):
+            value.const_value = None  # a graph is cyclic, so its weights would linger until a full collection
+        return _Variant(FeedChecker(placed.signature.inputs), executor)
+
+    def prepare(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> Call:
+        if type(input_feed) is not dict and not isinstance(input_feed, Mapping):
+            raise errors.UnknownAttribute(f"the feeds are a {type(input_feed).__name__}; expected a dict of arrays")
+        variant, positions = self._variant(input_feed), self.positions(output_names)
+        return Call(self, variant, variant.checker.check(input_feed), positions)
+
+    def _variant(self, input_feed: Mapping[str, Any]) -> _Variant:
+        overridden = frozenset(input_feed.keys() - self._required)
+        if variant := self._variants.get(overridden):
+            return variant
+        self.require_open()
+        if unknown := overridden - {port.name for port in self.signature.overridable}:
+            kind = errors.MissingInput if self._required - input_feed.keys() else errors.InvalidArgument
+            expected = listed(port.name for port in self.signature.inputs)
+            raise kind(f"unknown input {listed(sorted(map(str, unknown)))}; expected {expected}")
+        with self._lock:
+            self.require_open()
+            if overridden not in self._variants:
+                source = self.origin.verified(f"feeding {listed(sorted(overridden))}")
+                placed = partition(source, self._provider, replace(self.settings, overridden=overridden))
+                self._variants[overridden] = self._build(placed)
+            return self._variants[overridden]
+
+    def positions(self, names: Sequence[str] | None) -> Sequence[int]:
+        everything = range(len(self.signature.outputs))
+        if names is None:
+            return everything
+        if isinstance(names, str) or not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
+            raise errors.WrongType(f"output_names must be None or a list of {listed(self.output_positions)}")
+        try:
+            return [self.output_positions[name] for name in names] or everything
+        except KeyError as error:
+            raise errors.InvalidArgument(f"unknown output {error}; expected {listed(self.output_positions)}") from None
+
+    @property
+    def device_bytes(self) -> int:
+        """What it holds or borrows now."""
+        return self.tenant.device_bytes if self.tenant else 0
+
+    def require_open(self) -> None:
+        if not self._variants:
+            raise closed_error()
+
+    def close(self) -> None:
+        with self._lock:
+            self._variants = {}
+        tenant, self.tenant, self.device = self.tenant, None, None
+        if tenant:
+            tenant.close()
