@@ -33,7 +33,7 @@ def traffic() -> Iterator[tuple[str, ...]]:
             seen = softgpu.stats()
             moved = seen["kernel_bytes_read"] + seen["kernel_bytes_written"]
             least = sum(x.nbytes for x in (*feeds.values(), *outputs)) + workload.vectors * outputs[0].nbytes
-            *_, module = session._loaded._variants[frozenset()].executor._program.modules
+            *_, module = session._loaded._variants[frozenset()].executor.program.modules
             code = compile_module(module, "compute_90").binary.decode()
             wide = re.search(r"ld\.global\S*\.(v4\.\w32|v2\.\w64)", code) and all(
                 "packed" in x for x in seen["kernels_by_name"]
@@ -50,7 +50,7 @@ def traffic() -> Iterator[tuple[str, ...]]:
 def arena(batch: int, length: int) -> tuple[str, ...]:
     """Only plans: the software device would take minutes to run it."""
     executor = open_session(corpus.model_path("bert-base"), "cuda")._loaded._variants[frozenset()].executor
-    runner, (segment,) = executor._segments, executor._schedule(frozenset(executor._program.outputs))
+    runner, (segment,) = executor._segments, executor._schedule(frozenset(executor.program.outputs))
     key = Key(((batch, length),) * len(segment.measured), (), ())
     plan = runner.make_plan(segment, key)
     size = plan.arena_bytes / 1e6

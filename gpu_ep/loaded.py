@@ -18,6 +18,7 @@ from .device import open_device
 from .device.protocol import Device
 from .environment import PROCESS
 from .executor.allocator import allocator_of
+from .executor.blame import suspects
 from .executor.bound import Target
 from .executor.executor import Executor
 from .executor.stats import RunStats
@@ -30,6 +31,7 @@ from .origin import Origin
 from .provider import GpuProvider
 from .threads import limit_threads
 
+_MOST_SHOWN = 8  # inputs, in an error
 _CALLER = 4  # as a warning's stack level in `_start`
 
 
@@ -54,7 +56,9 @@ class Call(NamedTuple):
             with limit_threads(model.threads):
                 return executor.run(feeds, positions, stats, targets)
         except errors.InvalidArgument as error:
-            shapes = ", ".join(f"{name} {describe_feed(feed)}" for name, feed in zip(checker.names[:8], feeds))
+            shown = sorted(suspects(executor.program, error)[:_MOST_SHOWN])
+            shapes = ", ".join(f"{checker.names[at]} {describe_feed(feeds[at])}" for at in shown)
+            shapes += f" and {len(feeds) - len(shown)} more" * (len(feeds) > len(shown))
             raise errors.BadOperands(f"{error} (inputs: {shapes or 'none'})") from error.__cause__
         except MemoryError as error:  # such as when an output that is only a broadcast view is given its own memory
             raise errors.Fail(f"out of host memory ({error})") from error

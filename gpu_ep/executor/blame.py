@@ -4,13 +4,32 @@ from __future__ import annotations
 
 from cpu_ep import errors
 
-from .program import Operation
+from .program import Operation, Program
 
 BLAMEABLE = (*errors.OPERAND_ERRORS, errors.InvalidArgument, errors.NotImplemented, MemoryError)
+
+
+class Blamed(errors.InvalidArgument):
+    operation: Operation | None = None
 
 
 def blame(operation: Operation, error: Exception) -> errors.Error:
     if isinstance(error, MemoryError):
         return errors.Fail(f"{operation.label}: out of host memory ({error})")
-    kind = errors.NotImplemented if isinstance(error, errors.NotImplemented) else errors.InvalidArgument
-    return kind(f"{operation.label}: {str(error).strip()}")
+    message = f"{operation.label}: {str(error).strip()}"
+    if isinstance(error, errors.NotImplemented):
+        return errors.NotImplemented(message)
+    blamed = Blamed(message)
+    blamed.operation = operation
+    return blamed
+
+
+def suspects(program: Program, error: Exception) -> list[int]:
+    """The positions of all the inputs, those nearest before the node at fault first."""
+    behind = {register: each.inputs for each in program.operations for register in each.outputs}
+    behind |= {register: (source,) for register, (source, _) in program.sources.items()}
+    found = list(error.operation.inputs) if isinstance(error, Blamed) and error.operation else []
+    for register in found:
+        found += behind.pop(register, ())
+    positions = {register: position for position, register in enumerate(program.inputs)}
+    return [positions[register] for register in dict.fromkeys((*found, *program.inputs)) if register in positions]

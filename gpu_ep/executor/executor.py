@@ -33,7 +33,7 @@ class Executor:
     def __init__(self, partition: Partition, tenant: Tenant | None, share_weights: bool = False) -> None:
         """The executors of one session have one tenant."""
         program, weights = build_program(partition)
-        self._program = program
+        self.program = program
         self._schedule = functools.lru_cache(_MAX_SCHEDULES)(functools.partial(build_schedule, program))
         self._constants = {each: each.initial_registers() for each in program.with_bodies()}
         self._bodies = {body: build_schedule(body, body.outputs) for body in self._constants if body is not program}
@@ -47,7 +47,7 @@ class Executor:
         self, feeds: Sequence[Any], positions: Sequence[int], stats: RunStats, targets: Sequence[Target] | None = None
     ) -> list[Any]:
         """Returns the outputs at `positions`, as values that nothing else refers to, on the host or at `targets`."""
-        program = self._program
+        program = self.program
         wanted = [program.outputs[position] for position in positions]
         if targets is not None or DeviceTensor in map(type, feeds):
             return self._run_bound(feeds, wanted, stats, targets or [Target("")] * len(wanted))
@@ -59,8 +59,8 @@ class Executor:
         return _all_owned([registers[program.fetched.get(register, register)] for register in wanted], feeds)
 
     def _fed(self, feeds: Sequence[Any]) -> Registers:
-        registers = self._constants[self._program].copy()
-        for register, feed in zip(self._program.inputs, feeds):
+        registers = self._constants[self.program].copy()
+        for register, feed in zip(self.program.inputs, feeds):
             registers[register] = feed
         return registers
 
@@ -88,7 +88,7 @@ class Executor:
             self._walk(self._schedule(frozenset(wanted)), registers, stats)
             results = [registers[register] for register in wanted]
         else:
-            binding = Binding(self._program, segments.tenant, feeds, list(zip(wanted, targets)))
+            binding = Binding(self.program, segments.tenant, feeds, list(zip(wanted, targets)))
             results = self._on_device(segments, stats, self._walk_bound, segments, binding, wanted, registers)
         return [target.deliver(result, stats) for target, result in zip(targets, _all_owned(results, feeds))]
 

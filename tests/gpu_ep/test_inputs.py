@@ -129,6 +129,14 @@ def test_strings_may_be_bytes_and_nothing_else():
             session.run(None, {"x": feed})
 
 
+def test_of_many_inputs_those_that_do_not_fit_are_named(backend):
+    g = Graph()
+    *others, a, b = (g.input(f"x{number}", ["n"]) for number in range(12))
+    session = open_session(g.model(*map(g.Neg, others), g.Add(g.Softmax(a), b)), backend)
+    with pytest.raises(gpu_ep.InvalidArgument, match=r"broadcast.*x10 \[10\], x11 \[11\] and 4 more"):
+        session.run(None, {f"x{number}": normal(number) for number in range(12)})
+
+
 def test_an_index_out_of_range_spoils_only_its_own_run(backend):
     session = open_session(lookup().SerializeToString(), backend)
     for (feeds, want), index in zip(map(sample, range(4)), (6, -7, 2**32, -(2**63))):
