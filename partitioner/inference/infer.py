@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from math import prod
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -20,12 +21,13 @@ from ..control.shapes import infer_own_operator
 from ..nodes import NHWC, constant, describe, opset, present_inputs
 from ..transposes.perms import channels_first, channels_last, permuted
 from ..types import from_proto, is_tensor, to_proto, type_name
+from .corrections import correct_shape
 from .own_types import RULES, infer_by_rule
-from .resized_shape import correct_resized_shape
 from .shape_values import Extent, ShapeValues
-from .windowed_shape import correct_windowed_shape
 
 _LARGEST_READ_CONSTANT = 64  # inference reads the values of shapes and axes only
+# onnx refuses a count of 0 in these, which gives an empty result.
+_COUNTING = frozenset({"BlackmanWindow", "HammingWindow", "HannWindow", "TopK"})
 
 Inferred = tuple[ir.TypeProtocol | None, ir.Shape | None]
 
@@ -76,8 +78,7 @@ class Inference:
                 raise errors.Inconsistent(f"output '{value.name}' is declared {value.dtype}, but is {kind.dtype}")
             value.type = ir.TensorType(kind.dtype) if isinstance(kind, ir.TensorType) else kind or value.type
             value.shape = None if shape is None else shape.copy()
-        correct_resized_shape(node)
-        correct_windowed_shape(node)
+        correct_shape(node)
         infer_own_operator(node)
         self.shape_values.visit(node)
         if (node.domain, node.op_type) == ("", "Reshape") and constant(node.inputs[1]) is None:
@@ -146,7 +147,10 @@ def _ask_onnx(node: ir.Node, shapes: bool = True) -> list[Inferred]:
         dims = types[signal.name or ""].tensor_type.shape.dim
         if len(dims) == 2:  # PyTorch exports a real signal without its last axis, and onnxruntime accepts that
             dims.add(dim_value=1)
-    tensors = {name: _readable(value) for name, value in inputs.items() if shapes}
+    if node.op_type == "GroupNormalization" and opset(node) < 21:  # its parameters are for groups, not channels
+        types |= {name: to_proto(ir.val(name, type=x.type)) for name, x in inputs.items() if x is not node.inputs[0]}
+    counts_nothing = node.op_type in _COUNTING and np.array_equal(np.ravel(constant(node.inputs[-1])), [0])
+    tensors = {name: _readable(value) for name, value in inputs.items() if shapes and not counts_nothing}
     data = {name: ir.serde.serialize_tensor(tensor) for name, tensor in tensors.items() if tensor is not None}
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, ir.serde.serialize_node(node), types, data)

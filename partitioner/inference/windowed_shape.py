@@ -17,11 +17,8 @@ from ..nodes import attributes, known_dims
 _STAND_IN = 1 << 40  # for an unknown size: every window fits it
 
 
-def correct_windowed_shape(node: ir.Node) -> None:
-    if node.domain or node.op_type not in ("AveragePool", "ConvTranspose", "LpPool", "MaxPool"):
-        return
-    dims, inferred = known_dims(node.inputs[0]), node.outputs[0].shape
-    if dims is None or inferred is None or len(inferred) < 2:
+def correct_windowed_shape(node: ir.Node, inferred: ir.Shape) -> None:
+    if (dims := known_dims(node.inputs[0])) is None or len(inferred) < 2:
         return
     try:
         sizes = _sizes(node, [_STAND_IN if size is None else size for size in dims[2:]])

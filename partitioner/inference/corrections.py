@@ -1,0 +1,98 @@
+"""Where onnx infers a shape other than the one that the kernels give. Rewrites trust every size that is known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+from cpu_ep import errors
+from cpu_ep.shapes.axes import range_length, slice_ranges
+from cpu_ep.shapes.einsum import parse
+from cpu_ep.shapes.resizing import scaled_extent
+
+from ..nodes import attributes, constant, known_dims, operand, optional_input
+from .windowed_shape import correct_windowed_shape
+
+Dim = int | ir.SymbolicDim | None
+
+
+def correct_shape(node: ir.Node) -> None:
+    if not node.domain and (correct := _CORRECTIONS.get(node.op_type)) and (shape := node.outputs[0].shape) is not None:
+        try:
+            correct(node, shape)
+        except errors.OPERAND_ERRORS:
+            return  # a run reports it
+
+
+def _resize(node: ir.Node, shape: ir.Shape) -> None:
+    """onnx scales in float64, which can give one less than the kernels' float32."""
+    options, dims = attributes(node), known_dims(node.inputs[0])
+    scales = options.get("scales", constant(node.inputs[:3][-1]))  # in every opset, the last of the first three
+    if scales is None or dims is None:
+        return
+    for axis, scale in zip(options.get("axes") or range(len(dims)), np.ravel(scales).tolist()):
+        if (extent := dims[axis]) is not None and 0 < scale * extent < 2**62:
+            shape[axis] = scaled_extent(extent, scale)
+
+
+def _range(node: ir.Node, shape: ir.Shape) -> None:
+    """onnx subtracts in the operands' own type, and may count one more or less."""
+    operands = [array for array in map(constant, node.inputs) if array is not None]
+    if len(operands) == 3 and (length := range_length(*operands)) < 2**62:
+        shape[0] = length
+
+
+def _slice(node: ir.Node, shape: ir.Shape) -> None:
+    """For onnx, one that runs backwards to the largest integer is empty."""
+    if (steps := constant(optional_input(node, 4))) is None or not (steps < 0).any():
+        return
+    (starts, ends, axes), dims = map(constant, node.inputs[1:4]), known_dims(node.inputs[0])
+    if starts is None or ends is None or dims is None or (axes is None and node.inputs[3]):
+        return
+    for axis, taken in slice_ranges(tuple(size or 0 for size in dims), starts, ends, axes, steps).items():
+        if dims[axis] is not None:
+            shape[axis] = len(taken)
+
+
+def _squeeze(node: ir.Node, shape: ir.Shape) -> None:
+    """onnx takes an empty list of axes to drop none, and not all of size 1."""
+    axes = constant(given) if (given := optional_input(node, 1)) else node.attributes.get_ints("axes")
+    if axes is not None and not np.size(axes):
+        dims = known_dims(node.inputs[0])
+        node.outputs[0].shape = None if dims is None or None in dims else ir.Shape([n for n in dims if n != 1])
+
+
+def _broadcast(dims: Iterable[Dim]) -> Dim:
+    others = [dim for dim in dims if dim != 1]
+    return next((dim for dim in others if isinstance(dim, int)), None) if others else 1
+
+
+def _einsum(node: ir.Node, shape: ir.Shape) -> None:
+    """onnx gives a label the size that it has first, even a 1 that is broadcast."""
+    shapes = [operand(node, index).shape or ir.Shape([]) for index in range(len(node.inputs))]
+    inputs, output = parse(node.attributes.get_string("equation", ""), tuple(map(len, shapes)))
+    sizes = [dict(zip(labels, each)) for labels, each in zip(inputs, shapes)]
+    for axis, label in enumerate(output):
+        if shape[axis] == 1:
+            shape[axis] = _broadcast(each.get(label, 1) for each in sizes)
+
+
+def _prelu(node: ir.Node, shape: ir.Shape) -> None:
+    """As in onnxruntime, the slope may widen the input."""
+    if (slope := known_dims(node.inputs[1])) is not None:
+        rank = max(len(slope), len(shape))
+        own, other = ([*[1] * (rank - len(each)), *each] for each in (shape, slope))
+        node.outputs[0].shape = ir.Shape([b if a == 1 else a for a, b in zip(own, other)])
+
+
+_CORRECTIONS: dict[str, Callable[[ir.Node, ir.Shape], None]] = {
+    **dict.fromkeys(("AveragePool", "ConvTranspose", "LpPool", "MaxPool"), correct_windowed_shape),
+    **dict.fromkeys(("Resize", "Upsample"), _resize),
+    "Einsum": _einsum,
+    "PRelu": _prelu,
+    "Range": _range,
+    "Slice": _slice,
+    "Squeeze": _squeeze,
+}
