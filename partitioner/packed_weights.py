@@ -70,7 +70,7 @@ class _Packer:
             return
         if stored_zeros is not None and (zero_points is None or zero_points.shape != scales.shape):
             return
-        if (key := (table, stored_zeros)) not in self._packed:
+        if (key := (table, stored_zeros, scales.shape)) not in self._packed:
             zeros = _zero_codes(zero_points, data, scales)
             self._packed[key] = self._constants(table, _codes(data, 4), None if zeros is None else pack(zeros, 4))
         node.resize_inputs(4)

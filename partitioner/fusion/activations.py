@@ -74,7 +74,7 @@ def _match(
         nodes: list[ir.Node] = []
         with np.errstate(all="ignore"):
             got = _evaluate(root.outputs[0], anchor, {x: points}, nodes)
-            if got is not None and (abs(got - wanted.function(points)) <= tolerance * np.maximum(abs(points), 1)).all():
+            if got is not None and (abs(got - wanted.function(points)) <= tolerance * abs(points)).all():
                 return x, nodes
         source = producer(x, *_ARITHMETIC)
         x = (

@@ -10,7 +10,7 @@ from collections import deque
 
 import onnx_ir as ir
 
-from cpu_ep.dtypes import FLOATS
+from cpu_ep.dtypes import FLOAT64, FLOATS
 
 from ..nodes import describe, dtype, operand, opset, other_operand, present_inputs, producer, rank, static_size
 from .chain import Chain, Input, Operand, is_number
@@ -92,6 +92,8 @@ def _obstacle(fuser: Fuser, scoring: list[ir.Node], softmax: ir.Node, mixing: li
         return "the Softmax is not over the keys alone"
     if q.dtype != v.dtype:
         return "the queries and the values have different types"
+    if dtype(q) != FLOAT64 and any(dtype(node.outputs[0]) == FLOAT64 for node in nodes):
+        return "a part of it is computed in float64"
     for node in nodes[:-1]:
         if fuser.escapes(node.outputs[0], nodes) or node.outputs[0] is mixing[-1].inputs[1]:
             return f"the result of {describe(node)} is needed elsewhere too"
@@ -159,6 +161,7 @@ def _fuse(
     made, fused.outputs[0].dtype = [fused], q.dtype or ir.DataType.UNDEFINED
     result = fuser.cast(fused.outputs[0], root.outputs[0].dtype or ir.DataType.UNDEFINED, root, made)
     if fuser.commit(_NAME, sources, made, {root.outputs[0]: result}):
+        position.update(dict.fromkeys(made, position[root]))  # the result may be a later one's bias
         for node, tensor in scalings:
             node.outputs[0].replace_all_uses_with(tensor)
             fuser.release(node)

@@ -19,6 +19,7 @@ import onnx_ir as ir
 from cpu_ep.dtypes import FLOAT32, INT8, INT32, UINT8, Array
 from cpu_ep.shapes.windows import ConvOptions
 
+from ..control.guards import guarded_nodes
 from ..nodes import NHWC, attributes, constant, dtype, operand
 from ..quantized import is_per_tensor, per_channel
 from ..weights import apply, forgotten
@@ -35,8 +36,10 @@ def fuse_integer_layers(fuser: Fuser) -> None:
     make_signed(fuser)
     move_integers(fuser)
     siblings: dict[Hashable, list[Layer]] = defaultdict(list)
-    for layer in find_layers(fuser):
-        siblings[_input_of(fuser, layer) or id(layer)].append(layer)
+    layers = list(find_layers(fuser))
+    guards = guarded_nodes(fuser.graph) if layers else {}  # a branch's product must not run outside it
+    for layer in layers:
+        siblings[_input_of(fuser, layer) or id(layer), guards[layer.nodes[0]]].append(layer)
     for layers in reversed(siblings.values()):  # so that no layer's inputs have been replaced yet
         _replace(fuser, layers)
     for node in filter(fuser.on_gpu, fuser.nodes("ConvInteger")):

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from cpu_ep.dtypes import FLOATS
+from cpu_ep.dtypes import FLOAT64, FLOATS
 
-from ..nodes import constant, dtype, operand, other_operand, producer, rank, static_size
+from ..nodes import BRANCH, constant, dtype, operand, other_operand, producer, rank, static_size
 from .fuser import Fuser, is_widening_cast, scalar
 
 _MAX_TERMS = 4
@@ -138,18 +138,17 @@ def _is_parameter(value: ir.Value, norm: Norm) -> bool:
         return False
     sizes, own = value.shape.numpy()[::-1], list(norm.x.shape or [None] * -norm.axis)[::-1]
     fit = (
-        size == 1 or (n < -norm.axis and (size == have or not isinstance(have, int)))
+        size == 1 or (n < -norm.axis and (size == have or (not n and not isinstance(have, int))))
         for n, (size, have) in enumerate(zip(sizes, own))
     )
     return len(sizes) <= len(own) and all(fit)
 
 
 def _take_cast(fuser: Fuser, norm: Norm) -> None:
-    if (
-        (cast := fuser.only_reader(norm.y, "Cast"))
-        and dtype(cast.outputs[0]) in FLOATS
-        and norm.nodes[-1].op_type != "Cast"
-    ):
+    """A float64 result stays so, since the kernel computes in the widest of the types that it reads and writes."""
+    if dtype(norm.y) == FLOAT64 or norm.nodes[-1].op_type == "Cast":
+        return
+    if (cast := fuser.only_reader(norm.y, "Cast")) and dtype(cast.outputs[0]) in FLOATS:
         norm.nodes.append(cast)
 
 
@@ -163,7 +162,6 @@ def _take_parameters(fuser: Fuser, norm: Norm) -> None:
 
 def take_sum(fuser: Fuser, norm: Norm) -> None:
     """Moves the Adds and widening Casts before the norm into it."""
-    parameters_are_early = not any(each and each.producer() for each in (norm.gain, norm.bias))
     index = 0
     while index < len(norm.terms):
         term = norm.terms[index]
@@ -178,13 +176,19 @@ def take_sum(fuser: Fuser, norm: Norm) -> None:
             and fuser.on_gpu(source)
             and _adds_rows(source)
             and len(norm.terms) < _MAX_TERMS
-            and (not escapes or (len(norm.terms) == 1 and parameters_are_early))
+            and (not escapes or (len(norm.terms) == 1 and _may_run_at(source, norm)))
         ):
             norm.terms[index : index + 1] = [operand(source), operand(source, 1)]
             norm.nodes.insert(0, source)
             norm.reused_sum = term if escapes else norm.reused_sum
         else:
             index += 1
+
+
+def _may_run_at(add: ir.Node, norm: Norm) -> bool:
+    """Its parameters must be there by then, and it must not leave its branch of an If."""
+    is_early = not any(each and each.producer() for each in (norm.gain, norm.bias))
+    return is_early and add.meta.get(BRANCH) is norm.nodes[-1].meta.get(BRANCH)
 
 
 def _adds_rows(node: ir.Node) -> bool:

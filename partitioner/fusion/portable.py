@@ -40,6 +40,8 @@ def fuse_portably(fuser: Fuser) -> None:
             root, options = nodes[-1], activation.attributes
             if version >= activation.version:
                 fused = fuser.make("Gelu", [x], root.outputs, root, domain="", version=None, **options)
+            elif options and not rank(x):
+                continue  # FastGelu takes no scalar
             else:
                 fused = fuser.make("FastGelu" if options else "Gelu", [x], root.outputs, root, domain=MICROSOFT)
             fuser.commit(activation.name, nodes, [fused], {root.outputs[0]: fused.outputs[0]})

@@ -7,7 +7,7 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from cpu_ep.dtypes import FLOAT64, FLOATS, Array
+from cpu_ep.dtypes import FLOAT16, FLOAT64, FLOATS, Array
 
 from ..editing import Editor
 from ..nodes import attributes, constant, dtype
@@ -95,7 +95,7 @@ def _take_follower(editor: Editor, conv: ir.Node) -> bool:
         new_bias = (bias.astype(FLOAT64) * factor + addend).astype(w.dtype)
         scale = functools.partial(_scaled, factor=factor, transposed_groups=group if transposed else None)
         new_w = None if (factor == 1).all() else apply(scale, [w])
-    if not ((new_w is None or np.isfinite(new_w).all()) and np.isfinite(new_bias).all()):
+    if not ((new_w is None or _is_in_range(new_w)) and np.isfinite(new_bias).all()):
         return False
     conv.resize_inputs(3)
     conv.replace_input_with(2, editor.constant(new_bias, f"{conv.name}_bias"))
@@ -105,6 +105,11 @@ def _take_follower(editor: Editor, conv: ir.Node) -> bool:
     follower.outputs[0].replace_all_uses_with(y, replace_graph_outputs=True)
     editor.graph.remove(follower, safe=True)
     return True
+
+
+def _is_in_range(w: Array) -> bool:
+    """Small factors can leave float16 weights with only a few bits, where the result itself had all of them."""
+    return bool(np.isfinite(w).all() and (w.dtype != FLOAT16 or abs(w).max() >= np.finfo(np.float16).tiny))
 
 
 def _scaled(w: Array, factor: Array, transposed_groups: int | None) -> Array:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from ..editing import Editor
 from ..expand.builder import Builder
 from ..inference.infer import Inference
-from ..nodes import attributes, constant, operand, producer, rank
+from ..nodes import attributes, constant, known_dims, operand, producer, rank
 
 
 def avoid_needless_counts(graph: ir.Graph) -> None:
@@ -38,6 +38,9 @@ def _as_selection(op: Builder, node: ir.Node) -> ir.Value | None:
     if not spread or not shape or shape.inputs[0] is not x or attributes(shape) not in ({}, {"start": 0}):
         return None
     if not rank(x) or rank(spread.outputs[0]) != rank(x) or node.attributes.get_string("reduction", "none") != "none":
+        return None
+    sizes = zip(*(reversed(known_dims(each) or ()) for each in (x, operand(spread))))
+    if any(own == 1 and other not in (1, None) for own, other in sizes):  # a Where would widen x to the mask
         return None
     updates = node.inputs[2]
     while source := producer(updates, "Expand", "Reshape", "Slice"):

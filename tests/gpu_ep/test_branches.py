@@ -59,6 +59,22 @@ def test_a_branch_stays_untaken_when_only_a_later_branch_reads_one_of_its_result
     check(open_session(model, backend), model)
 
 
+def test_a_norm_stays_in_its_branch_when_its_sum_is_read_outside(device):
+    g, x = Graph(), normal(3, 4)
+    total = g.Add(g.input("x", ["n", "width"]), g.input("y", ["n", "width"]))
+    chosen = g.branch(flag(g), lambda b: b.LayerNormalization(total, normal(8)), lambda b: b.Neg(total))
+    got = open_session(g.model(total, chosen), device).run(None, {"x": x, "y": x, "flag": False})
+    assert_close(got, [2 * x, -2 * x])
+
+
+def test_integer_products_stay_in_their_branches():
+    g, weight = Graph(), np.ones((8, 4), np.int8)
+    x = g.DequantizeLinear(g.input("x", ["n", 8], "int8"), 0.5)
+    branches = [lambda b, w=w: b.MatMul(x, b.DequantizeLinear(w, 0.5)) for w in (weight, -weight)]
+    products = [node for node in explain(g.model(g.branch(flag(g), *branches))).nodes if node.op == "IntegerMatMul"]
+    assert sorted(node.reason.partition("only if ")[2] for node in products) == ["'flag' is false", "'flag' is true"]
+
+
 def test_products_of_one_input_are_joined_only_within_a_branch():
     g = Graph()
     x = g.input("x", ["n", 8])

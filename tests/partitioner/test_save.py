@@ -86,6 +86,13 @@ def test_skip_layer_normalization(optimized, name):
     assert optimized(*skip_norm(**options), 2e-3 if "dtype" in options else None) == operators
 
 
+def test_a_tanh_gelu_of_a_scalar_is_not_saved_as_fast_gelu(optimized):
+    g = Graph()
+    x = g.input("x", [])
+    inner = g.Tanh(g.Mul(g.Add(x, g.Mul(g.Pow(x, 3.0), 0.044715)), 0.7978845608))
+    assert "Tanh" in optimized(g.model(g.Mul(g.Mul(x, 0.5), g.Add(inner, 1.0))), {"x": normal()})
+
+
 def test_an_input_keeps_its_default(optimized):
     g = Graph()
     proto = g.proto(g.Add(g.input("x", [2]), g.Neg(g.constant([1.0, 2.0], "bias"))))
