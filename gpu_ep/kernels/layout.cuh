@@ -1,6 +1,7 @@
 // A walk over N strided tensors of one shape. plan/layout.py builds it.
 
 constexpr int MAX_RANK = 8;
+constexpr int MAX_COORDINATES = 32;  // of one element, whose axes cannot be merged
 
 template <int N> struct Layout {
     i64 count, rank;

@@ -19,7 +19,7 @@ KERNEL(count_nonzero, BLOCK, i64* __restrict__ counts, const void* __restrict__ 
 // The axes whose size is not 1, innermost first, each with its row of the result.
 struct Coordinates {
     i64 rank;
-    struct { i64 extent, row; } axes[4 * MAX_RANK];
+    struct { i64 extent, row; } axes[MAX_COORDINATES];
 };
 
 // y is [rows, found], and `ends` holds the running sums of the counts.

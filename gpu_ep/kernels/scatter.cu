@@ -1,31 +1,18 @@
 // Where each update of a scatter goes, and the scatter without a reduction. y is [slots, slice] and the updates are
 // [picks, slice]. Of the picks that name one slot, the last wins, whatever the order in which threads run.
-#include "fault.cuh"
-#include "layout.cuh"
+#include "indexed.cuh"
 
-// A pick has one index for each of these axes of y.
-struct Indexed {
-    i64 index_bytes, index_stride, depth;
-    struct { i64 extent, stride; } axes[MAX_RANK];
-};
-
-// The walk is over the picks: their first indices, and their slots along the other axes. A bad index gives -1.
-KERNEL(find_targets, BLOCK, i64* __restrict__ targets, u32* winners, const void* indices, PARAMETER Layout<2> walk,
-       PARAMETER Indexed indexed, Fault* fault, i64 check) {
+// The walk is over the picks: their first indices, and their slots along the other axes, counted from `first_slot`.
+// The innermost indexed axis has a stride of `slot_step`. A bad index gives -1.
+KERNEL(find_targets, BLOCK, i64* __restrict__ targets, u32* winners, const void* indices, PARAMETER Indexed indexed,
+       PARAMETER Layout<2> walk, i64 index_step, i64 first_slot, i64 slot_step, Fault* fault, i64 check) {
     i64 pick = thread_index(), offsets[2];
     if (pick >= walk.count) return;
     walk.locate(pick, offsets);
-    i64 slot = offsets[1];
-    bool valid = true;
-#pragma unroll 1
-    for (int axis = 0; axis < indexed.depth; axis++) {
-        i64 at = offsets[0] + axis * indexed.index_stride;
-        i64 index = read_index(indices, indexed.index_bytes, at, indexed.axes[axis].extent, fault, check);
-        valid &= index >= 0;
-        slot += index * indexed.axes[axis].stride;
-    }
-    targets[pick] = valid ? slot : -1;
-    if (valid && winners) winners[slot] = 0;
+    i64 place = indexed.place(indices, offsets[0], index_step, fault, check);
+    i64 slot = place < 0 ? -1 : first_slot + offsets[1] + place * slot_step;
+    targets[pick] = slot;
+    if (slot >= 0 && winners) winners[slot] = 0;
 }
 
 KERNEL(claim_targets, BLOCK, u32* winners, const i64* __restrict__ targets, i64 picks) {

@@ -10,9 +10,9 @@ from cpu_ep.dtypes import INT64, Shape
 from cpu_ep.shapes.axes import OUT_OF_RANGE, check_gather_elements, gathered_nd, normal_axis
 
 from ..kernels import Module
-from ..plan.layout import MAX_RANK, collapse, count, encode, pieces, words
+from ..plan.layout import MAX_COORDINATES, collapse, count, encode, pieces, words
 from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor, dense_strides
+from ..plan.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map, positions
 from .registry import Lower, Site, lowering
@@ -24,6 +24,14 @@ def pass_indices(indices: Tensor) -> tuple[Tensor | int, int]:
     return (indices, indices.dtype.itemsize) if start is None else (start, 0)
 
 
+def pass_indexed(indices: Tensor, extents: Shape) -> tuple[Tensor | int, bytes]:
+    """The pointer or what stands in for it, and the Indexed of kernels/indexed.cuh."""
+    if len(extents) > MAX_COORDINATES:
+        raise ValueError(f"at most {MAX_COORDINATES} axes can be indexed at once")
+    passed, index_bytes = pass_indices(indices)
+    return passed, words(index_bytes, len(extents), *extents).ljust(8 * (2 + MAX_COORDINATES), b"\0")
+
+
 def gather_slices(
     plan: Recorder, module: Module, data: Tensor, indices: Tensor, axes: range, shape: Shape, batched: bool
 ) -> Tensor:
@@ -31,18 +39,15 @@ def gather_slices(
     y = plan.empty(shape, data.dtype)
     if not y.size:
         return y
-    if len(axes) > MAX_RANK:
-        raise ValueError(f"at most {MAX_RANK} axes can be indexed at once")
     data, indices = plan.dense(data), plan.dense(indices)
-    outer, indexed = prod(data.shape[: axes.start]), data.shape[axes.start : axes.stop]
+    outer, extents = prod(data.shape[: axes.start]), data.shape[axes.start : axes.stop]
     slice_bytes = prod(data.shape[axes.stop :]) * data.dtype.itemsize
     unit = gcd(data.alignment, slice_bytes)
     units, total = slice_bytes // unit, y.nbytes // unit
-    sizes = words(total, total // (outer * units), units, prod(indexed) * units)
-    passed, index_bytes = pass_indices(indices)
-    sizes += words(index_bytes, indices.size // outer if batched else 0, len(axes))
-    strides = b"".join(words(extent, step * units) for extent, step in zip(indexed, dense_strides(indexed)))
-    operands = (y, data, passed, sizes + strides.ljust(16 * MAX_RANK, b"\0"), *plan.check(OUT_OF_RANGE))
+    indices_per_outer = indices.size // outer if batched else 0
+    sizes = words(total, total // (outer * units), units, prod(extents) * units, indices_per_outer)
+    passed, indexed = pass_indexed(indices, extents)
+    operands = (y, data, passed, sizes + indexed, *plan.check(OUT_OF_RANGE))
     plan.launch_threads(module, f"gather_{unit}", operands, total)
     return y
 

@@ -1,4 +1,4 @@
-"""Padding and cropping, and moving blocks of pixels to and from the channels. Each takes one launch at most."""
+"""Padding and cropping, and moving blocks of pixels to and from the channels."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from ..plan.layout import MAX_RANK, blocks, words
 from ..plan.recorder import Recorder
 from ..plan.tensor import PACK_BYTES, Tensor
 from .registry import Site
-from .sampler import check_rank, empty_in_order, image_order
+from .sampler import empty_in_order, image_order
 
 _RULES = (*PAD_MODES, "nearest", "nearest inside")
 _AXIS = struct.Struct("5q5f4x")
@@ -64,7 +64,10 @@ class Remap:
             unit = gcd(x.alignment, itemsize * gcd(axes[0].extent, *(axis.stride for axis in axes[1:])))
             outer = [axis._replace(stride=axis.stride * itemsize // unit) for axis in axes[1:]]
             axes = [_Axis(axes[0].extent * itemsize // unit, 1, None), *outer]
-        check_rank(axes)
+        if len(axes) > MAX_RANK:  # one rule leaves a dense tensor few
+            for axis, rule in rules.items():
+                x = self(plan, plan.dense(x), {axis: rule}, filling)
+            return x
         per_row = blocks(axes[0].outputs, 1 if unit == PACK_BYTES else _NARROW_UNITS_PER_THREAD)
         threads = y.nbytes // unit // axes[0].outputs * per_row
         encoded = b"".join(axis.encode() for axis in axes).ljust(MAX_RANK * _AXIS.size, b"\0")

@@ -7,7 +7,7 @@ from math import gcd, isqrt, prod
 
 import numpy as np
 
-from cpu_ep.dtypes import INT64
+from cpu_ep.dtypes import INT64, Shape
 from cpu_ep.shapes.axes import OUT_OF_RANGE, normal_axis
 from cpu_ep.shapes.scatter import (
     BAD_LENGTH,
@@ -20,10 +20,10 @@ from cpu_ep.shapes.scatter import (
     check_scatter_nd,
 )
 
-from ..plan.layout import MAX_RANK, Axis, collapse, count, encode, words
+from ..plan.layout import Axis, collapse, count, encode, pieces, words
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor, dense_strides
-from .indexing import pass_indices
+from .indexing import pass_indexed
 from .registry import Lower, Site, lowering
 from .sorting import Sorter
 
@@ -46,25 +46,24 @@ class _Scatter:
         indices: Tensor,
         updates: Tensor,
         walk: Sequence[Axis],
-        axes: Sequence[tuple[int, int]],
+        extents: Shape,
+        slot_step: int = 1,
     ) -> Tensor:
-        """`walk` and `axes`, each with its extent and its stride in slots, are as in kernels/scatter.cu."""
+        """`extents` are those of the indexed axes. `walk` and `slot_step` are as in kernels/scatter.cu."""
         check_reduction(self._reduction, data.dtype)
         if not updates.size:
             return data
-        if max(len(walk), len(axes)) > MAX_RANK:
-            raise ValueError(f"at most {MAX_RANK} axes can be indexed at once")
         y, picks = plan.empty(data.shape, data.dtype), count(walk)
         plan.copy(y, data)
         updates = plan.dense(updates).view((picks, updates.size // picks))
         targets = plan.empty((picks,), INT64)
         contested = self._reduction == "none" and picks > 1
         winners = plan.empty((y.size // updates.shape[1],), _WINNER) if contested else None
-        passed, index_bytes = pass_indices(indices)
-        indexed = words(index_bytes, indices.strides[-1], len(axes))
-        indexed += b"".join(words(*axis) for axis in axes).ljust(16 * MAX_RANK, b"\0")
-        operands = (targets, winners, passed, encode(walk), indexed, *plan.check(OUT_OF_RANGE))
-        plan.launch_threads(self._module, "find_targets", operands, picks)
+        check = plan.check(OUT_OF_RANGE)
+        for number, (axes, (part, slots)) in enumerate(pieces(walk, (indices, y))):
+            found, steps = count(axes), (indices.strides[-1], slots.offset // y.dtype.itemsize, slot_step)
+            operands = (targets.view((), (), number * found), winners, *pass_indexed(part, extents), encode(axes))
+            plan.launch_threads(self._module, "find_targets", (*operands, *steps, *check), found)
         if self._reduction == "none":
             self._replace(plan, y, updates, targets, winners)
         else:
@@ -99,7 +98,7 @@ def scatter_nd(site: Site, *, reduction: str = "none") -> Lower:
     def lower(plan: Recorder, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
         indexed = check_scatter_nd(data.shape, indices.shape, updates.shape)
         walk = collapse(indices.shape[:-1], indices.strides[:-1], (0,) * (indices.ndim - 1))
-        return scatter(plan, data, indices, updates, walk, list(zip(indexed, dense_strides(indexed))))
+        return scatter(plan, data, indices, updates, walk, indexed)
 
     return lower
 
@@ -113,7 +112,7 @@ def scatter_elements(site: Site, *, axis: int = 0, reduction: str = "none") -> L
         along, strides = normal_axis(axis, data.ndim), dense_strides(data.shape)
         check_scatter_elements(data.shape, indices.shape, updates.shape, along)
         walk = collapse(indices.shape, indices.strides, (*strides[:along], 0, *strides[along + 1 :]))
-        return scatter(plan, data, indices, updates, walk, [(data.shape[along], strides[along])])
+        return scatter(plan, data, indices, updates, walk, (data.shape[along],), strides[along])
 
     return lower
 

@@ -18,7 +18,7 @@ from cpu_ep.shapes.axes import normal_axis
 from cpu_ep.shapes.selection import OVERLAP_RANGE, check_suppression, compressed_length
 
 from ..kernels import Module
-from ..plan.layout import BLOCK, MAX_RANK, blocks, words
+from ..plan.layout import BLOCK, MAX_COORDINATES, blocks, words
 from ..plan.recorder import Recorder
 from ..plan.tensor import Tensor
 from .indexing import gather_slices
@@ -28,7 +28,6 @@ from .scans import Scan
 from .sorting import Sorter, describe_keys
 
 _PART = 1024  # as in kernels/nonzero.cu
-_MOST_AXES = 4 * MAX_RANK
 Counted = tuple[Tensor, Tensor]
 
 
@@ -56,9 +55,9 @@ def _list_nonzero(plan: Recorder, module: Module, x: Tensor, ends: Tensor, count
     y = plan.empty((x.ndim, count.item()), INT64)
     if y.size:
         axes = [words(extent, row) for row, extent in enumerate(x.shape) if extent != 1][::-1]
-        if len(axes) > _MOST_AXES:
-            raise ValueError(f"at most {_MOST_AXES} axes can be longer than 1")
-        coordinates = words(len(axes)) + b"".join(axes).ljust(16 * _MOST_AXES, b"\0")
+        if len(axes) > MAX_COORDINATES:
+            raise ValueError(f"at most {MAX_COORDINATES} axes can be longer than 1")
+        coordinates = words(len(axes)) + b"".join(axes).ljust(16 * MAX_COORDINATES, b"\0")
         operands = (y, ends, plan.dense(x), describe_keys(x.dtype), x.size, x.ndim, y.shape[1], coordinates)
         plan.launch(module, "list_nonzero", operands, *warp_geometry(ends.size))
     return y

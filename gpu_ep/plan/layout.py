@@ -12,7 +12,7 @@ from cpu_ep.dtypes import Shape
 
 from .tensor import Tensor
 
-MAX_RANK = 8
+MAX_RANK, MAX_COORDINATES = 8, 32
 BLOCK = 256  # threads, as in kernels/common.cuh
 
 Axis = tuple[int, ...]  # its extent, then each tensor's stride
@@ -37,11 +37,11 @@ def count(axes: Sequence[Axis]) -> int:
 
 
 def pieces(axes: Sequence[Axis], tensors: Sequence[Tensor]) -> Iterator[tuple[Sequence[Axis], Sequence[Tensor]]]:
-    """One walk; or, with more axes than a kernel takes, one for each position along the outer ones."""
+    """One walk; or, with more axes than a kernel takes, one for each position along the outer ones, in order."""
     if len(axes) <= MAX_RANK:
         yield axes, tensors
         return
-    outer = axes[MAX_RANK:]
+    outer = axes[MAX_RANK:][::-1]
     for position in itertools.product(*(range(axis[0]) for axis in outer)):
         skips = [sum(at * axis[1 + n] for at, axis in zip(position, outer)) for n in range(len(tensors))]
         yield axes[:MAX_RANK], [tensor.view((), (), skip) for tensor, skip in zip(tensors, skips)]

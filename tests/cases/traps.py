@@ -97,6 +97,14 @@ CASES = {
     "Tile-rank-ten": Case("Tile", normal(*[2, 1] * 5), [2, 1, 1, 2] * 2 + [2, 2]),
     "MatMul-rank-ten": Case("MatMul", normal(*[2, 1] * 4, 2, 3), normal(*[1, 2] * 4, 3, 2)),
     "GatherElements-rank-ten": Case("GatherElements", normal(*[2] * 10), integers(0, 2, *[2, 1] * 5), axis=4),
+    "GatherND-rank-ten": Case("GatherND", normal(*[2, 3] * 5), integers(-2, 2, 7, 10)),
+    "ScatterND-rank-ten": Case("ScatterND", normal(*[2, 3] * 5), integers(-2, 2, 7, 9), normal(7, 3)),
+    "ScatterElements-rank-ten": Case(
+        "ScatterElements", normal(*[3] * 10), integers(-3, 3, *[2] * 10), normal(*[2] * 10), axis=1
+    ),
+    "Pad-rank-ten": Case(
+        lambda g, x: g.Pad(g.Transpose(x), [1, 0] * 5 + [0, 1, 0, 0] * 2 + [0, 1], 7.0), normal(*[2] * 10)
+    ),
     # Squares that overflow float16, and a variance that cancels.
     "RMSNormalization-large-halves": Case(
         "RMSNormalization",
