@@ -41,6 +41,17 @@ def widen(x: Array) -> Array:
     return x.astype(FLOAT32) if x.dtype in (FLOAT16, BFLOAT16) else x
 
 
+def summable(x: Array, count: int) -> Array:
+    """Integers in a type that holds the sum of `count` of them: Python's own, if 64 bits do not."""
+    largest = max(-int(x.min(initial=0)), int(x.max(initial=0)))
+    return x.astype(INT64 if largest * count < 2**63 else object, copy=False)
+
+
+def blank(dtype: DType) -> Array:
+    """Zero, or the empty string."""
+    return np.array("", dtype) if dtype.kind in "OU" else np.zeros((), dtype)
+
+
 def lowest(dtype: DType) -> Any:
     """The identity of max."""
     return False if dtype == BOOL else np.iinfo(dtype).min if dtype in INTEGERS else -np.inf

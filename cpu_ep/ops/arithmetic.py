@@ -61,10 +61,13 @@ def power(base: Array, exponent: Array) -> Array:
         wide = widen(base)
         if exponent.ndim == 0 and exponent == 2:  # every spelt-out norm; far faster than pow
             return (wide * wide).astype(base.dtype, copy=False)
-        return np.power(wide, exponent.astype(wide.dtype)).astype(base.dtype, copy=False)
+        y = np.power(wide, exponent.astype(wide.dtype))
+        if exponent.dtype in INTEGERS:  # as a float, a large odd one is even
+            y = np.where(exponent & 1, np.copysign(y, wide), y)
+        return y.astype(base.dtype, copy=False)
     if exponent.dtype not in INTEGERS:
         return convert(np.asarray(np.power(base.astype(np.float64), exponent.astype(np.float64))), base.dtype)
-    magnitude = np.power(base.astype(np.int64), np.abs(exponent.astype(np.int64)))
+    magnitude = np.power(base.astype(np.uint64), np.abs(exponent).astype(np.uint64))
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, magnitude).astype(base.dtype)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -74,7 +76,8 @@ def _whole_number(text: str) -> int:
     try:
         return int(text) % 2**64
     except ValueError:
-        return int(float(text)) % 2**64
+        rounded = int(float(text))  # refuses what is no finite number
+        return (rounded if abs(rounded) < 2**53 else int(Decimal(text))) % 2**64
 
 
 def _spell(x: Array) -> Array:

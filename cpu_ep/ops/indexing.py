@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ..dtypes import Array
+from ..dtypes import Array, blank
 from ..registry import op
 from ..shapes.axes import check_gather_elements, gathered_nd, normal_axis
 
@@ -37,4 +37,4 @@ def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
 def triangle(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
     *_, rows, columns = x.shape
     diagonal, first = np.arange(columns) - np.arange(rows)[:, None], 0 if k is None else k.item()
-    return np.where(diagonal >= first if upper else diagonal <= first, x, np.zeros((), x.dtype))
+    return np.where(diagonal >= first if upper else diagonal <= first, x, blank(x.dtype))

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..dtypes import Array
+from ..dtypes import Array, blank
 from ..registry import op
 from ..shapes import images as rules
 from ..shapes.axes import Ints
@@ -27,7 +27,7 @@ def pad(x: Array, pads: Ints, value: Array | None = None, axes: Ints | None = No
         )
 
     if value is None or not value.size:
-        value = np.array("", object) if x.dtype == object else np.zeros((), x.dtype)
+        value = blank(x.dtype)
     rules.check_pad_value(value.shape)
     y = np.empty_like(x, shape=shape)
     y[...] = value.reshape(())

@@ -7,10 +7,12 @@ from math import prod
 
 import numpy as np
 
-from ..dtypes import INTEGERS, Array, highest, lowest, widen
+from ..dtypes import FLOAT32, FLOAT64, INTEGERS, Array, highest, lowest, summable, widen
 from ..registry import op
 from ..shapes.axes import Ints, normal_axis, reduced_axes
 from .cast import convert
+
+_LONGEST_SERIAL_SUM = 4096
 
 Axes = tuple[int, ...]
 Formula = Callable[[Array, Axes], Array]
@@ -37,16 +39,21 @@ def reduction(op_type: str, axes_input_since: int = 18) -> Callable[[Formula], F
 
 @reduction("ReduceSum", axes_input_since=13)
 def total(x: Array, axes: Axes) -> Array:
+    """NumPy adds pairwise only along the innermost axis in memory. A long float32 sum along the others drifts."""
+    if x.dtype == FLOAT32 and x.size > _LONGEST_SERIAL_SUM:
+        inner = min(range(x.ndim), key=lambda axis: (x.shape[axis] == 1 or not x.strides[axis], abs(x.strides[axis])))
+        if prod(x.shape[axis] for axis in axes if axis != inner) > _LONGEST_SERIAL_SUM:
+            return x.sum(axes, FLOAT64)
     return x.sum(axes)
 
 
 @reduction("ReduceMean")
 def mean(x: Array, axes: Axes) -> Array:
-    summed, count = x.sum(axes), prod(x.shape[axis] for axis in axes)
+    count = prod(x.shape[axis] for axis in axes)
     if x.dtype not in INTEGERS:
-        return summed / count
-    count = max(count, 1)
-    return (summed - np.fmod(summed, count)) // count
+        return total(x, axes) / count
+    summed = summable(x[None], count).sum(tuple(axis + 1 for axis in axes))  # with an axis, objects stay an array
+    return (np.sign(summed) * (abs(summed) // max(count, 1))).astype(x.dtype)[0]
 
 
 @reduction("ReduceProd")
@@ -66,12 +73,12 @@ def minimum(x: Array, axes: Axes) -> Array:
 
 @reduction("ReduceL1")
 def l1(x: Array, axes: Axes) -> Array:
-    return np.abs(x).sum(axes)
+    return total(np.abs(x), axes)
 
 
 @reduction("ReduceSumSquare")
 def sum_square(x: Array, axes: Axes) -> Array:
-    return np.square(x).sum(axes)
+    return total(np.square(x), axes)
 
 
 @reduction("ReduceL2")
@@ -81,7 +88,7 @@ def l2(x: Array, axes: Axes) -> Array:
 
 @reduction("ReduceLogSum")
 def log_sum(x: Array, axes: Axes) -> Array:
-    return np.log(x.sum(axes))
+    return np.log(total(x, axes))
 
 
 @reduction("ReduceLogSumExp")
@@ -89,7 +96,7 @@ def log_sum_exp(x: Array, axes: Axes) -> Array:
     real = x.astype(np.float64) if x.dtype in INTEGERS else x
     peak = real.max(axes, keepdims=True, initial=-np.inf)
     shift = np.where(np.isfinite(peak), peak, 0)
-    return np.log(np.exp(real - shift).sum(axes)) + shift.squeeze(axes)
+    return np.log(total(np.exp(real - shift), axes)) + shift.squeeze(axes)
 
 
 def _register_search(op_type: str, search: Callable[..., Array]) -> None:

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ..dtypes import FLOATS, Array, widen
+from ..dtypes import FLOATS, Array, summable, widen
 from ..registry import op
 from ..shapes.axes import OUT_OF_RANGE, normal_axis
 from ..shapes.scatter import (
@@ -52,10 +52,10 @@ def _scatter(data: Array, slots: Array, updates: Array, reduction: str) -> Array
 
 
 def _mean(data: Array, targets: Array, updates: Array) -> Array:
-    real = data.dtype in FLOATS
-    totals = data.astype(np.float64 if real else f"{data.dtype.kind}8")
-    np.add.at(totals, targets, updates.astype(totals.dtype))
-    counts = (np.bincount(targets, minlength=data.size) + 1).astype(totals.dtype)
+    real, counts = data.dtype in FLOATS, np.bincount(targets, minlength=data.size) + 1
+    both = np.concatenate([data, updates])
+    totals, added = np.split(both.astype(np.float64) if real else summable(both, int(counts.max())), [data.size])
+    np.add.at(totals, targets, added)
     return (totals / counts if real else totals // counts).astype(data.dtype)
 
 

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 import onnx
 
-from ..dtypes import FLOATS, INT64, Array, widen
+from ..dtypes import FLOATS, INT64, Array, blank, widen
 from ..registry import op
 from ..shapes.axes import flattened, normal_axis
 from ..shapes.selection import check_matrix, compressed_length, one_hot_axis, top_count
@@ -49,7 +49,7 @@ def top_k_by_attribute(x: Array, *, k: int, axis: int = -1) -> tuple[Array, Arra
 
 @op("NonZero", since=9)
 def nonzero(x: Array) -> Array:
-    return np.argwhere(x != ("" if x.dtype.kind in "OU" else 0)).T.astype(INT64, order="C")
+    return np.argwhere(x != blank(x.dtype)).T.astype(INT64, order="C")
 
 
 @op("Compress", since=9)
@@ -80,7 +80,9 @@ def _positions_along(extent: int, axis: int, rank: int) -> Array:
 def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
     axis, classes = one_hot_axis(indices.ndim, depth, values.size, axis)
     chosen = np.expand_dims(convert(indices, INT64), axis)
-    on = np.where(chosen < 0, chosen + classes, chosen) == _positions_along(classes, axis, chosen.ndim)
+    if indices.dtype.kind != "u":
+        chosen = np.where(chosen < 0, chosen + classes, chosen)
+    on = chosen == _positions_along(classes, axis, chosen.ndim)
     return values.ravel()[on.view(np.uint8)]
 
 

@@ -54,6 +54,8 @@ def padded_rows(lists: Array, padding: str) -> Sequence[Array]:
 
 @op("StringSplit", since=20)
 def split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> Sequence[Array]:
+    if not delimiter:  # Python would keep the spaces at the end of what `maxsplit` leaves whole
+        x = _each(str.rstrip, x, object)
     pieces = _each(str.split, x, object, delimiter or None, maxsplit)
     _each(list.clear, pieces[x == ""], object)  # an empty string has none, as in onnxruntime
     return padded_rows(pieces, "")

@@ -25,7 +25,9 @@ template <class T> DEVICE T floored_mod(T a, T b, bool& fault) {
 
 template <class T, class E> DEVICE T power(T base, E exponent) {
     if constexpr (is_float<T>) {
-        return exponent == 2 ? base * base : exponent == 3 ? base * base * base : pow(base, T(exponent));
+        T result = exponent == 2 ? base * base : exponent == 3 ? base * base * base : pow(base, T(exponent));
+        if constexpr (is_float<E>) return result;
+        else return exponent & 1 ? copysign(result, base) : result;  // as a float, a large odd exponent is even
     } else if constexpr (is_float<E>) {
         // pow may be an ulp short of a whole result, which truncation would make a whole unit.
         double result = pow(double(base), double(exponent));
@@ -33,7 +35,7 @@ template <class T, class E> DEVICE T power(T base, E exponent) {
     } else {
         if (exponent < E(0) && magnitude(base) != 1) return 0;
         u64 result = 1, square = base;
-        for (u64 bits = magnitude(i64(exponent)); bits; bits >>= 1, square *= square)
+        for (u64 bits = exponent < E(0) ? -u64(exponent) : u64(exponent); bits; bits >>= 1, square *= square)
             if (bits & 1) result *= square;
         return T(result);
     }
@@ -43,7 +45,7 @@ template <class T, class E> DEVICE T power(T base, E exponent) {
 template <class T> DEVICE T shift_left(T x, T by) { return u64(by) < 8 * sizeof(T) ? T(u64(x) << by) : T(0); }
 template <class T> DEVICE T shift_right(T x, T by) { return u64(by) < 8 * sizeof(T) ? T(x >> by) : T(-(x < T(0))); }
 
-template <class T> DEVICE T sign(T x) { return x > T(0) ? T(1) : x < T(0) ? T(-1) : x; }
+template <class T> DEVICE T sign(T x) { return x > T(0) ? T(1) : x < T(0) ? T(-1) : x != x ? x : T(0); }
 template <class T> DEVICE T clip(T x, T low, T high) { return smaller(larger(x, low), high); }
 template <class T> DEVICE T elu(T x, T alpha) { return x < 0 ? alpha * expm1(x) : x; }
 template <class T> DEVICE T hard_sigmoid(T x, T alpha, T beta) { return clip(alpha * x + beta, T(0), T(1)); }

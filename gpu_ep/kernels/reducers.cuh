@@ -3,6 +3,7 @@
 //   of(value, index)     the state of one
 //   join(a, b)           the state of both, in any order
 //   finish(state, count) the result
+#include "long_total.cuh"
 
 using Value = Wide<T>;
 using Real = Either<is_float<T>, Value, double>;
@@ -15,9 +16,18 @@ struct Sum {
     static DEVICE State finish(State total, i64) { return total; }
 };
 
-struct Mean : Sum {
+struct ShortMean : Sum {
     static DEVICE State finish(State total, i64 count) { return total / State(is_float<T> || count ? count : 1); }
 };
+
+struct LongMean {
+    using State = LongTotal<Value>;
+    static DEVICE State none() { return Value(0); }
+    static DEVICE State of(Value x, i64) { return x; }
+    static DEVICE State join(State a, State b) { return a + b; }
+    static DEVICE Value finish(State total, i64 count) { return total.over(count ? count : 1, false); }
+};
+using Mean = Either<same<T, i64> || same<T, u64>, LongMean, ShortMean>;
 
 struct L1 : Sum {
     static DEVICE State of(Value x, i64) { return magnitude(State(x)); }

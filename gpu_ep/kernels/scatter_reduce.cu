@@ -1,15 +1,22 @@
 // A scatter of T with a reduction. The picks are sorted by their slots, and the first of each slot combines them all,
 // so no atomics are needed and results repeat exactly. It skips along a long stretch by chunks, combined beforehand.
-using Sum = Total<T>;
+#include "long_total.cuh"
+
+using Sum = Either<LONG_MEAN, LongTotal<Wide<T>>, Total<T>>;
 enum Reduction { ADD, MUL, MAX, MIN, MEAN };
 struct Problem { i64 picks, slice, chunk, reduction; };
 
-DEVICE Sum combine(Sum a, Sum b, i64 reduction) {
+DEVICE Total<T> combine(Total<T> a, Total<T> b, i64 reduction) {
     return reduction == MUL ? a * b : reduction == MAX ? larger(a, b) : reduction == MIN ? smaller(a, b) : a + b;
 }
 
-// Integers round down.
-template <class V> DEVICE V mean(V total, i64 count) {
+DEVICE LongTotal<Wide<T>> combine(LongTotal<Wide<T>> a, LongTotal<Wide<T>> b, i64) { return a + b; }
+
+// A mean of integers rounds down.
+template <class V> DEVICE V finish(LongTotal<V> total, i64 count, i64) { return total.over(count, true); }
+
+template <class V> DEVICE V finish(V total, i64 count, i64 reduction) {
+    if (reduction != MEAN) return total;
     if constexpr (is_float<V>) return total / V(count);
     else return total / V(count) - (total % V(count) < V(0));
 }
@@ -19,7 +26,7 @@ template <class V> DEVICE V mean(V total, i64 count) {
 // Takes in the picks from `at` on that go to this slot, as far as the end of the chunk, and moves `at` past them.
 DEVICE Sum fold(Sum total, i64& at, i64 end, i64 slot, i64 column, UPDATES, const Problem& p) {
     for (end = smaller(end, p.picks); at < end && slots[at] == slot; at++)
-        total = combine(total, widen(updates[order[at] * p.slice + column]), p.reduction);
+        total = combine(total, Sum(widen(updates[order[at] * p.slice + column])), p.reduction);
     return total;
 }
 
@@ -42,5 +49,5 @@ KERNEL(scatter_reduce, BLOCK, T* __restrict__ y, const Sum* __restrict__ partial
     for (; at + p.chunk <= p.picks && slots[at + p.chunk - 1] == slot; at += p.chunk)
         total = combine(total, partials[++chunk * p.slice + column], p.reduction);
     total = fold(total, at, p.picks, slot, column, updates, slots, order, p);
-    result = convert<T>(p.reduction == MEAN ? mean(total, at - first + 1) : total);
+    result = convert<T>(finish(total, at - first + 1, p.reduction));
 }

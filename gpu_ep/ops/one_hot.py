@@ -25,7 +25,7 @@ def _positions_along(plan: Recorder, extent: int, axis: int, rank: int) -> Tenso
 
 @lowering("OneHot", since=9, host=(1,))
 def one_hot(site: Site, *, axis: int = -1) -> Lower:
-    formula = Formula("convert<i64>(x0) == x1 || convert<i64>(x0) == x1 - x2 ? x4 : x3")
+    formula = Formula("convert<i64>(x0) == x1 || (x0 < 0 && convert<i64>(x0) == x1 - x2) ? x4 : x3")
     apply = Map.of(site, formula, [site.dtype, INT64, INT64, site.result_type, site.result_type], site.result_type)
 
     def lower(plan: Recorder, indices: Tensor, depth: Array, values: Tensor) -> Tensor:

@@ -22,8 +22,9 @@ from cpu_ep.shapes.scatter import (
 
 from ..plan.layout import Axis, collapse, count, encode, pieces, words
 from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor, dense_strides
+from ..plan.tensor import BYTE, Tensor, dense_strides
 from .indexing import pass_indexed
+from .reduce_generator import STATE_BYTES
 from .registry import Lower, Site, lowering
 from .sorting import Sorter
 
@@ -37,7 +38,9 @@ class _Scatter:
     def __init__(self, site: Site, reduction: str) -> None:
         self._reduction, self._module = reduction, site.module("scatter.cu")
         if reduction != "none":
-            self._sort, self._reducing = Sorter(site), site.module("scatter_reduce.cu", T=site.dtype)
+            long_mean = reduction == "mean" and site.dtype in (INT64, np.dtype(np.uint64))
+            code = f"constexpr bool LONG_MEAN = {int(long_mean)};\n"
+            self._sort, self._reducing = Sorter(site), site.module("scatter_reduce.cu", code, T=site.dtype)
 
     def __call__(
         self,
@@ -85,9 +88,10 @@ class _Scatter:
         chunk = max(isqrt(picks), _SHORTEST_CHUNK)
         problem = words(picks, width, chunk, REDUCTIONS.index(self._reduction))
         operands = (updates, *self._sort.sorted(plan, targets), problem)
-        partials = plan.empty((picks // chunk, width), INT64) if picks >= 2 * chunk else None  # the widest sum
+        sums = picks // chunk * width
+        partials = plan.empty((sums * STATE_BYTES,), BYTE) if picks >= 2 * chunk else None
         if partials:
-            plan.launch_threads(self._reducing, "combine_chunks", (partials, *operands), partials.size)
+            plan.launch_threads(self._reducing, "combine_chunks", (partials, *operands), sums)
         plan.launch_threads(self._reducing, "scatter_reduce", (y, partials, *operands), updates.size)
 
 

@@ -57,6 +57,7 @@ CASES |= {
     "IsInf": Case("IsInf", np.resize(SPECIAL, N)),
     "IsInf-one-sign": Case("IsInf", SPECIAL, detect_negative=0),
     "Round-ties-to-even": Case("Round", SPECIAL, tolerance=0),
+    "Sign-has-one-zero": Case(lambda g, x: g.Reciprocal(g.Sign(x)), SPECIAL),
     "Relu-keeps-nan": Case("Relu", SPECIAL, expect=lambda x: np.maximum(x, 0)),
     "Max-keeps-nan": Case("Max", SPECIAL, SPECIAL[::-1].copy(), expect=np.maximum),
     "Min-keeps-nan": Case("Min", SPECIAL, SPECIAL[::-1].copy(), expect=np.minimum),

@@ -40,6 +40,9 @@ CASES |= {
     "ReduceSum-long-columns": Case(
         "ReduceSum", uniform(0, 1, 20_000, 3), [0], expect=lambda x, _: x.sum(0, "f8", keepdims=True).astype("f4")
     ),
+    "ReduceMean-long-columns-do-not-drift": Case(
+        "ReduceMean", np.full((20_000, 3), 0.7, "f4"), [0], expect=lambda x, _: x[:1]
+    ),
     "ReduceSum-scattered-axes": Case("ReduceSum", normal(3, 4, 5, 6), [0, 2], keepdims=0),
     "ReduceSum-transposed-view": Case(
         lambda g, x: g.ReduceSum(g.Transpose(x, perm=[2, 0, 1]), [1], keepdims=0), normal(3, 4, 5)

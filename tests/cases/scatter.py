@@ -50,6 +50,9 @@ CASES = {
     "ScatterElements-integer-mean": reducing(
         "mean", lambda all: sum(all) // len(all), *(integers(-128, 128, n, 9, dtype="int8") for n in (5, 11))
     ),
+    "ScatterElements-mean-of-a-sum-that-overflows": reducing(
+        "mean", lambda all: sum(all) // len(all), *(integers(2**61, 2**63, n, 2) * [1, -1] for n in (3, 400))
+    ),
     "ScatterElements-bool": reducing("add", any, *(integers(0, 2, n, 40, dtype=bool) for n in (4, 3))),
     "Scatter": Case("Scatter", Fixed(normal(6, 205)), integers(0, 6, 3, 205, dtype="i4"), normal(3, 205), opset=9),
     "TensorScatter-from-the-start": Case(

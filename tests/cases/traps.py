@@ -7,6 +7,7 @@ from .case import Case, Fixed, f32, integers, normal
 INF, NAN = np.inf, np.nan
 SUNK = np.full((1, 2, 4, 4), -INF, np.float32)
 HUGE = np.array([[2**55 + 1, 2, -4], [-(2**58) - 1, 2**58, 8]])
+VAST = np.array([[2**63 - 70], [-(2**63)], [-69], [-(2**63)]]) + np.array([[1], [1], [1], [0]]) * np.arange(70)
 FAR = np.round(4 * normal(2, 4, 16)) / 4 + 4096
 LOUD = (3000 * normal(2, 4, 64)).astype("float16")
 ONES, ZEROS = np.ones(4, "float32"), np.zeros(4, "float32")
@@ -55,14 +56,22 @@ CASES = {
     # Integers that pass through floating point.
     "ReduceL1-is-exact": Case("ReduceL1", HUGE, [1], keepdims=0, expect=lambda x, _: abs(x).sum(1)),
     "ReduceMean-is-exact": Case(
-        "ReduceMean", np.array([[2**55 + 1, 2**55 + 5]]), [1], expect=lambda x, _: x[:, :1] + 2
+        "ReduceMean", VAST, [1], keepdims=0, expect=lambda x, _: np.array([2**63 - 36, -(2**63) + 35, -34, -(2**63)])
     ),
     "CumSum-is-exact": Case("CumSum", HUGE, 1, expect=lambda x, _: x.cumsum(1)),
     "MatMul-is-exact": Case("MatMul", HUGE, integers(-3, 4, 3, 2), expect=np.matmul),
     "Einsum-is-exact": Case("Einsum", HUGE, equation="ij->i", expect=lambda x: x.sum(1)),
     "Div-is-exact": Case("Div", abs(HUGE), np.array(3), expect=np.floor_divide),
     "Mod-is-exact": Case("Mod", HUGE, np.array(7), fmod=1, expect=np.fmod),
-    "Pow-is-exact": Case("Pow", np.array([3, -7]), np.array([39, 21]), expect=np.power),
+    "Pow-is-exact": Case(
+        "Pow", np.array([3, -7, -1]), np.array([39, 21, -(2**63)]), expect=lambda *_: np.array([3**39, -(7**21), 1])
+    ),
+    "Pow-keeps-a-large-exponent-odd": Case(
+        "Pow", f32(-1, -1, -1), np.array([2**24 + 1, -(2**55) - 1, 2**55]), expect=lambda *_: f32(-1, -1, 1)
+    ),
+    "OneHot-unsigned-is-never-negative": Case(
+        "OneHot", np.array([2**64 - 1], "u8"), 3, f32(0, 1), expect=lambda *_: np.zeros((1, 3), "f4")
+    ),
     "Range-is-exact": Case("Range", np.array(2**55 + 1), 2**55 + 8, 3, expect=np.arange),
     "ArgMax-is-exact": Case("ArgMax", 2**55 + np.array([0, 1, 0]), expect=lambda x: np.array([1])),
     # NaN that is dropped, as by C's fmax.

@@ -30,6 +30,7 @@ STRINGS = [
     cast(f32(), object),
     cast(np.array([True, False]), object),
     cast(np.array([2**62 + 1, -5]), object),
+    cast(texts("9007199254740993.0", "-9007199254740993.7"), np.int64),
     cast(texts("1e-5", "+INF", "-inf", "NaN", "3.25"), np.float32),
     cast(texts("9007199254740993", "-2.7"), np.int64),
     cast(np.array("300", object), np.uint8),

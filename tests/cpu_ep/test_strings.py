@@ -31,6 +31,8 @@ CASES = {
     "StringSplit": Case("StringSplit", GRID, outputs=2),
     "StringSplit-delimiter": Case("StringSplit", strings("a,b,,c", "x", ",y"), delimiter=",", maxsplit=2, outputs=2),
     "StringSplit-empty-string": Case("StringSplit", strings("a,b", ""), delimiter=",", outputs=2),
+    "StringSplit-strips-the-rest": Case("StringSplit", strings(" a  b c  ", "d "), maxsplit=1, outputs=2),
+    "Trilu": Case("Trilu", GRID, expect=lambda x: strings(x[0], ["", *x[1, 1:]])),
     "StringNormalizer": Case("StringNormalizer", ROW, stopwords=["THE"], case_change_action="UPPER", locale="C"),
     "StringNormalizer-nothing-left": Case(
         "StringNormalizer", strings(["a"]), stopwords=["a"], is_case_sensitive=1, known=2
