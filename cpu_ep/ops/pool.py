@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import Array, lowest, widen
-from ..registry import op
+from ..registry import attributes_of, op
 from ..shapes.images import check_power
-from ..shapes.windows import Sweep, pooling_sweeps
+from ..shapes.windows import PoolOptions, Sweep
 from . import reduce
 from .sliding import taps
 
@@ -45,19 +45,9 @@ def _positions(x: Array, window: Sequence[Sweep], peaks: Array, column_major: bo
 
 
 @op("MaxPool", since=1)
-def max_pool(
-    x: Array,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    storage_order: int = 0,
-    strides: Sequence[int] | None = None,
-    outputs: int,
-) -> Sequence[Array]:
-    window, wide = pooling_sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), widen(x)
+@attributes_of(PoolOptions._fields)
+def max_pool(x: Array, *, storage_order: int = 0, outputs: int, **attributes: Any) -> Sequence[Array]:
+    window, wide = PoolOptions(**attributes).window(x.shape), widen(x)
     peaks = _pool(wide, window, np.maximum, lowest(x.dtype))
     y = peaks.astype(x.dtype, copy=False)
     return (y,) if outputs == 1 else (y, _positions(wide, window, peaks, bool(storage_order)))
@@ -72,37 +62,19 @@ def _counted(sweep: Sweep, include_pad: bool) -> Array:
 
 
 @op("AveragePool", since=1)
-def average_pool(
-    x: Array,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Array:
-    window = pooling_sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+@attributes_of(PoolOptions._fields)
+def average_pool(x: Array, *, count_include_pad: int = 0, **attributes: Any) -> Array:
+    window = PoolOptions(**attributes).window(x.shape)
     sums = _pool(widen(x), window, np.add, 0)
     counts = functools.reduce(np.multiply.outer, (_counted(each, bool(count_include_pad)) for each in window))
     return (sums / np.maximum(counts, 1).astype(sums.dtype)).astype(x.dtype, copy=False)
 
 
 @op("LpPool", since=2)
-def lp_pool(
-    x: Array,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    p: int = 2,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Array:
+@attributes_of(PoolOptions._fields)
+def lp_pool(x: Array, *, p: int = 2, **attributes: Any) -> Array:
     check_power(p)
-    window = pooling_sweeps(x.shape, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    window = PoolOptions(**attributes).window(x.shape)
     return (_pool(np.abs(widen(x)) ** p, window, np.add, 0) ** (1 / p)).astype(x.dtype, copy=False)
 
 

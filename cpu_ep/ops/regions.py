@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import Array, widen
-from ..registry import op
+from ..registry import attributes_of, op
 from ..shapes import sampling as rules
 from .sampling import pixel_rows
 
@@ -37,38 +37,26 @@ def _neighbours(position: Array, extent: int) -> list[tuple[Array, Array]]:
 
 
 @op("RoiAlign", since=16)
-def roi_align(
-    x: Array,
-    rois: Array,
-    images: Array,
-    *,
-    coordinate_transformation_mode: str = "half_pixel",
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Array:
-    bins, half_pixel = (output_height, output_width), coordinate_transformation_mode == "half_pixel"
-    shape = rules.pooled_regions(x.shape, rois.shape, 4, bins)
-    rules.check_alignment(rois.shape, images.shape, mode, coordinate_transformation_mode, sampling_ratio)
-    if 0 in shape:
+@attributes_of(rules.Alignment._fields)
+def roi_align(x: Array, rois: Array, images: Array, **attributes: Any) -> Array:
+    how = rules.Alignment(**attributes)
+    if 0 in (shape := how.pooled(x.shape, rois.shape, images.shape)):
         return np.empty(shape, x.dtype)
     _check_images(images, len(x))
-    rows, (height, width) = pixel_rows(widen(x)), x.shape[2:]
-    corners = widen(rois) * spatial_scale - 0.5 * half_pixel
+    rows, (height, width), bins, ratio = pixel_rows(widen(x)), x.shape[2:], shape[2:], how.sampling_ratio
+    corners = widen(rois) * how.spatial_scale - 0.5 * how.half_pixel
     starts, sides = corners[:, [1, 0]], corners[:, [3, 2]] - corners[:, [1, 0]]
-    sides = (sides if half_pixel else np.maximum(sides, 1)) / np.array(bins, rows.dtype)
-    if not sampling_ratio and len(huge := np.flatnonzero(~(sides <= rules.most_samples(x.shape)).all(1))):
+    sides = (sides if how.half_pixel else np.maximum(sides, 1)) / np.array(bins, rows.dtype)
+    if not ratio and len(huge := np.flatnonzero(~(sides <= rules.most_samples(x.shape)).all(1))):
         raise ValueError(rules.HUGE_REGION.format(value=huge[0]))
-    counts = np.full_like(sides, sampling_ratio) if sampling_ratio else np.maximum(np.ceil(sides), 0)
+    counts = np.full_like(sides, ratio) if ratio else np.maximum(np.ceil(sides), 0)
 
     def neighbours(axis: int, step: int, some: Array) -> list[tuple[Array, Array]]:
         start, side, count = (each[some, axis, None] for each in (starts, sides, counts))
         position = start + np.arange(bins[axis], dtype=rows.dtype) * side + (step + 0.5) * side / count
         return _neighbours(np.expand_dims(position, 2 - axis), x.shape[2 + axis])
 
-    join: Any = np.maximum if mode == "max" else np.add  # the maximum is of the weighted corners, as in ONNX's tests
+    join: Any = np.maximum if how.mode == "max" else np.add  # of the weighted corners, as in ONNX's tests
     y = np.zeros((len(rois), *bins, x.shape[1]), rows.dtype)
     for row, column, some in _steps(counts.astype(np.intp)):
         terms = (
@@ -78,27 +66,15 @@ def roi_align(
         )
         sample = functools.reduce(lambda total, term: join(total, term, out=total), terms)
         y[some] = join(y[some], sample) if row or column else sample
-    if mode == "avg":
+    if how.mode == "avg":
         y /= np.maximum(counts.prod(1), 1)[:, None, None, None]
     return np.moveaxis(y, 3, 1).astype(x.dtype, copy=False)
 
 
 @op("RoiAlign", since=10)
-def roi_align_on_corners(
-    x: Array,
-    rois: Array,
-    images: Array,
-    *,
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Array:
-    return roi_align(
-        x, rois, images, coordinate_transformation_mode="output_half_pixel", mode=mode, output_height=output_height,
-        output_width=output_width, sampling_ratio=sampling_ratio, spatial_scale=spatial_scale,
-    )  # fmt: skip
+@attributes_of(rules.EARLY_ALIGNMENT)
+def roi_align_on_corners(x: Array, rois: Array, images: Array, **attributes: Any) -> Array:
+    return roi_align(x, rois, images, coordinate_transformation_mode="output_half_pixel", **attributes)
 
 
 def _bin_spans(first: Array, last: Array, bins: int, extent: int) -> tuple[Array, Array]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ..dtypes import FLOAT32, FLOAT64, Array
-from ..registry import op
+from ..registry import attributes_of, op
 from ..shapes.axes import Ints
 from ..shapes.resizing import ROUNDINGS, Reals, Resizing, Stretch, narrowed, resized
 
@@ -30,7 +31,7 @@ def _filtered(x: Array, axis: int, stretch: Stretch, how: Resizing) -> Array:
     at = np.clip(stretch.positions(x.dtype), -1, stretch.extent)  # only a crop goes further, and is overwritten
     below, steps = np.floor(at), np.arange(1 - stretch.reach, 1 + stretch.reach)[:, None]
     distances = np.abs(steps.astype(x.dtype) - (at - below)) * stretch.pitch
-    weights = cubic_weight(distances, how.cubic_coefficient) if how.mode == "cubic" else np.maximum(1 - distances, 0)
+    weights = cubic_weight(distances, how.cubic_coeff_a) if how.mode == "cubic" else np.maximum(1 - distances, 0)
     indices = below.astype(np.intp) + steps
     if how.exclude_outside:
         weights *= (indices >= 0) & (indices < stretch.extent)
@@ -67,38 +68,22 @@ def _resize(x: Array, how: Resizing, roi: Array | None, scales: Reals | None, si
     for axis, stretch in stretches.items() if how.crops else ():
         at = stretch.positions(real)
         outside = (at < 0) | (at > stretch.extent - 1)
-        y.swapaxes(0, axis)[outside] = narrowed(np.array(how.extrapolation, FLOAT64), x.dtype)
+        y.swapaxes(0, axis)[outside] = narrowed(np.array(how.extrapolation_value, FLOAT64), x.dtype)
     return y
 
 
 @op("Resize", since=11, sizes=(2, 3), grows=True)
+@attributes_of(Resizing._fields)
 def resize(
-    x: Array,
-    roi: Array | None = None,
-    scales: Array | None = None,
-    sizes: Array | None = None,
-    *,
-    antialias: int = 0,
-    axes: Ints | None = None,
-    coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
+    x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None, **attributes: Any
 ) -> Array:
-    how = Resizing(
-        mode, coordinate_transformation_mode, nearest_mode, antialias, axes, keep_aspect_ratio_policy, cubic_coeff_a,
-        exclude_outside, extrapolation_value,
-    )  # fmt: skip
-    return _resize(x, how, roi, scales, sizes)
+    return _resize(x, Resizing(**attributes), roi, scales, sizes)
 
 
 @op("Resize", since=10, sizes=(1,), grows=True)
 @op("Upsample", since=9, sizes=(1,), grows=True)
 def upsample(x: Array, scales: Reals, *, mode: str = "nearest") -> Array:
-    return _resize(x, Resizing(mode), None, scales, None)
+    return _resize(x, Resizing.early(mode), None, scales, None)
 
 
 @op("Upsample", since=7, grows=True)

@@ -49,30 +49,35 @@ class Stretch(NamedTuple):
 
 
 class Resizing(NamedTuple):
-    """A node's attributes. The defaults give Upsample, and Resize in opset 10."""
+    """The attributes of Resize from opset 11."""
 
-    mode: str
-    transform: str = "asymmetric"
-    rounding: str | None = None  # None: down along an axis that grows, and up along one that shrinks
     antialias: int = 0
     axes: Ints | None = None
-    policy: str = "stretch"
-    cubic_coefficient: float = -0.75
+    coordinate_transformation_mode: str = "half_pixel"
+    cubic_coeff_a: float = -0.75
     exclude_outside: int = 0
-    extrapolation: float = 0.0
+    extrapolation_value: float = 0.0
+    keep_aspect_ratio_policy: str = "stretch"
+    mode: str = "nearest"
+    nearest_mode: str | None = "round_prefer_floor"  # None: down along an axis that grows, up along one that shrinks
+
+    @classmethod
+    def early(cls, mode: str) -> Resizing:
+        """Upsample, and Resize in opset 10."""
+        return cls(mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=None)
 
     @property
     def crops(self) -> bool:
-        return self.transform == "tf_crop_and_resize"
+        return self.coordinate_transformation_mode == "tf_crop_and_resize"
 
     def stretches(
         self, shape: Shape, roi: Array | None, scales: Reals | None, sizes: Ints | None, real: DType
     ) -> dict[int, Stretch]:
         """By axis, for those that change."""
         check_choice("mode", self.mode, ("nearest", "linear", "cubic"))
-        check_choice("coordinate_transformation_mode", self.transform, _TRANSFORMS)
-        if self.rounding is not None:
-            check_choice("nearest_mode", self.rounding, ROUNDINGS)
+        check_choice("coordinate_transformation_mode", self.coordinate_transformation_mode, _TRANSFORMS)
+        if self.nearest_mode is not None:
+            check_choice("nearest_mode", self.nearest_mode, ROUNDINGS)
         along = normal_axes(self.axes or range(len(shape)), len(shape))
         ends = [0.0] * len(along) + [1.0] * len(along)
         if self.crops and roi is not None and roi.size:
@@ -89,7 +94,7 @@ class Resizing(NamedTuple):
                 raise ValueError(f"axis {axis} of shape {list(shape)} is empty, and cannot be resized to {outputs}")
             line = self._line(shape[axis], outputs, scale, start, end) if outputs else Line()
             pitch = min(scale, 1.0) if self.antialias and outputs else 1.0
-            rounding = self.rounding or ("ceil" if scale < 1 else "floor")
+            rounding = self.nearest_mode or ("ceil" if scale < 1 else "floor")
             reach = ceil((2 if self.mode == "cubic" else 1) / pitch)
             result[axis] = Stretch(shape[axis], outputs, line, rounding, pitch, reach)
         same_shape = all(each.outputs == each.extent for each in result.values())
@@ -107,15 +112,16 @@ class Resizing(NamedTuple):
             if not all(isfinite(factor) and factor > 0 for factor in factors):
                 raise ValueError(f"scales {factors} must be positive and finite")
             return [(scaled_extent(extent, factor), factor) for factor, extent in zip(factors, shape)]
-        check_choice("keep_aspect_ratio_policy", self.policy, ("stretch", "not_larger", "not_smaller"))
+        policy = self.keep_aspect_ratio_policy
+        check_choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
         factors = [float(real.type(size / extent)) if extent else 1.0 for size, extent in zip(wanted, shape)]
-        if self.policy == "stretch":
+        if policy == "stretch":
             return list(zip(wanted, factors))
-        factor = min(factors) if self.policy == "not_larger" else max(factors)
+        factor = min(factors) if policy == "not_larger" else max(factors)
         return [(int(np.float32(factor * extent) + 0.5), factor) for extent in shape]
 
     def _line(self, extent: int, outputs: int, scale: float, start: float, end: float) -> Line:
-        match self.transform:
+        match self.coordinate_transformation_mode:
             case "asymmetric":
                 return Line(denominator=scale)
             case "tf_half_pixel_for_nn":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 from ..dtypes import Shape
 from .axes import Ints, extents
@@ -13,6 +14,7 @@ from .windows import ConvOptions, Sweep, sweeps
 
 PADDINGS = ("zeros", "border", "reflection")
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4, "bilinear": 2, "bicubic": 4}  # the last two are opset 16's names
+_REGION_TRANSFORMS = ("half_pixel", "output_half_pixel")
 BAD_IMAGE = "a region's batch index, {value}, is out of range for {limit} images"
 HUGE_REGION = "region {value} is not finite, or is many times larger than its image"
 
@@ -57,13 +59,32 @@ def pooled_regions(x: Shape, rois: Shape, columns: int, bins: Sequence[int]) -> 
     return _check_pixels(x, (rois[0], x[1], *bins))
 
 
-def check_alignment(rois: Shape, images: Shape, mode: str, transform: str, sampling_ratio: int) -> None:
-    check_choice("mode", mode, ("avg", "max"))
-    check_choice("coordinate_transformation_mode", transform, ("half_pixel", "output_half_pixel"))
-    if images != rois[:1]:
-        raise ValueError(f"batch indices of shape {list(images)} do not fit regions of shape {list(rois)}")
-    if sampling_ratio < 0:
-        raise ValueError(f"sampling_ratio is {sampling_ratio}; expected 0 or more")
+class Alignment(NamedTuple):
+    """The attributes of RoiAlign."""
+
+    coordinate_transformation_mode: str = "half_pixel"
+    mode: str = "avg"
+    output_height: int = 1
+    output_width: int = 1
+    sampling_ratio: int = 0
+    spatial_scale: float = 1.0
+
+    @property
+    def half_pixel(self) -> bool:
+        return self.coordinate_transformation_mode == "half_pixel"
+
+    def pooled(self, x: Shape, rois: Shape, images: Shape) -> Shape:
+        shape = pooled_regions(x, rois, 4, (self.output_height, self.output_width))
+        check_choice("mode", self.mode, ("avg", "max"))
+        check_choice("coordinate_transformation_mode", self.coordinate_transformation_mode, _REGION_TRANSFORMS)
+        if images != rois[:1]:
+            raise ValueError(f"batch indices of shape {list(images)} do not fit regions of shape {list(rois)}")
+        if self.sampling_ratio < 0:
+            raise ValueError(f"sampling_ratio is {self.sampling_ratio}; expected 0 or more")
+        return shape
+
+
+EARLY_ALIGNMENT = Alignment._fields[1:]  # before opset 16, the transformation is always output_half_pixel
 
 
 def most_samples(x: Shape) -> int:

@@ -77,6 +77,22 @@ def sweeps(
 pooling_sweeps = functools.partial(sweeps, pooling=True)
 
 
+class PoolOptions(NamedTuple):
+    """The attributes that all poolings share."""
+
+    kernel_shape: Sequence[int]
+    auto_pad: str = "NOTSET"
+    ceil_mode: int = 0
+    dilations: Sequence[int] | None = None
+    pads: Sequence[int] | None = None
+    strides: Sequence[int] | None = None
+
+    def window(self, x: Shape) -> list[Sweep]:
+        return pooling_sweeps(
+            x, self.kernel_shape, self.auto_pad, self.pads, self.strides, self.dilations, self.ceil_mode
+        )
+
+
 class ConvOptions(NamedTuple):
     """The attributes of Conv, and the two that ConvTranspose adds."""
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cpu_ep.domains import OWN
-from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
+from cpu_ep.dtypes import FLOAT64, FLOATS
 from cpu_ep.registry import attributes_of
 from cpu_ep.shapes.windows import ConvOptions, Sweep
 from partitioner.fusion.chain import Step
@@ -57,7 +57,7 @@ class _Convolver:
     """relu(conv(x, w) + residual + bias). What a route cannot fuse, one more kernel does."""
 
     def __init__(self, site: Site, options: ConvOptions, relu: bool) -> None:
-        self._options, self._relu, self._tf32 = options, relu, site.tf32 and site.dtype == FLOAT32
+        self._options, self._relu, self._tf32 = options, relu, site.multiplies_in_tf32
         self._unfold, self._plain, self._fusing = Unfold(site), Multiplier(site), Multiplier(site, "relu" * relu)
         # Groups are a batch of products, and an epilogue's bias is the same for the whole batch.
         self._products_fuse = options.group == 1 and site.dtype != FLOAT64
@@ -164,7 +164,7 @@ def _blocks(plan: Recorder, multiply: Multiplier, x: Tensor, w: Tensor, groups: 
 def conv_transpose(site: Site, **attributes: Any) -> Lower:
     options = ConvOptions(**attributes)
     prepare_weights(site, options, transposed=True)
-    groups, tf32, multiply, fold = options.group, site.tf32 and site.dtype == FLOAT32, Multiplier(site), Fold(site)
+    groups, tf32, multiply, fold = options.group, site.multiplies_in_tf32, Multiplier(site), Fold(site)
     add = Map.of(site, Formula("x0 + x1"), [site.dtype] * 2, site.dtype) if site.has_input(2) else None
 
     def lower(plan: Recorder, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:

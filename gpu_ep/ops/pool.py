@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from typing import Any
 
-from cpu_ep.dtypes import FLOATS, INT64, NUMBERS, Shape
+from cpu_ep.dtypes import FLOATS, INT64, NUMBERS
+from cpu_ep.registry import attributes_of
 from cpu_ep.shapes.images import check_power
-from cpu_ep.shapes.windows import Sweep, pooling_sweeps
+from cpu_ep.shapes.windows import PoolOptions
 
 from ..plan.recorder import Recorder
 from ..plan.tensor import PACK_BYTES, Tensor
@@ -15,13 +16,16 @@ from .registry import Lower, Site, lowering
 from .windows import channels_last, encode_window, require_spatial_axes
 
 
-def _pool(site: Site, window_over: Callable[[Shape], list[Sweep]], kind: str, option: int) -> Lower:
+def _pool(site: Site, options: PoolOptions, kind: str, option: int) -> Lower:
     """`kind` and `option` are those of kernels/pool.cu."""
+    require_spatial_axes(len(options.kernel_shape))
     module = site.module("pool.cu", f"#define KIND {kind}\n", T=site.dtype)
     lanes = PACK_BYTES // site.dtype.itemsize
 
     def lower(plan: Recorder, x: Tensor) -> list[Tensor]:
-        window = window_over(x.shape)
+        if kind == "NORM":
+            check_power(option)
+        window = options.window(x.shape)
         shape = (*x.shape[:2], *(each.outputs for each in window))
         order, channels = (channels_last(x.ndim), x.shape[1]) if x.strides[1] == 1 else (list(range(x.ndim)), 1)
         x = plan.dense(x.permute(order))
@@ -36,67 +40,22 @@ def _pool(site: Site, window_over: Callable[[Shape], list[Sweep]], kind: str, op
 
 
 @lowering("MaxPool", since=1, dtypes=NUMBERS)
-def max_pool(
-    site: Site,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    storage_order: int = 0,
-    strides: Sequence[int] | None = None,
-) -> Lower:
-    require_spatial_axes(len(kernel_shape))
+@attributes_of(PoolOptions._fields)
+def max_pool(site: Site, *, storage_order: int = 0, **attributes: Any) -> Lower:
     kind = "MAX_AND_INDEX" if len(site.output_types) > 1 else "MAX"
-    return _pool(
-        site,
-        lambda x: pooling_sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode),
-        kind,
-        storage_order,
-    )
+    return _pool(site, PoolOptions(**attributes), kind, storage_order)
 
 
 @lowering("AveragePool", since=1, dtypes=FLOATS)
-def average_pool(
-    site: Site,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Lower:
-    require_spatial_axes(len(kernel_shape))
-    return _pool(
-        site,
-        lambda x: pooling_sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode),
-        "AVERAGE",
-        count_include_pad,
-    )
+@attributes_of(PoolOptions._fields)
+def average_pool(site: Site, *, count_include_pad: int = 0, **attributes: Any) -> Lower:
+    return _pool(site, PoolOptions(**attributes), "AVERAGE", count_include_pad)
 
 
 @lowering("LpPool", since=2, dtypes=FLOATS)
-def lp_pool(
-    site: Site,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    p: int = 2,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Lower:
-    require_spatial_axes(len(kernel_shape))
-
-    def window_over(x: Shape) -> list[Sweep]:
-        check_power(p)
-        return pooling_sweeps(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-
-    return _pool(site, window_over, "NORM", p)
+@attributes_of(PoolOptions._fields)
+def lp_pool(site: Site, *, p: int = 2, **attributes: Any) -> Lower:
+    return _pool(site, PoolOptions(**attributes), "NORM", p)
 
 
 def _global_pool(site: Site, reducer: str) -> Lower:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT32, DType
+from cpu_ep.dtypes import FLOAT64, FLOATS, INT8, INT32, DType
 
 from ..device.protocol import ACTIVATIONS, Matrix, Product
 from ..plan.layout import blocks, words
@@ -47,7 +47,7 @@ class Multiplier:
         """With `integers`, the operands have that type and the result is int32."""
         self._activation = activation
         self._module = site.module("matmul.cu", T=integers or site.dtype, Out=INT32 if integers else site.dtype)
-        self._tf32 = site.tf32 and site.dtype == FLOAT32
+        self._tf32 = site.multiplies_in_tf32
 
     def __call__(
         self,

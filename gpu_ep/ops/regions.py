@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import chain
+from typing import Any
 
 from cpu_ep.dtypes import FLOATS, Shape
+from cpu_ep.registry import attributes_of
 from cpu_ep.shapes import sampling as rules
 
 from ..plan.layout import words
@@ -32,41 +34,17 @@ def _pool(site: Site, kernel: str, scale: float, ratio: int = 0, half_pixel: boo
 
 
 @lowering("RoiAlign", since=16, dtypes=FLOATS)
-def roi_align(
-    site: Site,
-    *,
-    coordinate_transformation_mode: str = "half_pixel",
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Lower:
-    half_pixel = coordinate_transformation_mode == "half_pixel"
-    pool = _pool(site, "align", spatial_scale, sampling_ratio, half_pixel, mode == "max")
-
-    def lower(plan: Recorder, x: Tensor, rois: Tensor, images: Tensor) -> Tensor:
-        shape = rules.pooled_regions(x.shape, rois.shape, 4, (output_height, output_width))
-        rules.check_alignment(rois.shape, images.shape, mode, coordinate_transformation_mode, sampling_ratio)
-        return pool(plan, x, shape, rois, images)
-
-    return lower
+@attributes_of(rules.Alignment._fields)
+def roi_align(site: Site, **attributes: Any) -> Lower:
+    how = rules.Alignment(**attributes)
+    pool = _pool(site, "align", how.spatial_scale, how.sampling_ratio, how.half_pixel, how.mode == "max")
+    return lambda plan, x, rois, images: pool(plan, x, how.pooled(x.shape, rois.shape, images.shape), rois, images)
 
 
 @lowering("RoiAlign", since=10, dtypes=FLOATS)
-def roi_align_on_corners(
-    site: Site,
-    *,
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Lower:
-    return roi_align(
-        site, coordinate_transformation_mode="output_half_pixel", mode=mode, output_height=output_height,
-        output_width=output_width, sampling_ratio=sampling_ratio, spatial_scale=spatial_scale,
-    )  # fmt: skip
+@attributes_of(rules.EARLY_ALIGNMENT)
+def roi_align_on_corners(site: Site, **attributes: Any) -> Lower:
+    return roi_align(site, coordinate_transformation_mode="output_half_pixel", **attributes)
 
 
 @lowering("MaxRoiPool", since=1, dtypes=FLOATS)

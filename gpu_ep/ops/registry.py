@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from cpu_ep.dtypes import PLAIN, Array, DType
+from cpu_ep.dtypes import FLOAT32, PLAIN, Array, DType
 from cpu_ep.registry import Function, Registry
 from partitioner.weights import Stored, computed
 
@@ -35,7 +35,7 @@ class Site:
     input_ranks: list[int | None]  # None: left out, or unknown
     _constants: list[Stored | None]
     output_types: list[DType | None]
-    tf32: bool
+    tf32: bool  # the session allows it
     _dims: list[tuple[int | None, ...] | None]
     modules: list[Module] = field(default_factory=list)
     storage_orders: dict[int, tuple[int, ...]] = field(default_factory=dict)
@@ -53,6 +53,10 @@ class Site:
     def result_type(self) -> DType:
         assert self.output_types[0] is not None
         return self.output_types[0]
+
+    @property
+    def multiplies_in_tf32(self) -> bool:
+        return self.tf32 and self.dtype == FLOAT32
 
     @property
     def present_types(self) -> list[DType]:

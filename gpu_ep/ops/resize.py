@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from cpu_ep.dtypes import Array
+from cpu_ep.registry import attributes_of
 from cpu_ep.shapes.axes import Ints
 from cpu_ep.shapes.resizing import ROUNDINGS, Line, Reals, Resizing, Stretch, narrowed, resized
 
@@ -24,7 +26,7 @@ _MAX_AXES = 3
 
 
 def _nearest(site: Site, how: Resizing) -> Apply:
-    remap, filling = Remap(site), narrowed(np.array(how.extrapolation), site.dtype)
+    remap, filling = Remap(site), narrowed(np.array(how.extrapolation_value), site.dtype)
     name = "nearest inside" if how.crops else "nearest"
 
     def apply(plan: Recorder, x: Tensor, stretches: dict[int, Stretch]) -> Tensor:
@@ -51,8 +53,8 @@ def _filtered(site: Site, how: Resizing) -> Apply:
         ) + sample.reals(
             *chain(*(each.line for each, _ in used)),
             *(each.pitch for each, _ in used),
-            how.cubic_coefficient,
-            how.extrapolation,
+            how.cubic_coeff_a,
+            how.extrapolation_value,
             0,
         )
         kernel, count = ("bilinear", 2) if plain and len(stretches) == 2 else ("filter", _MAX_AXES)
@@ -79,30 +81,15 @@ def _resize(site: Site, how: Resizing) -> Lower:
 
 
 @lowering("Resize", since=11, host=(1, 2, 3))
-def resize(
-    site: Site,
-    *,
-    antialias: int = 0,
-    axes: Ints | None = None,
-    coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
-) -> Lower:
-    how = Resizing(
-        mode, coordinate_transformation_mode, nearest_mode, antialias, axes, keep_aspect_ratio_policy, cubic_coeff_a,
-        exclude_outside, extrapolation_value,
-    )  # fmt: skip
-    return _resize(site, how)
+@attributes_of(Resizing._fields)
+def resize(site: Site, **attributes: Any) -> Lower:
+    return _resize(site, Resizing(**attributes))
 
 
 @lowering("Resize", since=10, host=(1,))
 @lowering("Upsample", since=9, host=(1,))
 def upsample(site: Site, *, mode: str = "nearest") -> Lower:
-    lower = _resize(site, Resizing(mode))
+    lower = _resize(site, Resizing.early(mode))
     return lambda plan, x, scales: lower(plan, x, None, scales)
 
 

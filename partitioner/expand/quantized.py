@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep.registry import attributes_of
-from cpu_ep.shapes.windows import ConvOptions
+from cpu_ep.shapes.windows import ConvOptions, PoolOptions
 
 from .builder import Builder, expansion
 from .sizes import channels_first, channels_last, rank
@@ -70,7 +70,7 @@ def quantized_conv_in_either_order(op: Builder, x: ir.Value, *rest: Any, **attri
 
 
 @expansion("NhwcMaxPool")
-@attributes_of(("auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides"))
+@attributes_of(PoolOptions._fields)
 def channels_last_max_pool(op: Builder, x: ir.Value, **attributes: Any) -> ir.Value:
     return channels_last(op, op.MaxPool(channels_first(op, x), **attributes))
 
