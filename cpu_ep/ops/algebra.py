@@ -27,7 +27,8 @@ def einsum(*operands: Array, equation: str) -> Array:
 @op("Det", since=11)
 def determinant(x: Array) -> Array:
     check_square(x.shape)
-    return np.asarray(np.linalg.det(widen(x))).astype(x.dtype, copy=False)
+    y = np.where(np.isnan(x).any((-2, -1)), np.nan, np.linalg.det(widen(x)))  # LAPACK may give 0 at a zero pivot
+    return y.astype(x.dtype, copy=False)
 
 
 @op("GroupedMatMul", since=29)

@@ -95,4 +95,5 @@ def couple_classes(pairs: Array, *, classes: int) -> Array:
         for each in range(classes):
             p[:, each] += unsettled * gaps()[:, each] / q[:, each, each]
             p /= p.sum(1, keepdims=True)
+    p[np.isnan(pairs).any(1)] = np.nan
     return p.astype(pairs.dtype)

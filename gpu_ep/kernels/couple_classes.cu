@@ -43,5 +43,6 @@ KERNEL(couple_classes, BLOCK, float* y, const float* pairs, double* scratch, i64
             for (i64 j = 0; j < classes; j++) p(j) *= scale, qp(j) *= scale;
         }
     }
-    for (i64 i = 0; i < classes; i++) y[sample * classes + i] = p(i);
+    double reached = objective();  // NaN if any pair is
+    for (i64 i = 0; i < classes; i++) y[sample * classes + i] = reached == reached ? p(i) : reached;
 }

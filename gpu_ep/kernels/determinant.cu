@@ -30,7 +30,8 @@ KERNEL(determinant, MAX_ROW_THREADS, T* __restrict__ y, Real* work, const T* __r
         __syncthreads();
         Real pivot = n ? a[k * n + k] : 0;
         product *= best.row == k ? pivot : -pivot;
-        i64 rest = pivot == 0 ? 0 : n - k - 1;
+        if (pivot == 0) pivot = 1;  // only zeros lie below it, but a NaN in its row must still spread
+        i64 rest = n ? n - k - 1 : 0;
         for (i64 at = threadIdx.x; at < rest * rest; at += blockDim.x) {
             i64 row = at, column = k + 1 + peel(row, rest);
             row += k + 1;

@@ -28,7 +28,7 @@ DEVICE Sum blend(Sum product, double alpha, Sum addend, double beta) {
 
 DEVICE Sum activate(Sum x, i64 activation) {
     if (!is_float<T> || activation == NONE) return x;
-    return activation == RELU ? Sum(fmax(float(x), 0.f)) : Sum(gelu_tanh(float(x)));  // as the library does
+    return activation == RELU ? larger(x, Sum(0)) : Sum(gelu_tanh(float(x)));
 }
 
 // `c` is null when beta is 0, and `bias` when there is none.

@@ -62,7 +62,7 @@ class _Convolver:
         # Groups are a batch of products, and an epilogue's bias is the same for the whole batch.
         self._products_fuse = options.group == 1 and site.dtype != FLOAT64
         if site.has_input(2):
-            formula = Formula("fmax(x0 + x1 + x2, Wide<Out>(0))" if relu else "x0 + x1 + x2")
+            formula = Formula("larger<Wide<Out>>(x0 + x1 + x2, 0)" if relu else "x0 + x1 + x2")
             self._finish = Map.of(site, formula, [site.dtype] * 3, site.dtype)
 
     def __call__(

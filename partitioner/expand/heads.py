@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from .builder import Builder
+from .products import scaled_product
 from .sizes import Size, check_rank, compute, count, cut, reshape, size, vector
 
 
@@ -67,16 +68,16 @@ def key_positions(op: Builder, k: ir.Value) -> ir.Value:
     return op.Unsqueeze(count(op, 0, size(op, k, 2)), [0])
 
 
+def _default_scale(op: Builder, q: ir.Value) -> float | ir.Value:
+    if isinstance(head_size := size(op, q, 3), int):
+        return 1 / math.sqrt(head_size)
+    exact = op.cast(op.Squeeze(head_size, [0]), ir.DataType.DOUBLE)
+    return op.cast(op.Reciprocal(op.Sqrt(exact)), q.dtype)
+
+
 def score(op: Builder, q: ir.Value, k: ir.Value, scale: float | None, softcap: float = 0.0) -> ir.Value:
-    scores = op.MatMul(q, op.Transpose(k, perm=[0, 1, 3, 2]))
-    if scale is not None:
-        factor = op.number(scale, q)
-    elif isinstance(head_size := size(op, q, 3), int):
-        factor = op.number(1 / math.sqrt(head_size), q)
-    else:
-        exact = op.cast(op.Squeeze(head_size, [0]), ir.DataType.DOUBLE)
-        factor = op.cast(op.Reciprocal(op.Sqrt(exact)), q.dtype)
-    return cap(op, op.Mul(scores, factor), softcap)
+    factor = _default_scale(op, q) if scale is None else scale
+    return cap(op, scaled_product(op, q, op.Transpose(k, perm=[0, 1, 3, 2]), factor), softcap)
 
 
 def cap(op: Builder, scores: ir.Value, softcap: float) -> ir.Value:

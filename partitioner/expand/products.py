@@ -38,6 +38,14 @@ def _transposed(op: Builder, x: ir.Value, name: str, matrix: int, batch: int) ->
     return op.Transpose(x, perm=axes)
 
 
+def scaled_product(op: Builder, a: ir.Value, b: ir.Value, factor: float | ir.Value) -> ir.Value:
+    """A factor that is a value is at most 1. In float16 one that shrinks goes first, or the product may overflow."""
+    shrinks, factor = (True, factor) if isinstance(factor, ir.Value) else (abs(factor) < 1, op.number(factor, a))
+    if shrinks and a.dtype == ir.DataType.FLOAT16:
+        return op.MatMul(op.Mul(a, factor), b)
+    return op.Mul(op.MatMul(a, b), factor)
+
+
 @expansion("FusedMatMul")
 @expansion("TransposeMatMul")
 def fused_matmul(
@@ -51,8 +59,8 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> ir.Value:
-    y = op.MatMul(_transposed(op, a, "A", transA, transBatchA), _transposed(op, b, "B", transB, transBatchB))
-    return y if alpha == 1 else op.Mul(y, op.number(alpha, y))
+    a, b = _transposed(op, a, "A", transA, transBatchA), _transposed(op, b, "B", transB, transBatchB)
+    return op.MatMul(a, b) if alpha == 1 else scaled_product(op, a, b, alpha)
 
 
 def _parameter_names(activation: str) -> tuple[str, ...]:

@@ -35,12 +35,13 @@ def linear(classes, labels, x=None, **options):
     )
 
 
-def machine(counts, kernel, rows=30, probabilities=False, **options):
+def machine(counts, kernel, rows=30, probabilities=False, x=None, **options):
     classes, vectors, pairs = len(counts), sum(counts), len(counts) * (len(counts) - 1) // 2
     options |= {"prob_a": numbers(pairs, 2), "prob_b": numbers(pairs, 3)} if probabilities else {}
     return ml(
-        "SVMClassifier", normal(rows, 4), outputs=2, classlabels_ints=[7, 3, 9, 1][:classes], vectors_per_class=counts,
-        support_vectors=numbers(4 * vectors), coefficients=numbers((classes - 1) * vectors, 1), rho=numbers(pairs, 4),
+        "SVMClassifier", normal(rows, 4) if x is None else x, outputs=2, classlabels_ints=[7, 3, 9, 1][:classes],
+        vectors_per_class=counts, support_vectors=numbers(4 * vectors), rho=numbers(pairs, 4),
+        coefficients=numbers((classes - 1) * vectors, 1),
         kernel_type=kernel, kernel_params=[0.25, 0.5, 3.0], **options,
     )  # fmt: skip
 
@@ -85,6 +86,9 @@ CASES = {
     "SVMClassifier-binary-logit": machine([2, 3], "RBF", post_transform="LOGISTIC"),
     "SVMClassifier-probabilities": machine([2, 3, 1, 2], "SIGMOID", rows=300, probabilities=True),
     "SVMClassifier-binary-probabilities": machine([2, 3], "LINEAR", probabilities=True),
+    "SVMClassifier-keeps-nan": machine(
+        [2, 3, 1], "RBF", probabilities=True, x=normal(1, 4) * np.nan, expect=lambda x: [np.array([9]), x[:, :3]]
+    ),
     "SVMClassifier-empty": machine([2, 3, 1], "RBF", rows=0, probabilities=True, expect=empty((0,), (0, 3))),
     "SVMClassifier-no-vectors": ml(
         "SVMClassifier", normal(9, 4), outputs=2, classlabels_ints=[7, 3], coefficients=numbers(8), rho=[0.5],

@@ -43,6 +43,19 @@ def zero_padded(op, **attributes):
     return lambda g, x: getattr(g, op)(g.Pad(x, [0, 0, 1, 1] * 2), kernel_shape=[2, 2], strides=[2, 2], **attributes)
 
 
+def attended(q, k, v, scale):
+    scores = scale * q.astype("f8") @ k.astype("f8").mT
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return (weights / weights.sum(-1, keepdims=True) @ v).astype(q.dtype)
+
+
+def loud_heads(*lead, head):
+    """Products of 2**16 and 2**17, and their negatives. Scaled, they fit float16."""
+    q, k = (np.zeros((*lead, length, head), "float16") for length in (2, 3))
+    q[..., 0], k[..., 0] = [256, -256], [256, 512, 512]
+    return q, k, normal(*k.shape, dtype="float16")
+
+
 CASES = {
     # A search that starts from a finite bound, or from no index.
     "ArgMin-all-infinite": Case("ArgMin", -SUNK, axis=3, expect=lambda x: np.zeros((1, 2, 4, 1), "i8")),
@@ -86,6 +99,7 @@ CASES = {
         f32(NAN, 9),
         expect=lambda x: [x, *[f32(NAN, 1)] * 2],
     ),
+    "Det-keeps-nan": Case("Det", f32(0, NAN, 0, 1, 1, 0, 0, NAN).reshape(2, 2, 2), expect=lambda _: f32(NAN, NAN)),
     "ScatterElements-max-keeps-nan": Case(
         "ScatterElements", f32(1, NAN), np.array([0, 1]), f32(NAN, 2), reduction="max", expect=lambda *_: f32(NAN, NAN)
     ),
@@ -128,6 +142,15 @@ CASES = {
     "ReduceL2-large-halves": Case("ReduceL2", LOUD, [-1]),
     "InstanceNormalization-large-halves": Case("InstanceNormalization", LOUD, ONES.astype("f2"), ZEROS.astype("f2")),
     "GlobalAveragePool-large-halves": Case("GlobalAveragePool", abs(LOUD)),
+    "Attention-large-halves": Case(  # its heads are too wide to fuse
+        "Attention", *loud_heads(1, 1, head=256), opset=23, known=3, expect=lambda *x: attended(*x, 1 / 16)
+    ),
+    "MultiHeadAttention-large-halves": Case(
+        "MultiHeadAttention", *loud_heads(1, head=16), num_heads=1, domain="com.microsoft", known=1
+    ),
+    "FusedMatMul-large-halves": Case(
+        "FusedMatMul", *loud_heads(head=16)[:2], alpha=0.25, transB=1, domain="com.microsoft"
+    ),
     "InstanceNormalization-large-mean": Case(
         "InstanceNormalization", FAR, ONES, ZEROS, tolerance=1e-3, expect=lambda x, *_: standardized(x, (8, -1))
     ),

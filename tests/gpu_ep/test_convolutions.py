@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from tests.cases import CASES
@@ -72,6 +73,15 @@ def test_a_library_that_refuses_the_epilogue_still_convolves(name, device):
     taken = watch_convolutions(session := open_session(model, device), lambda problem: not problem.bias)
     assert_close(session.run(None, feeds), case.expected())
     assert len(taken) == 1
+
+
+@pytest.mark.parametrize("name", ["Conv-residual-relu", "Conv-groups-residual-relu"])
+def test_our_own_fused_relu_keeps_nan(name, device):
+    model, feeds = CASES[f"convolutions/{name}"].build()
+    session = open_session(model, device)
+    session._loaded.device.prepare_product = session._loaded.device.prepare_convolution = lambda problem: None
+    (y,) = session.run(None, feeds | {"x0": np.full_like(feeds["x0"], np.nan)})
+    assert np.isnan(y).all()
 
 
 def test_uneven_pads_that_the_library_refuses_are_made_first(device):
