@@ -1,8 +1,10 @@
 """What a server does to a session, at any size. The tests use small ones, and bench/under_load.py the full."""
 
 import gc
+import mmap
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +12,7 @@ import gpu_ep
 from tests.cases.case import normal
 from tests.support.backends import open_session
 from tests.support.builder import Graph
+from tests.support.networks import encoder, sentences
 
 WEIGHT = normal(16, 16)
 
@@ -63,8 +66,11 @@ def device_bytes_in_use(backend):
 
 
 def _memory(backend):
+    """A software driver's objects are left out, since a real one has none in Python. `resident_over_runs` sees both."""
     gc.collect()
-    return np.array([tracemalloc.get_traced_memory()[0], device_bytes_in_use(backend)])
+    files = tracemalloc.take_snapshot().statistics("filename")
+    heap = sum(each.size for each in files if "softgpu" not in each.traceback[0].filename)
+    return np.array([heap, device_bytes_in_use(backend)])
 
 
 def memory_around(backend, warm_up, work):
@@ -87,6 +93,19 @@ def memory_over_runs(backend, first, later, most_rows, most_columns):
             assert is_right(session, random_ids(rng, most_rows, most_columns), None if number % 3 else backend)
 
     return memory_around(backend, lambda: run(first), lambda: run(later))
+
+
+def resident_over_runs(backend, first, later):
+    """The process's whole memory, and the device's, with a transformer at 512 shapes. It needs Linux."""
+    session, rng = open_session(encoder(layers=1, width=16, heads=1), backend), np.random.default_rng(0)
+
+    def after(count):
+        for _ in range(count):
+            session.run(None, sentences(rng.integers(1, 5), rng.integers(1, 129)))
+        gc.collect()
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE, device_bytes_in_use(backend)
+
+    return after(first), after(later)
 
 
 def memory_over_sessions(backend, count):

@@ -18,7 +18,7 @@ from ..protocol import Convolution, Convolve, channels_last_strides
 log = logging.getLogger("gpu_ep")
 
 _DATA_TYPES = {"float16": "HALF", "bfloat16": "BFLOAT16", "float32": "FLOAT", "float64": "DOUBLE"}
-_CACHED_CONVOLUTIONS = 1024
+_CACHED_CONVOLUTIONS = 256
 _LARGEST_WORKSPACE = 1 << 30
 _MOST_ELEMENTS = 2**31 - 1  # of one tensor: cuDNN's documented limit
 
