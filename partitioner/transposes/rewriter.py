@@ -37,9 +37,14 @@ class Rewriter:
         self.graph, self.editor = graph, Editor(graph)
         self._made: dict[tuple[ir.Value, Perm], ir.Value] = {}  # the Transposes and constants that a sweep has passed
 
+    def restart(self) -> None:
+        """Before each pass over the graph, since what an earlier one made may stand after the node that wants it."""
+        self._made = {}
+
     def sweep(self, pushes: Mapping[ir.Node, Push]) -> None:
         """Afterwards no Transpose reads another or a constant, and no two do the same."""
-        self._made, replaced = {}, list[ir.Value]()
+        self.restart()
+        replaced = list[ir.Value]()
         for node in [node for node in self.graph if node in pushes or node.op_type in ("Transpose", "Reshape")]:
             if push := pushes.get(node):
                 self._push(node, push)

@@ -20,6 +20,7 @@ def repair_units(rewriter: Rewriter, saving: bool) -> None:
     In a file, the Transpose becomes a unit of its own, as other runtimes expect. In a session that pair would cost
     launches, so the Transpose moves over to the integers, where that lets a product's unit fuse.
     """
+    rewriter.restart()
     for node in list(rewriter.graph):
         if not (perm := perm_of(node)):
             continue

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .case import Case, normal
+from .case import Case, integers, normal
 from .fused import by_root, unit
 from .spellings import assign
 
@@ -27,7 +27,13 @@ def attention_as_a_bias(g, q, k, v):
     return y
 
 
+def integers_transposed_later(g, x):
+    reals = g.DequantizeLinear(x, 0.5)
+    return [reals, g.MatMul(g.Transpose(reals), normal(3, 4)), g.Transpose(x)]
+
+
 CASES = {
+    "integers-that-a-later-node-transposes": Case(integers_transposed_later, integers(-5, 5, 3, 4, dtype="int8")),
     "norm-in-float64-of-large-floats": Case(norm_in_float64, 1e30 * normal(3, 8)),
     "gain-widens-an-axis-of-the-norm": Case(
         lambda g, x: g.Mul(unit(g, x, by_root, axes=(-2, -1)), normal(3, 1)), normal(2, 1, 8)
