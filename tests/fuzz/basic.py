@@ -1,11 +1,12 @@
-"""Pieces of one or two nodes: elementwise work, movement, reductions and control flow."""
+"""Pieces of one or two nodes: elementwise work, movement and reductions."""
 
 import numpy as np
-from onnx import helper
 
 from tests.support.builder import element_type
 
 from .maker import F16, F32, F64, I32, I64, is_fixed, most, need
+
+_WITH_BODIES = ("If", "Loop", "Scan")
 
 
 def is_real(x):
@@ -27,9 +28,13 @@ def spelt(m, x, axis):
 
 def unary(m, x=None):
     x = x or m.pick()
-    op = m.choose("Neg", "Abs", "Identity", "Clip", *["Relu"] * 3 * is_real(x))
+    op = m.choose("Neg", "Abs", "Identity", "Clip", *["Relu", "Relu", "Relu", "Dropout"] * is_real(x))
     bounds = [x.dtype.type(m.choose(-1, 0)), x.dtype.type(m.choose(1, 6))] if op == "Clip" else []
     return m.moved(x._replace(bound=max(x.bound, 1)), getattr(m.g, op)(x.name, *bounds))
+
+
+def relu(m, x):
+    return m.moved(x, m.g.Relu(x.name))
 
 
 def smooth(m, x=None):
@@ -44,11 +49,24 @@ def step(m):
 
 def binary(m, x=None, op=None):
     x, op = x or m.pick(), op or m.choose("Add", "Add", "Sub", "Mul", "Max", "Min")
-    other = m.partner(x)
-    name = getattr(m.g, op)(*m.random.sample([x.name, other.name], 2))
-    if op == "Mul":
-        return m.summed(name, x, other, x.shape, 1)
-    return m.computed(name, x.dtype, x.shape, x.bound + other.bound, x.error + other.error, max(x.grain, other.grain))
+    other, shape = m.widener(x) if m.chance(0.15) else (m.partner(x), x.shape)
+    return combined(m, op, x, other, shape)
+
+
+def combined(m, op, a, b, shape):
+    """With the operands in either order."""
+    name = getattr(m.g, op)(*m.random.sample([a.name, b.name], 2))
+    return m.summed(name, a, b, shape, 1) if op == "Mul" else m.joined(name, a, b, shape)
+
+
+def twin(m):
+    """A node that repeats another."""
+    x = m.pick()
+    nodes = [node for node in m.g.nodes if node.output[:] == [x.name] and node.op_type not in _WITH_BODIES]
+    need(nodes)
+    name = getattr(m.g, nodes[0].op_type)(*nodes[0].input)
+    m.g.nodes[-1].attribute.extend(nodes[0].attribute)
+    combined(m, "Add", x, m.moved(x, name), x.shape)
 
 
 def where(m):
@@ -59,9 +77,20 @@ def where(m):
     m.computed(name, x.dtype, x.shape, max(x.bound, other.bound), other.error, max(x.grain, other.grain))
 
 
-def cast(m):
-    x, to = m.pick(), m.choose(F16, F32, F32, F64, I32, I64)
-    m.computed(m.g.Cast(x.name, to=element_type(to)), to, x.shape, x.bound, x.error, x.grain * (to.kind == "f"))
+def assign(m):
+    """PyTorch's `x[mask] = 2`."""
+    x, g = m.pick(lambda each: each.rank), m.g
+    mask = g.Expand(g.Greater(m.input([m.choose(dim, 1) for dim in x.shape], F32).name, np.float32(0)), g.Shape(x.name))
+    indices = g.Transpose(g.NonZero(mask), perm=[1, 0])
+    name = g.ScatterND(x.name, indices, g.Expand(x.dtype.type(2), g.Slice(g.Shape(indices), [0], [1])))
+    m.moved(x._replace(bound=max(x.bound, 2)), name)
+
+
+def cast(m, x=None, to=None):
+    x, to = x or m.pick(), to or m.choose(F16, F32, F32, F64, I32, I64)
+    by_example = m.g.opset >= 15 and m.chance(0.2)
+    name = m.g.CastLike(x.name, to.type(0)) if by_example else m.g.Cast(x.name, to=element_type(to))
+    return m.computed(name, to, x.shape, x.bound, x.error, x.grain * (to.kind == "f"))
 
 
 def transpose(m, x=None, perm=None):
@@ -79,13 +108,18 @@ def reshape(m):
     else:
         factor = m.choose(*[each for each in range(1, dim + 1) if dim % each == 0])
         shape = changed(x.shape, axis, factor, dim // factor)
+    reshaped(m, x, shape)
+
+
+def reshaped(m, x, shape):
+    """The target is a constant, in which 0 copies a size, or else is computed from x's shape."""
+    target = [n if is_fixed(n) else 0 if x.shape[axis : axis + 1] == (n,) else None for axis, n in enumerate(shape)]
+    if None not in target and (is_fixed(*shape) or m.g.opset == 13 or m.chance(0.5)):
+        return m.moved(x, m.g.Reshape(x.name, target), shape)
+    need(m.g.opset > 13)
     sizes = m.g.Shape(x.name)
     parts = [[n] if isinstance(n, int) else m.g.Gather(sizes, [x.shape.index(n)]) for n in shape]
-    if all(isinstance(n, int) and n for n in shape):
-        m.moved(x, m.g.Reshape(x.name, list(shape)), shape)
-    else:
-        need(m.g.opset > 13)
-        m.moved(x, m.g.Reshape(x.name, m.g.Concat(*parts, axis=0), allowzero=1), shape)
+    return m.moved(x, m.g.Reshape(x.name, m.g.Concat(*parts, axis=0), allowzero=1), shape)
 
 
 def unsqueeze(m):
@@ -171,37 +205,7 @@ def sized_by_data(m):
     )
 
 
-def _body(m, build, inputs=()):
-    """`build` adds nodes, which may read any outer value, and gives the results with their types."""
-    outer, m.g.nodes = m.g.nodes, []
-    results = build()
-    nodes, m.g.nodes = m.g.nodes, outer
-    ports = [
-        [helper.make_tensor_value_info(name, element_type(dtype), None) for name, dtype in each]
-        for each in (inputs, results)
-    ]
-    return helper.make_graph(nodes, f"body_{nodes[0].name}", *ports)
-
-
-def control_flow(m):
-    x = m.pick()
-    other, g = m.partner(x), m.g
-    from_shape = x.rank and m.chance(0.5)
-    number = g.Gather(g.Shape(x.name), 0) if from_shape else g.Add(m.input([], I64).name, 2)
-    if m.chance(0.5):
-        branches = [lambda: [(g.Add(x.name, other.name), x.dtype)], lambda: [(g.Neg(x.name), x.dtype)]]
-        name = g.If(g.Greater(number, 1), then_branch=_body(m, branches[0]), else_branch=_body(m, branches[1]))
-    else:
-        step_name, going, carried = (f"{role}{len(g.nodes)}" for role in ("step", "going", "carried"))
-        inputs = [(step_name, I64), (going, bool), (carried, x.dtype)]
-        body = _body(m, lambda: [(g.Identity(going), bool), (g.Sub(carried, other.name), x.dtype)], inputs)
-        name = g.Loop(g.Min(number, 3), np.array(True), x.name, body=body)
-    m.computed(
-        name, x.dtype, x.shape, x.bound + 3 * other.bound, x.error + 3 * other.error, max(x.grain, other.grain), 3
-    )
-
-
 PIECES = [
-    unary, smooth, step, binary, binary, binary, where, cast, transpose, transpose, transpose, reshape, unsqueeze,
-    squeeze_or_expand, select, select, concat, reduce, along_an_axis, sized_by_data, control_flow,
+    unary, smooth, step, binary, binary, binary, twin, where, assign, cast, transpose, transpose, transpose, transpose,
+    reshape, unsqueeze, squeeze_or_expand, select, select, concat, reduce, along_an_axis, sized_by_data,
 ]  # fmt: skip

@@ -15,6 +15,8 @@ from tests.support.builder import Graph
 
 F16, F32, F64, I32, I64 = map(np.dtype, ("float16", "float32", "float64", "int32", "int64"))
 SYMBOLS, LONGEST = ("n", "m"), 9
+PAST, TOTAL = "past", "total"  # the lengths of a cache, before and after one step
+_THIN = "?"  # ends the name of a size that is 1 in some runs, so that only then its input broadcasts
 _BITS = {F16: 11, F32: 24, F64: 53, I32: 31, I64: 53}
 _LARGEST = {F16: 2e3, F32: 1e5, F64: 1e5, I32: 1e6, I64: 1e6}
 _MOST_ELEMENTS = 6000
@@ -55,8 +57,9 @@ class Maker:
     def __init__(self, seed):
         self.random, self._numbers = random.Random(seed), np.random.default_rng(seed)
         self.real = self.choose(F32, F32, F32, F32, F16, F64)
-        self.g = Graph(self.choose(13, 17, 18, 21), self.real)
-        self.inputs, self.values, self._constants = [], [], {}
+        self.g = Graph(self.choose(13, 17, 18, 21, 23), self.real)
+        self.inputs, self.values, self.constants, self._shared = [], [], [], {}
+        self._vague = self.chance(0.15)  # the model leaves some fixed sizes unsaid
 
     def choose(self, *options):
         return self.random.choice(options)
@@ -70,24 +73,32 @@ class Maker:
 
     def input(self, shape, dtype=None):
         dtype = dtype or self.real
-        name = self.g.input(f"x{len(self.inputs)}", shape, dtype)
+        name = self.g.input(f"x{len(self.inputs)}", list(map(self._declared, shape)), dtype)
         self.inputs.append(Value(name, dtype, tuple(shape), 2, grain=2 * (dtype.kind == "f")))
         return self.inputs[-1]
+
+    def _declared(self, dim):
+        """Exporters also give one name to sizes that differ."""
+        if isinstance(dim, int):
+            return None if self._vague and self.chance(0.5) else dim
+        return dim.removesuffix(_THIN) if dim[0].isalpha() and self.chance(0.5) else dim
 
     def constant(self, shape, dtype=None, bound=2):
         """Often one that another node reads too."""
         key = tuple(shape), dtype or self.real, bound
-        if key not in self._constants or self.chance(0.5):
-            self._constants[key] = self.g.constant(self.array(*key[:2], bound=bound))
-        return Value(self._constants[key], key[1], key[0], bound, grain=2 * (key[1].kind == "f"))
+        if key not in self._shared or self.chance(0.5):
+            name = self.g.constant(self.array(*key[:2], bound=bound))
+            self._shared[key] = Value(name, key[1], key[0], bound, grain=2 * (key[1].kind == "f"))
+            self.constants.append(self._shared[key])
+        return self._shared[key]
 
     def pick(self, fits=lambda value: True, shape=None):
-        """Mostly a recent value; or else a new input, of `shape` if that is given."""
+        """Mostly a recent value; or else a new input or, seldom, a constant, of `shape` if that is given."""
         if (found := list(filter(fits, self.values))) and self.chance(0.95):
             return found[-1] if self.chance(0.6) else self.random.choice(found)
         if shape is None:
             shape = [self.choose(*SYMBOLS, 1, 2, 3, 4, 8) for _ in range(self.choose(0, 1, 2, 2, 3, 3, 4))]
-        need(fits(new := self.input(shape)))
+        need(fits(new := self.constant(shape) if is_fixed(*shape) and self.chance(0.15) else self.input(shape)))
         return new
 
     def partner(self, x):
@@ -96,9 +107,20 @@ class Maker:
         alike = [each for each in self.values if (each.dtype, each.shape) == (x.dtype, x.shape)]
         if alike and self.chance(0.4):
             return self.random.choice(alike)
+        return self.operand(shape, x.dtype)
+
+    def operand(self, shape, dtype):
+        """A constant or an input that broadcasts to this shape."""
         if self.chance(0.3):
-            return self.input(shape, x.dtype)
-        return self.constant([dim if isinstance(dim, int) else 1 for dim in shape], x.dtype)
+            return self.input([f"{dim}{_THIN}" if self.chance(0.2) else dim for dim in shape], dtype)
+        return self.constant([dim if isinstance(dim, int) else 1 for dim in shape], dtype)
+
+    def widener(self, x):
+        """Something to which x broadcasts, along new axes or those of size 1; and the shape of the two together."""
+        added = [self.choose(1, 1, 2, 3) for _ in range(self.choose(0, 1, 1, 2))]
+        shape = (*added, *[self.choose(1, 3, 4) if dim == 1 else dim for dim in x.shape])
+        own = [dim if have == 1 or self.chance(0.5) else 1 for dim, have in zip(shape, (*[1] * len(added), *x.shape))]
+        return (self.constant if is_fixed(*own) and self.chance(0.6) else self.input)(own, x.dtype), shape
 
     def keep(self, value):
         need(value.bound <= _LARGEST[value.dtype] and most(*value.shape) <= _MOST_ELEMENTS and value.rank <= 6)
@@ -120,9 +142,23 @@ class Maker:
         error = terms * (a.error * b.bound + b.error * (a.bound + a.error))
         return self.computed(name, a.dtype, shape, terms * a.bound * b.bound, error, a.grain + b.grain)
 
+    def joined(self, name, a, b, shape):
+        """Each element is a sum or a difference of two, or one of them."""
+        return self.computed(name, a.dtype, shape, a.bound + b.bound, a.error + b.error, max(a.grain, b.grain))
+
     def reduction(self, op, x, axes, **attributes):
         by_input = self.g.opset >= (13 if op == "ReduceSum" else 18)
         return getattr(self.g, op)(x, *[axes] * by_input, **({} if by_input else {"axes": axes}), **attributes)
+
+    def sizes(self):
+        """For each name of a dimension."""
+        sizes = {symbol: self.choose(0, 1, 1, 2, 3, 4, 5, LONGEST) for symbol in SYMBOLS}
+        sizes[PAST] = self.choose(0, 1, 4, LONGEST - 1)
+        sizes[TOTAL] = sizes[PAST] + 1
+        for dim in (dim for x in self.inputs for dim in x.shape if str(dim).endswith(_THIN)):
+            full = dim.removesuffix(_THIN)
+            sizes[dim] = self.choose(1, int(sizes.get(full, full)))
+        return sizes
 
     def feeds(self, sizes):
         return {x.name: self.array([sizes.get(dim, dim) for dim in x.shape], x.dtype) for x in self.inputs}

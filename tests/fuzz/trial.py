@@ -1,25 +1,42 @@
 """One random graph, and the runs of it that must agree."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 
+from partitioner import save
+from partitioner.loading.load import load
+from partitioner.stages import unobserved
 from tests.support.backends import open_session
 
-from . import basic, layers
-from .maker import LONGEST, SYMBOLS, Maker, Unfit
+from . import basic, control, layers, transformer
+from .maker import Maker, Unfit
+
+_FAMILIES = [basic.PIECES] * 7 + [layers.PIECES] * 3 + [transformer.PIECES] * 2 + [control.PIECES]
 
 
 class Trial:
     def __init__(self, seed):
         m = self._maker = Maker(seed)
-        pieces = m.choose(2, 4, 6, 10)
+        pieces = m.choose(1, 2, 4, 6, 8)
         while pieces > 0 or not m.values:
-            pieces -= self._try(m.random.choice(m.choose(basic.PIECES, basic.PIECES, layers.PIECES)))
+            pieces -= self._try(m.random.choice(m.random.choice(_FAMILIES)))
         read = {name for node in m.g.nodes for name in node.input}
         self.outputs = [x for x in m.values if x.name not in read or m.chance(0.1)] or m.values[-1:]
-        self.model = m.g.model(*[x.name for x in self.outputs])
-        sizes = [{symbol: m.choose(0, 1, 1, 2, 3, 4, 5, LONGEST) for symbol in SYMBOLS} for _ in range(2)]
+        for unusual in (m.inputs, m.constants, self.outputs):
+            self.outputs += m.random.sample(unusual, bool(unusual) and m.chance(0.05))
+        overridable = m.random.sample(m.constants, bool(m.constants) and m.chance(0.1))
+        for x in overridable:
+            m.g.input(x.name, x.shape, x.dtype)
+        proto, declared = m.g.proto(*[x.name for x in self.outputs]), {each.name: each for each in m.g.inputs}
+        for port in proto.graph.output:
+            port.CopyFrom(declared.get(port.name, port))
+        self.model, self._is_saved = proto.SerializeToString(), m.chance(0.2)
+        sizes = [m.sizes(), m.sizes()]
         # A shape's first run launches directly, its second captures, and its third replays. Values always change.
         self.feeds = [m.feeds(sizes[which]) for which in (0, 1, 0, 0, 1)]
+        self.feeds[1] |= {x.name: m.array(x.shape, x.dtype, bound=x.bound) for x in overridable}
 
     def _try(self, piece):
         m = self._maker
@@ -35,7 +52,20 @@ class Trial:
 
     def reference(self):
         session = open_session(self.model, "cpu", optimize=False)
-        return [session.run(None, feeds) for feeds in self.feeds]
+        results = [session.run(None, feeds) for feeds in self.feeds]
+        for port, array in (pair for each in results for pair in zip(session.get_outputs(), each)):
+            fits = (said == size or not isinstance(said, int) for said, size in zip(port.shape, array.shape))
+            assert len(port.shape) in (0, array.ndim) and all(fits), f"'{port.name}' is not {port.shape}, as inferred"
+        return results
+
+    def saved(self):
+        """The model as `gpu-ep optimize` writes it."""
+        model, signature = load(self.model, {}, for_saving=True)
+        save.optimize(model, save.TARGETS["cuda"], unobserved)
+        save.restore_interface(model, signature)
+        with tempfile.TemporaryDirectory() as folder:
+            save.save(model, str(path := Path(folder, "model.onnx")))
+            return path.read_bytes()
 
     def forced_placement(self):
         """Some nodes and operators to keep on the CPU. An If itself runs nowhere."""
@@ -50,8 +80,12 @@ class Trial:
             assert difference <= 2 * output.error, f"{label} is off by {difference:g}, not {2 * output.error:g} at most"
 
     def check(self, backend):
-        """Optimised against unoptimised. On a device, also a forced placement, and a replay against the first run."""
+        """Optimised, and at times saved, against unoptimised. On a device, also a forced placement and a replay."""
         wanted = self.reference()
+        if backend == "cpu" and self._is_saved:
+            session = open_session(self.saved(), backend, optimize=False)
+            for feeds, want in zip(self.feeds[:2], wanted):
+                self.compare(session.run(None, feeds), want, "saved")
         for cpu in [()] if backend == "cpu" else [(), self.forced_placement()]:
             session, what = open_session(self.model, backend, cpu=cpu), f"{backend}, keeping {cpu} on the CPU"
             results = [session.run(None, feeds) for feeds in self.feeds]
