@@ -1,11 +1,32 @@
 // The elementwise operators that are more than one C++ expression. Operands are already widened.
 
+// Integers wrap. C++ leaves signed overflow undefined, and NVRTC then turns a chain such as a * b % b into 0.
+template <class T> DEVICE T negated(T x) {
+    if constexpr (is_float<T>) return -x;
+    else return T(-u64(x));
+}
+
+template <class A, class B> DEVICE auto times(A a, B b) {
+    if constexpr (is_float<A>) return a * b;
+    else return A(u64(a) * u64(b));
+}
+
+// Unless ROUNDED, a product may enter the sum with all its bits, so that a * a - a * a is not 0.
+template <bool ROUNDED, class A, class B> DEVICE auto plus(A a, B b) {
+    if constexpr (!is_float<A>) return A(u64(a) + u64(b));
+#ifndef EMULATED  // the host's compiler fuses nothing across calls
+    else if constexpr (ROUNDED && same<decltype(a + b), float>) return __fadd_rn(a, b);
+    else if constexpr (ROUNDED) return __dadd_rn(a, b);
+#endif
+    else return a + b;
+}
+
 // Division by zero and the overflow of lowest / -1 trap on a CPU and are undefined on a GPU, so neither is done.
 template <class T> DEVICE T divide(T a, T b, bool& fault) {
     if constexpr (!is_float<T>) {
         fault |= b == 0;
         if (b == 0) return 0;
-        if (is_signed<T> && b == T(-1)) return T(0ull - u64(a));
+        if (is_signed<T> && b == T(-1)) return negated(a);
     }
     return a / b;
 }
@@ -13,7 +34,7 @@ template <class T> DEVICE T divide(T a, T b, bool& fault) {
 // Has the sign of a.
 template <class T> DEVICE T truncated_mod(T a, T b, bool& fault) {
     if constexpr (is_float<T>) return fmod(a, b);
-    else return a - divide(a, b, fault) * b;
+    else return a - times(divide(a, b, fault), b);
 }
 
 // Has the sign of b.

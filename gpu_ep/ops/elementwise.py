@@ -17,6 +17,7 @@ from .map_generator import Map
 from .registry import Lower, Site, Unsupported, lowering
 
 DIVISION = "divide(x0, x1, fault)"
+_SUM = "plus<ROUNDED>({}, {})"
 _MAX_INPUTS = 8  # of one launch
 
 
@@ -44,7 +45,7 @@ _FORMULAS: dict[str, tuple[int, frozenset[DType], str]] = {
     "Abs": (1, PLAIN, "magnitude(x0)"),
     "Acos": (7, FLOATS, "acos(x0)"),
     "Acosh": (9, FLOATS, "acosh(x0)"),
-    "Add": (7, PLAIN, "x0 + x1"),
+    "Add": (7, PLAIN, _SUM.format("x0", "x1")),
     "And": (7, PLAIN, "x0 && x1"),
     "Asin": (7, FLOATS, "asin(x0)"),
     "Asinh": (9, FLOATS, "asinh(x0)"),
@@ -69,11 +70,11 @@ _FORMULAS: dict[str, tuple[int, frozenset[DType], str]] = {
     "LessOrEqual": (12, PLAIN, "x0 <= x1"),
     "Log": (1, FLOATS, "log(x0)"),
     "Log1p": (29, FLOATS, "log1p(x0)"),
-    "Mul": (7, PLAIN, "x0 * x1"),
-    "Neg": (1, PLAIN, "-x0"),
+    "Mul": (7, PLAIN, "times(x0, x1)"),
+    "Neg": (1, PLAIN, "negated(x0)"),
     "Not": (1, PLAIN, "!x0"),
     "Or": (7, PLAIN, "x0 || x1"),
-    "PRelu": (7, PLAIN, "x0 < 0 ? x0 * x1 : x0"),
+    "PRelu": (7, PLAIN, "x0 < 0 ? times(x0, x1) : x0"),
     "Pow": (7, PLAIN, "power(x0, x1)"),
     "Reciprocal": (1, FLOATS, "1 / x0"),
     "Relu": (1, PLAIN, "larger<Wide<Out>>(x0, 0)"),
@@ -85,7 +86,7 @@ _FORMULAS: dict[str, tuple[int, frozenset[DType], str]] = {
     "Softplus": (1, FLOATS, "softplus(x0)"),
     "Softsign": (1, FLOATS, "x0 / (1 + fabs(x0))"),
     "Sqrt": (1, FLOATS, "sqrt(x0)"),
-    "Sub": (7, PLAIN, "x0 - x1"),
+    "Sub": (7, PLAIN, _SUM.format("x0", "negated(x1)")),
     "Tan": (7, FLOATS, "tan(x0)"),
     "Tanh": (1, FLOATS, "tanh(x0)"),
     "Where": (9, PLAIN, "x0 ? x1 : x2"),
@@ -230,5 +231,5 @@ def _register_variadic(op_type: str, step: str, average: bool = False) -> None:
 
 _register_variadic("Max", "larger({}, {})")
 _register_variadic("Min", "smaller({}, {})")
-_register_variadic("Sum", "{} + {}")
-_register_variadic("Mean", "{} + {}", average=True)
+_register_variadic("Sum", _SUM)
+_register_variadic("Mean", _SUM, average=True)

@@ -54,7 +54,10 @@ def listed(name: str, types: Sequence[DType], first: int = 0) -> str:
 
 
 def generate(chain: Sequence[Link], inputs: Sequence[DType], exact: Input | None = None) -> Function:
-    """Each 16-bit result is rounded as if it had been stored, unless it derives from `exact`: then it stays float."""
+    """Each result is rounded as if it had been stored.
+
+    With `exact`, a 16-bit one that derives from it stays float, and a product may be fused with a sum.
+    """
     bits: list[int] = []
     unrounded: set[Input | Result | None] = {exact, Result(len(chain) - 1)}
 
@@ -83,6 +86,7 @@ def generate(chain: Sequence[Link], inputs: Sequence[DType], exact: Input | None
         '#include "formulas.cuh"\n#include "operands.cuh"\n'
         f"constexpr int ARITY = {len(inputs)}, NUMBERS = {len(bits)};\n"
         f"DEVICE auto formula(bool& fault, const Numbers<NUMBERS>& numbers{parameters}) {{\n"
+        f"    constexpr bool ROUNDED = {int(exact is None)};\n"
         f"{''.join(lines)}    return {f't{len(chain) - 1}' if chain else 'in0'};\n}}\n"
     )
     return Function(code, words(*bits))

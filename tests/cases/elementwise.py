@@ -71,6 +71,21 @@ CASES |= {
     ),
     "Mul-keeps-subnormals": Case("Mul", f32(1e-40, 1e-20), f32(1, 1e-20), expect=np.multiply, tolerance=0),
     "Add-wraps": Case("Add", np.array([2**31 - 1], np.int32), np.array([1], np.int32), expect=np.add),
+    "integers-wrap-within-a-chain": Case(
+        lambda g, a, b: [g.Mod(g.Mul(a, b), b), g.Less(g.Add(a, 1), a), g.Less(g.Sub(a, -1), a)],
+        np.array([2**63 - 1, 7]),
+        np.array([1_000_003, 3]),
+        expect=lambda a, b: [a * b % b, a + 1 < a, a + 1 < a],
+    ),
+    **{
+        f"products-are-rounded-within-a-chain-{dtype}": Case(
+            lambda g, a, b: [g.Add(g.Mul(a, a), b), g.Sum(g.Pow(a, 2.0), b), g.Sub(g.Neg(b), g.Mul(b, g.Neg(a)))],
+            normal(99, dtype=dtype),
+            -np.square(normal(99, dtype=dtype)),
+            tolerance=0,
+        )
+        for dtype in FLOATS[:2]
+    },
     "Add-int64-is-exact": Case("Add", np.array([2**62 + 1, -5]), -(2**61), expect=np.add),
     "Add-both-broadcast": Case("Add", normal(5, 1, 7), normal(3, 1)),
     "Add-column": Case("Add", normal(9, 64), normal(9, 1)),
