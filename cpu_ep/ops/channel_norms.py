@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..dtypes import Array, widen
+from ..dtypes import FLOAT64, Array, widen
 from ..registry import op
 from ..shapes.images import channel_groups, channel_window
 
@@ -14,7 +14,7 @@ def _normalize_groups(x: Array, gain: Array, bias: Array, groups: int | None, ep
     if not x.size:
         return x
     rows = np.ascontiguousarray(widen(x)).reshape(len(x), groups, x.shape[1] // groups, -1)  # for pairwise sums
-    y = rows - rows.mean((2, 3), keepdims=True)
+    y = rows - rows.mean((2, 3), FLOAT64, keepdims=True).astype(rows.dtype)
     y *= widen(gain).reshape(groups, -1, 1) / np.sqrt(np.square(y).mean((2, 3), keepdims=True) + epsilon)
     y += widen(bias).reshape(groups, -1, 1)
     return y.reshape(x.shape).astype(x.dtype, copy=False)

@@ -11,6 +11,11 @@ from ..dtypes import FLOAT64, Array, widen
 from ..registry import op
 from ..shapes.axes import flattened, normal_axis
 from ..shapes.images import batch_statistics_shape
+from .reduce import total
+
+
+def _sum(x: Array, *axes: int) -> Array:
+    return np.expand_dims(total(x, axes), axes).astype(x.dtype, copy=False)
 
 
 def _shifted(x: Array, axis: int) -> Array:
@@ -22,7 +27,7 @@ def _shifted(x: Array, axis: int) -> Array:
 def softmax(x: Array, *, axis: int = -1) -> Array:
     e = _shifted(x, axis)
     np.exp(e, out=e)
-    e /= e.sum(axis, keepdims=True)
+    e /= _sum(e, normal_axis(axis, x.ndim))
     return e.astype(x.dtype, copy=False)
 
 
@@ -30,7 +35,7 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     shifted = _shifted(x, axis)
     peaks = shifted == 0  # kept out of the sum, where their 1 would swamp what is small
-    excess = np.exp(shifted).sum(axis, keepdims=True, where=~peaks)
+    excess = _sum(np.exp(shifted) - peaks, normal_axis(axis, x.ndim))
     excess += peaks.sum(axis, keepdims=True) - 1
     return (shifted - np.log1p(excess)).astype(x.dtype, copy=False)
 
@@ -52,9 +57,9 @@ def layer_norm(
 ) -> Sequence[Array]:
     axes, wide = tuple(range(normal_axis(axis, x.ndim), x.ndim)), widen(x)
     count = flattened(x.shape, axis)[1]
-    mean = wide.sum(axes, keepdims=True) / count
+    mean = (wide.sum(axes, FLOAT64, keepdims=True) / count).astype(wide.dtype)  # exact for a row of equal values
     y = wide - mean
-    inverse_deviation = 1 / np.sqrt(np.square(y).sum(axes, keepdims=True) / count + epsilon)
+    inverse_deviation = 1 / np.sqrt(_sum(np.square(y), *axes) / count + epsilon)
     y *= inverse_deviation
     y *= widen(gain)
     if bias is not None:
@@ -66,7 +71,7 @@ def layer_norm(
 @op("RMSNormalization", since=23)
 def rms_norm(x: Array, gain: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Array:
     axes, wide = tuple(range(normal_axis(axis, x.ndim), x.ndim)), widen(x)
-    y = wide / np.sqrt(np.square(wide).sum(axes, keepdims=True) / flattened(x.shape, axis)[1] + epsilon)
+    y = wide / np.sqrt(_sum(np.square(wide), *axes) / flattened(x.shape, axis)[1] + epsilon)
     y *= widen(gain)
     return y.astype(gain.dtype, copy=False)
 

@@ -27,6 +27,13 @@ template <class T, int LANES> DEVICE void write(T* to, const Real (&values)[LANE
     store(to, pack);
 }
 
+struct Distances {
+    Real plain, squared;
+
+    DEVICE void add(Real distance) { plain += distance, squared += distance * distance; }
+    DEVICE Distances operator+(Distances other) const { return {plain + other.plain, squared + other.squared}; }
+};
+
 template <int LANES> DEVICE void norm(PARAMETERS(BY_REFERENCE)) {
     using Values = Real[LANES];
     i64 index = row_index(), offsets[TERM_COUNT + 2];
@@ -50,11 +57,22 @@ template <int LANES> DEVICE void norm(PARAMETERS(BY_REFERENCE)) {
         TERMS(ADD)
     });
     // Two passes, over registers: the one-pass variance cancels when the mean is large.
-    Real mean = 0;
-    if (CENTRED) mean = sum_across_row(row.fold(0, [](Real sum, Real value) { return sum + value; })) / Real(width);
-    Real squares = sum_across_row(row.fold(0, [=](Real sum, Real value) {
-        return sum + (value - mean) * (value - mean);
-    }));
+    Real mean = 0, squares;
+    if constexpr (CENTRED) {
+        mean = sum_across_row(row.fold(0, [](Real sum, Real value) { return sum + value; })) / Real(width);
+        // The distances add up to the mean's rounding error, which a row of equal values would magnify.
+        Distances sums = {};
+        row.each([&](const Values& values, i64) {
+#pragma unroll
+            for (int i = 0; i < LANES; i++) sums.add(values[i] - mean);
+        });
+        sums = sum_across_row(sums);
+        Real error = sums.plain / Real(width);
+        mean += error;
+        squares = larger<Real>(sums.squared - sums.plain * error, 0);
+    } else {
+        squares = sum_across_row(row.fold(0, [](Real sum, Real value) { return sum + value * value; }));
+    }
     Real inverse_deviation = 1 / sqrt(squares / Real(width) + Real(epsilon));
 
     row.each([&](const Values& values, i64 column) {

@@ -151,6 +151,15 @@ CASES = {
     "FusedMatMul-large-halves": Case(
         "FusedMatMul", *loud_heads(head=16)[:2], alpha=0.25, transB=1, domain="com.microsoft"
     ),
+    "LayerNormalization-equal-values": Case(
+        "LayerNormalization", np.full((2, 768), 10000.1, "f4"), ONES[:1], expect=lambda x, _: 0 * x
+    ),
+    "LayerNormalization-large-mean-transposed": Case(
+        lambda g, x: g.LayerNormalization(g.Transpose(x), ONES[:1]),
+        4096 + normal(2048, 4),
+        tolerance=2e-4,
+        expect=lambda x: standardized(x.T, (4, -1)),
+    ),
     "InstanceNormalization-large-mean": Case(
         "InstanceNormalization", FAR, ONES, ZEROS, tolerance=1e-3, expect=lambda x, *_: standardized(x, (8, -1))
     ),
