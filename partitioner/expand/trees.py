@@ -46,8 +46,11 @@ def _ensemble(op_type: str) -> Callable[[Function], Function]:
     return register
 
 
-def _real_samples(op: Builder, x: ir.Value) -> ir.Value:
-    return samples(op, x, DOUBLE if x.dtype == DOUBLE else FLOAT)
+def _real_samples(op: Builder, x: ir.Value, trees: Trees) -> ir.Value:
+    """A threshold in float64 may round to the very feature that it lies just below."""
+    with np.errstate(over="ignore"):
+        fits = np.array_equal(trees.thresholds.astype(np.float32), trees.thresholds, equal_nan=True)
+    return samples(op, x, FLOAT if fits and x.dtype != DOUBLE else DOUBLE)
 
 
 def _plus(op: Builder, scores: ir.Value, base: Array) -> ir.Value:
@@ -57,7 +60,7 @@ def _plus(op: Builder, scores: ir.Value, base: Array) -> ir.Value:
 
 def _regress(op: Builder, x: ir.Value, trees: Trees, targets: int, aggregate: str) -> ir.Value:
     check_choice("aggregate_function", aggregate, _AGGREGATES)
-    y = add_forest(op, _real_samples(op, x), trees, targets, "SUM" if aggregate == "AVERAGE" else aggregate)
+    y = add_forest(op, _real_samples(op, x, trees), trees, targets, "SUM" if aggregate == "AVERAGE" else aggregate)
     if aggregate in ("MIN", "MAX"):
         return op.Where(op.Equal(y, op.number(AGGREGATES[aggregate][1], y)), op.number(0, y), y)
     return y if aggregate == "SUM" else op.Div(y, op.number(len(trees.roots), y))
@@ -86,7 +89,7 @@ def regressor(op: Builder, x: ir.Value, **attributes: Any) -> ir.Value:
 @_ensemble("TreeEnsembleClassifier")
 def classifier(op: Builder, x: ir.Value, **attributes: Any) -> Sequence[ir.Value]:
     labels = class_labels(attributes.get("classlabels_int64s", ()), attributes.get("classlabels_strings", ()))
-    model = _Classifier(op, _real_samples(op, x), attributes, len(labels))
+    model = _Classifier(op, x, attributes, len(labels))
     index, scores = model.of_two() if len(labels) == 2 else model.of_many()
     return pick_label(op, labels, index), op.cast(scores, FLOAT)
 
@@ -95,10 +98,10 @@ class _Classifier:
     """Its methods give the class's index and the scores. A class to which no leaf gave a weight cannot win."""
 
     def __init__(self, op: Builder, x: ir.Value, attributes: Mapping[str, Any], classes: int) -> None:
-        self._op, self._x, self._classes = op, x, classes
         self._trees, self._base = read_by_ids(attributes, "class_"), floats(attributes, "base_values")
+        self._op, self._x, self._classes = op, _real_samples(op, x, self._trees), classes
         self._transform = attributes.get("post_transform", "NONE")
-        self._sums = add_forest(op, x, self._trees, classes)
+        self._sums = add_forest(op, self._x, self._trees, classes)
         given = np.zeros((self._trees.leaves, classes), bool)
         given[self._trees.givers, self._trees.targets] = True
         self._always_weighed = bool(given.all())

@@ -81,6 +81,13 @@ CASES = {
     "LinearClassifier-one-score": linear(1, [7, 3], integers(-3, 3, 20, 5)),
     "LinearClassifier-one-logit": linear(1, [7, 3], post_transform="LOGISTIC"),
     "LinearClassifier-empty": linear(3, LABELS, normal(0, 5), expect=empty((0,), (0, 3))),
+    "TreeEnsembleRegressor-float64-threshold": ml(
+        "TreeEnsembleRegressor", np.array([[0.1], [0.09]], "f4"), version=3, nodes_values_as_tensor=np.full(3, 0.1),
+        nodes_treeids=[0] * 3, nodes_nodeids=[0, 1, 2], nodes_featureids=[0] * 3, nodes_truenodeids=[1, 0, 0],
+        nodes_falsenodeids=[2, 0, 0], nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"], target_treeids=[0, 0], n_targets=1,
+        target_nodeids=[1, 2], target_ids=[0, 0], target_weights=[0.0, 1.0],
+        expect=lambda x: np.array([[1], [0]], "f4"),
+    ),
     "SVMClassifier-RBF": machine([2, 3, 4], "RBF"),
     "SVMClassifier-binary": machine([2, 3], "POLY"),
     "SVMClassifier-binary-logit": machine([2, 3], "RBF", post_transform="LOGISTIC"),
