@@ -138,7 +138,7 @@ def _is_parameter(value: ir.Value, norm: Norm) -> bool:
         return False
     sizes, own = value.shape.numpy()[::-1], list(norm.x.shape or [None] * -norm.axis)[::-1]
     fit = (
-        size == 1 or (n < -norm.axis and (size == have or (not n and not isinstance(have, int))))
+        size == 1 or (n < -norm.axis and (size == have or not isinstance(have, int)))
         for n, (size, have) in enumerate(zip(sizes, own))
     )
     return len(sizes) <= len(own) and all(fit)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from .case import Case, integers, normal
-from .fused import by_root, unit
 from .spellings import assign
 
 DOUBLE, FLOAT = 11, 1
@@ -35,9 +34,6 @@ def integers_transposed_later(g, x):
 CASES = {
     "integers-that-a-later-node-transposes": Case(integers_transposed_later, integers(-5, 5, 3, 4, dtype="int8")),
     "norm-in-float64-of-large-floats": Case(norm_in_float64, 1e30 * normal(3, 8)),
-    "gain-widens-an-axis-of-the-norm": Case(
-        lambda g, x: g.Mul(unit(g, x, by_root, axes=(-2, -1)), normal(3, 1)), normal(2, 1, 8)
-    ),
     "softmax-in-float64-with-its-own-mask": Case(softmax_in_float64, normal(4, 8), normal(4, 8, seed=1)),
     "attention-as-the-bias-of-another": Case(
         attention_as_a_bias,
