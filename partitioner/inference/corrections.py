@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep import errors
-from cpu_ep.shapes.axes import range_length, slice_ranges
+from cpu_ep.shapes.axes import normal_axis, range_length, slice_ranges
 from cpu_ep.shapes.einsum import parse
 from cpu_ep.shapes.resizing import scaled_extent
 
@@ -64,6 +64,17 @@ def _squeeze(node: ir.Node, shape: ir.Shape) -> None:
         node.outputs[0].shape = None if dims is None or None in dims else ir.Shape([n for n in dims if n != 1])
 
 
+def _concat(node: ir.Node, shape: ir.Shape) -> None:
+    """An empty input has no say in the other sizes. One that may be empty is not trusted for a size of 1."""
+    along = normal_axis(node.attributes.get_int("axis", 1), len(shape))
+    parts = [dims for dims in map(known_dims, node.inputs) if dims and dims[along] != 0]
+    for axis in range(len(shape)):
+        telling = [dims for dims in parts if dims[axis] is not None]
+        is_sure = len(telling) == len(parts) or any(dims[along] for dims in telling)
+        if axis != along and not is_sure and (shape[axis] == 1 or (not telling and isinstance(shape[axis], int))):
+            shape[axis] = None
+
+
 def _broadcast(dims: Iterable[Dim]) -> Dim:
     others = [dim for dim in dims if dim != 1]
     return next((dim for dim in others if isinstance(dim, int)), None) if others else 1
@@ -90,6 +101,7 @@ def _prelu(node: ir.Node, shape: ir.Shape) -> None:
 _CORRECTIONS: dict[str, Callable[[ir.Node, ir.Shape], None]] = {
     **dict.fromkeys(("AveragePool", "ConvTranspose", "LpPool", "MaxPool"), correct_windowed_shape),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
+    "Concat": _concat,
     "Einsum": _einsum,
     "PRelu": _prelu,
     "Range": _range,

@@ -8,8 +8,19 @@ from tests.support.backends import open_session
 from tests.support.builder import Graph
 
 NO_AXES = np.zeros(0, np.int64)
+
+
+def of_unknown_size(g, x):
+    return g.Compress(g.Concat(x, x, axis=0), np.ones(2, bool), axis=0)
+
+
 # Each takes an input of shape [1, 4].
 SHAPES = {
+    "Concat-passes-over-an-empty-input": (lambda g, x: g.Concat(normal(1, 0), of_unknown_size(g, x), axis=1), [2, 4]),
+    "Concat-passes-over-an-input-that-turns-out-empty": (
+        lambda g, x: g.Concat(g.Compress(x, np.zeros(4, bool), axis=1), of_unknown_size(g, x), axis=1),
+        [2, 4],
+    ),
     "Einsum-broadcasts-a-label": (lambda g, x: g.Einsum(x, normal(2, 4), equation="ij,ij->ji"), [4, 2]),
     "GroupNormalization-18": (lambda g, x: g.GroupNormalization(x, normal(2), normal(2), num_groups=2), [1, 4]),
     "HannWindow-of-nothing": (lambda g, x: g.Reshape(g.HannWindow(0), [0, 2], allowzero=1), [0, 2]),
