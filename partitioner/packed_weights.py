@@ -17,7 +17,7 @@ from cpu_ep.shapes.packed import SMALLEST_BLOCK, PackedMatrix
 
 from .editing import Editor
 from .inference.own_types import NIBBLES, REALS
-from .nodes import ORIGIN, SOURCES, attributes, constant, is_used, origin, present_inputs
+from .nodes import ORIGIN, SOURCES, attributes, constant, is_used, origin, present_inputs, producer
 from .weights import Stored, derived, stored
 
 _BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "int8": 8, "uint8": 8}
@@ -83,8 +83,7 @@ class _Packer:
     def pack_product(self, node: ir.Node) -> None:
         """DequantizeLinear of a constant, in blocks along k > MatMul."""
         x, weight = node.inputs
-        source = weight.producer() if weight else None
-        if not x or not weight or not source or (source.domain, source.op_type) != ("", "DequantizeLinear"):
+        if not x or not weight or not (source := producer(weight, "DequantizeLinear")):
             return
         if any(value.const_value is None for _, value in present_inputs(source)):
             return

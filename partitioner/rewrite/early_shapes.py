@@ -8,15 +8,11 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-_SCATTERS = frozenset({"Scatter", "ScatterElements", "ScatterND"})
+from ..nodes import producer
 
 
 def read_shapes_early(model: ir.Model) -> None:
     for node in model.graph:
         if not node.domain and node.op_type in ("Shape", "Size"):
-            while (x := node.inputs[0]) and (source := x.producer()) and _is_scatter(source, model.graph):
+            while source := producer(node.inputs[0], "Scatter", "ScatterElements", "ScatterND"):
                 node.replace_input_with(0, source.inputs[0])
-
-
-def _is_scatter(node: ir.Node, graph: ir.Graph) -> bool:
-    return node.graph is graph and not node.domain and node.op_type in _SCATTERS

@@ -11,28 +11,20 @@ import onnx_ir as ir
 from ..editing import Editor
 from ..expand.builder import Builder
 from ..inference.infer import Inference
+from ..nodes import operand, producer
 
-_PICKING = frozenset("Cast Gather Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split())
+_PICKING = "Cast Gather Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split()
 
 
 def _is_part_of_a_spectrum(value: ir.Value | None) -> bool:
-    while (source := value and value.producer()) and not source.domain:
-        if source.op_type not in _PICKING:
-            return source.op_type in ("DFT", "STFT")
+    while source := producer(value, *_PICKING):
         value = source.inputs[0]
-    return False
+    return producer(value, "DFT", "STFT") is not None
 
 
 def define_empty_phases(graph: ir.Graph) -> None:
     for node in [node for node in graph if (node.domain, node.op_type) == ("", "Atan")]:
-        ratio = node.inputs[0]
-        if (
-            ratio is None
-            or (division := ratio.producer()) is None
-            or (division.domain, division.op_type) != ("", "Div")
-        ):
-            continue
-        if all(map(_is_part_of_a_spectrum, division.inputs)):
+        if (division := producer(ratio := operand(node), "Div")) and all(map(_is_part_of_a_spectrum, division.inputs)):
             op = Builder(node, Editor(graph), Inference())
             zero = op.number(0, ratio)
             empty = op.And(*(op.Equal(part, zero) for part in division.inputs))

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from cpu_ep.dtypes import FLOAT16, FLOAT64, FLOATS, Array
 
 from ..editing import Editor
-from ..nodes import attributes, constant, dtype
+from ..nodes import attributes, constant, dtype, producer
 from ..weights import apply, forgotten, stored
 
 Affine = tuple[Array, Array]  # a factor and an addend for each channel, in float64
@@ -27,8 +27,7 @@ def fold_into_convolutions(model: ir.Model) -> None:
 
 
 def _take_padding(conv: ir.Node) -> None:
-    pad = conv.inputs[0].producer() if conv.inputs[0] else None
-    if conv.op_type != "Conv" or pad is None or (pad.domain, pad.op_type) != ("", "Pad"):
+    if conv.op_type != "Conv" or (pad := producer(conv.inputs[0], "Pad")) is None:
         return
     options, given = attributes(pad), [*pad.inputs[1:], None, None, None]
     pads = options.get("pads", constant(given[0]))
