@@ -47,6 +47,11 @@ def summable(x: Array, count: int) -> Array:
     return x.astype(INT64 if largest * count < 2**63 else object, copy=False)
 
 
+def plain_truth(flags: Array) -> Array:
+    """In a bool array any byte but 0 is true, while kernels compare the bytes."""
+    return np.asarray(flags.view(UINT8) != 0)
+
+
 def blank(dtype: DType) -> Array:
     """Zero, or the empty string."""
     return np.array("", dtype) if dtype.kind in "OU" else np.zeros((), dtype)

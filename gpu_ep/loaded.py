@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import traceback
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -60,6 +61,9 @@ class Call(NamedTuple):
             shapes = ", ".join(f"{checker.names[at]} {describe_feed(feeds[at])}" for at in shown)
             shapes += f" and {len(feeds) - len(shown)} more" * (len(feeds) > len(shown))
             raise errors.BadOperands(f"{error} (inputs: {shapes or 'none'})") from error.__cause__
+        except errors.Fail as error:  # its frames hold device memory, which a smaller run in the handler may need
+            traceback.clear_frames(error.__traceback__)
+            raise
         except MemoryError as error:  # such as when an output that is only a broadcast view is given its own memory
             raise errors.Fail(f"out of host memory ({error})") from error
 
@@ -111,7 +115,10 @@ class LoadedModel:
 
     def _build(self, placed: Partition) -> _Variant:
         share = bool(self.settings.initializers or self.signature.overridable)  # with other sessions, or variants
-        executor = Executor(placed, self.tenant, share)
+        try:
+            executor = Executor(placed, self.tenant, share)
+        except MemoryError as error:
+            raise errors.Fail(f"cannot load the model: out of host memory ({error})") from None
         for value in (value for graph in all_graphs(placed.graph) for value in graph.initializers.values()):
             value.const_value = None  # a graph is cyclic, so its weights would linger until a full collection
         return _Variant(FeedChecker(placed.signature.inputs), executor)

@@ -34,7 +34,7 @@ class Origin:
 
     @classmethod
     def of(cls, source: Source) -> Origin:
-        return cls(source) if isinstance(source, bytes) else cls(os.path.abspath(source), _stamp(source))
+        return cls(source) if isinstance(source, bytes) else cls(_absolute(source), _stamp(source))
 
     def with_weights(self, paths: Iterable[str]) -> Origin:
         return replace(self, weights=tuple(_WeightFile(path, _stamp(path)) for path in paths))
@@ -67,6 +67,15 @@ class Origin:
                 raise _changed(action, file.path)
 
 
+def _absolute(path: str | os.PathLike[str]) -> str:
+    """After a link, `..` leads above the link's target."""
+    plain = os.path.abspath(path)
+    folder, name = os.path.split(path)
+    if os.path.isdir(folder) and os.path.realpath(folder) != os.path.realpath(os.path.dirname(plain)):
+        return os.path.join(os.path.realpath(folder), name)
+    return plain
+
+
 def _changed(action: str, path: str) -> errors.Fail:
     return errors.Fail(f"{action} loads the model again, but its file has changed: '{path}'")
 
@@ -74,7 +83,7 @@ def _changed(action: str, path: str) -> errors.Fail:
 def _stamp(path: str | os.PathLike[str]) -> Stamp:
     try:
         status = os.stat(path)
-    except OSError:
+    except (OSError, ValueError):
         return None  # reading it gives the error
     return status.st_size, status.st_mtime_ns
 

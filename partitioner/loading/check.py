@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 from collections.abc import Iterable
 from typing import cast
 
@@ -14,8 +15,8 @@ from cpu_ep.registry import keywords
 
 from ..custom import CUSTOM_OPS
 from ..inference.infer import find_schema
-from ..nodes import describe, find_cpu_kernel, opset, present_inputs, standard_domain
-from .read import bodies
+from ..nodes import describe, find_cpu_kernel, opset, present_inputs, standard_domain, subgraphs
+from .read import bodies, external_tensors
 
 _NAMING_A_TYPE = {"dtype", "output_datatype", "output_dtype", "precision", "softmax_precision", "stash_type", "to"}
 _TYPES = frozenset(ir.DataType)
@@ -38,6 +39,25 @@ def _repeated(named: Iterable[onnx.ValueInfoProto | onnx.AttributeProto]) -> str
     return next(
         (each.name for each in named if (seen := first.setdefault(each.name, each)) is not each and seen != each), None
     )
+
+
+def check_offsets(model: onnx.ModelProto) -> None:
+    """Raises ValueError where onnx-ir would not say what is wrong."""
+    for tensor in external_tensors(model):
+        for entry in tensor.external_data:
+            if entry.key in ("offset", "length") and not entry.value.strip().removeprefix("+").isdecimal():
+                raise ValueError(f"tensor '{tensor.name}' has the {entry.key} '{entry.value}'; expected 0 or more")
+
+
+def check_for_cycle(graph: ir.Graph) -> None:
+    """Raises ValueError, with a node of the cycle."""
+    order = graphlib.TopologicalSorter[ir.Node]()
+    for node in graph.all_nodes():
+        order.add(node, *node.predecessors(), *(inner for body in subgraphs(node) for inner in body))
+    try:
+        order.prepare()
+    except graphlib.CycleError as error:
+        raise ValueError(f"{describe(error.args[1][0])} is on a cycle: it depends on its own result") from None
 
 
 def check_graph(graph: ir.Graph) -> None:

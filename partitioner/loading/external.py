@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
@@ -19,6 +20,11 @@ from ..weights import Stored, computed, derived, pieces, stored
 
 _SMALLEST_APART = 1024  # bytes; other runtimes read shapes and axes only from the model's own file
 _ALIGNMENT = 64
+_MAP_FIXED = 0x10
+
+LFS_POINTER = b"version https://git-lfs", "a Git LFS pointer (run `git lfs pull`)"
+WEB_PAGE = "an HTML or XML page, such as a failed download leaves"
+_STAND_INS = LFS_POINTER, (b"<!doctype html", WEB_PAGE), (b"<html>", WEB_PAGE), (b"<?xml version", WEB_PAGE)
 
 
 def check_location(location: str) -> str:
@@ -45,9 +51,12 @@ class ExternalFiles:
         location, start = os.fspath(tensor.location), tensor.offset or 0
         if location not in self._files:
             self._files[location] = self._map(check_location(location))
-        data = self._files[location][start : start + tensor.nbytes]
-        if start < 0 or len(data) < tensor.nbytes or tensor.length not in (None, 0, tensor.nbytes):
-            raise ValueError(f"expected {tensor.nbytes} bytes at offset {start} of '{location}'")
+        data = (file := self._files[location])[start : start + tensor.nbytes]
+        expected = f"expected {tensor.nbytes} bytes at offset {start} of '{location}'"
+        if tensor.length not in (None, 0, tensor.nbytes):
+            raise ValueError(f"{expected}, but its length is given as {tensor.length}")
+        if start < 0 or len(data) < tensor.nbytes:
+            raise ValueError(f"{expected}, but the file has only {len(file)} bytes")
         shape, dtype = tensor.shape.numpy(), tensor.dtype.numpy()
         if tensor.dtype.bitwidth < 8:
             return derived(functools.partial(_unpacked, tensor.dtype, tensor.shape), [data], shape, dtype)
@@ -65,9 +74,29 @@ class ExternalFiles:
             if not (size := path.stat().st_size):
                 return np.empty(0, UINT8)
             with path.open("rb") as file:
-                return np.ndarray(size, UINT8, mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ))
+                head = file.read(64).lstrip().lower()
+                for kind in (kind for mark, kind in _STAND_INS if head.startswith(mark)):
+                    raise errors.InvalidGraph(f"external data '{path}' is {kind}")
+                return _mapped(file.fileno(), size)
         except OSError as error:
             raise errors.NoSuchFile(f"cannot read external data '{path}': {error.strerror}") from None
+
+
+def _mapped(descriptor: int, size: int) -> Array:
+    """Python's own map would keep the file open, and a model may have more files than a process may hold open."""
+    if os.name != "posix":
+        return np.ndarray(size, UINT8, mmap.mmap(descriptor, size, access=mmap.ACCESS_READ))
+    array = np.ndarray(size, UINT8, mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ))  # it owns the addresses
+    if _system_map()(array.ctypes.data, size, mmap.PROT_READ, mmap.MAP_SHARED | _MAP_FIXED, descriptor, 0) == -1:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return array
+
+
+@functools.cache
+def _system_map() -> Callable[..., int]:
+    word, small = ctypes.c_ssize_t, ctypes.c_int
+    prototype = ctypes.CFUNCTYPE(word, word, word, small, small, small, word, use_errno=True)
+    return prototype(("mmap", ctypes.CDLL(None)))
 
 
 def _unpacked(dtype: ir.DataType, shape: ir.Shape, data: Array) -> Array:

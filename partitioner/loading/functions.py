@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -58,14 +58,21 @@ class _Survey:
     def __init__(self, functions: Iterable[onnx.FunctionProto]) -> None:
         self._functions = {_key(function): function for function in functions}
         self.called: dict[Key, _Extent] = {}
+        self._copies = defaultdict[Key, Counter[str]](Counter)  # that inlining makes of each attribute of a function
 
     def measure(self, nodes: Iterable[onnx.NodeProto], callers: tuple[Key, ...], depth: int) -> _Extent:
         total = _Extent()
         for node in nodes:
             parts = [_Extent(1 + node.ByteSize() // _BYTES_OF_A_NODE)] if callers else []
+            copies = None
             if self._functions and (key := (node.domain, node.op_type, node.overload)) in self._functions:
                 _require(node, _Extent(calls=len(callers) + 1))
                 parts.append(self._call(node, key, callers, depth))
+                copies = self._copies[key]
+                given = {each.name: each for each in (*self._functions[key].attribute_proto, *node.attribute)}
+                parts.append(_Extent(sum(copies[x] * each.ByteSize() for x, each in given.items()) // _BYTES_OF_A_NODE))
+            for each in (each for each in node.attribute if each.ref_attr_name) if callers else ():
+                self._copies[callers[-1]][each.ref_attr_name] += 1 if copies is None else copies[each.name]
             for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
                 _require(node, _Extent(subgraphs=depth + 1))
                 body = self.measure(graph.node, callers, depth + 1)

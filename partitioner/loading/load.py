@@ -23,7 +23,7 @@ from ..inference.infer import Inference
 from ..nodes import describe, find_cpu_kernel, opset, subgraphs
 from ..signature import Dims, ModelMetadata, Port, Signature
 from ..types import convert_types, disguise_maps, is_tensor, type_name
-from .check import check_graph, check_repeats, require_kernel
+from .check import check_for_cycle, check_graph, check_offsets, check_repeats, require_kernel
 from .fallback import last_resort
 from .functions import check_extent, inline_functions
 from .read import Source, TensorReader, describe_source, read_proto
@@ -113,6 +113,7 @@ def _deserialize(source: Source) -> ir.Model:
     lift_small_constants(proto.graph)
     try:
         check_repeats(proto)
+        check_offsets(proto)
         densify(proto)
         with _quietly():
             model = ir.serde.deserialize_model(convert_types(proto, disguise_maps))
@@ -121,8 +122,7 @@ def _deserialize(source: Source) -> ir.Model:
                 versions[""] = versions.pop("ai.onnx")
         if model.functions:
             inline_functions(model)
-        model.graph.sort()
-        _name_nodes(model.graph)
+        _sort_and_name(model.graph)
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
         normalize_subgraphs(model.graph)
     except Exception as error:  # onnx-ir reports a malformed model with many classes, the detail in the first cause
@@ -143,6 +143,16 @@ def _quietly() -> Iterator[None]:
         yield
     finally:
         log.removeFilter(of_others)
+
+
+def _sort_and_name(graph: ir.Graph) -> None:
+    try:
+        graph.sort()
+    except ValueError:  # which names no node
+        _name_nodes(graph)
+        check_for_cycle(graph)
+        raise
+    _name_nodes(graph)
 
 
 def _name_nodes(graph: ir.Graph) -> None:

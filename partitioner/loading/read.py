@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,25 +13,28 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from cpu_ep import errors
-from cpu_ep.dtypes import BOOL, UINT8
+from cpu_ep.dtypes import BOOL, plain_truth
 
 from ..types import graph_protos
 from ..weights import Stored, as_tensor, derived
-from .external import ExternalFiles, check_location
+from .external import LFS_POINTER, WEB_PAGE, ExternalFiles, check_location
 
 Source = str | os.PathLike[str] | bytes
 
 _LARGEST_FILE = 2**31 - 1  # protobuf's limit
 _HEAD = 256  # bytes, by which another format is known
 _FORMATS = {
-    (0, b"version https://git-lfs"): "a Git LFS pointer (run `git lfs pull`)",
+    (0, LFS_POINTER[0]): LFS_POINTER[1],
     (0, b"PK\x03\x04"): "a ZIP archive, such as PyTorch and Keras save",
     (0, b"\x80\x02"): "a pickle, such as PyTorch saves",
+    (0, b"\x80\x03"): "a pickle",
     (0, b"\x80\x04"): "a pickle",
     (0, b"\x80\x05"): "a pickle",
     (0, b"\x89HDF"): "an HDF5 file, such as Keras saves",
     (0, b"\x1f\x8b"): "compressed with gzip",
     (0, b"GGUF"): "a GGUF file",
+    (0, b"\x93NUMPY"): "a NumPy array",
+    (0, b'{"'): "JSON, such as a server's error or a configuration",
     (4, b"TFL3"): "a TensorFlow Lite model",
     (4, b"ORTM"): "in ONNX Runtime's own format",
     (8, b'{"'): "a safetensors file, which holds only weights",
@@ -89,14 +93,17 @@ def _texts(model: onnx.ModelProto) -> Iterator[object]:
             yield from (tensor.name for tensor in body.initializer)
 
 
-def locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
-    """For each external tensor, the entry that names its file."""
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     tensors: list[onnx.TensorProto] = []
     for body in bodies(model):
         tensors += body.initializer if isinstance(body, onnx.GraphProto) else ()
         tensors += (attribute.t for node in body.node for attribute in node.attribute if attribute.HasField("t"))
-    entries = (entry for tensor in tensors if tensor.data_location == tensor.EXTERNAL for entry in tensor.external_data)
-    return [entry for entry in entries if entry.key == "location"]
+    return [tensor for tensor in tensors if tensor.data_location == tensor.EXTERNAL]
+
+
+def locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
+    """For each external tensor, the entry that names its file."""
+    return [entry for tensor in external_tensors(model) for entry in tensor.external_data if entry.key == "location"]
 
 
 def external_files(source: Source) -> list[str]:
@@ -107,8 +114,8 @@ def external_files(source: Source) -> list[str]:
 def _what_it_is(data: bytes) -> str:
     if not data:
         return "empty"
-    if data[:_HEAD].lstrip().startswith(b"<"):
-        return "an HTML or XML page, such as a failed download leaves"
+    if data[:_HEAD].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
+        return WEB_PAGE
     known = (name for (offset, mark), name in _FORMATS.items() if data.startswith(mark, offset))
     return next(known, "truncated, corrupt, beyond protobuf's limits of size and nesting, or in another format")
 
@@ -139,8 +146,7 @@ class TensorReader:
 
 
 def _with_plain_truth(x: Stored) -> Stored:
-    """Any byte but 0 is true, while kernels compare the bytes."""
-    return derived(lambda flags: np.asarray(flags.view(UINT8) != 0), [x], x.shape, BOOL) if x.dtype == BOOL else x
+    return derived(plain_truth, [x], x.shape, BOOL) if x.dtype == BOOL else x
 
 
 def _check_size(tensor: ir.serde.TensorProtoTensor) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
+from onnx.numpy_helper import from_array
 
 import gpu_ep
 from gpu_ep.provider import GpuProvider
@@ -42,6 +43,18 @@ def with_functions(callees):
 
 def calls(depth, width=1):
     return with_functions([[number + 1] * width for number in range(depth - 1)] + [[]])
+
+
+def with_passed_attribute():
+    """Its 512 calls each get a copy of 4 MB."""
+    proto = calls(10, 2)
+    proto.graph.node[0].attribute.append(helper.make_attribute("value", from_array(np.ones(1 << 20, "f4"))))
+    proto.functions[-1].node.append(helper.make_node("Constant", [], ["copy"]))
+    for function in proto.functions:
+        function.attribute.append("value")
+        for node in function.node[1:]:
+            node.attribute.add(name="value", ref_attr_name="value", type=onnx.AttributeProto.TENSOR)
+    return proto
 
 
 def nested(depth, wrap):
@@ -107,10 +120,19 @@ def test_a_function_may_import_another_opset_in_which_its_operators_are_the_same
     assert run(with_older_function("Neg(a)").SerializeToString()) == [-1]
 
 
+def vast_table(g, x):
+    lengths = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
+    return g.TfIdfVectorizer(
+        g.Cast(x, to=7), mode="TF", ngram_counts=[0], pool_int64s=[1], ngram_indexes=[2**40], **lengths
+    )
+
+
 REFUSED = {
     "a function that calls itself": (lambda: with_functions([[0]]), "f0 call itself"),
     "functions that call each other": (lambda: with_functions([[1], [0]]), "f0 call itself"),
     "functions that double": (lambda: calls(60, 2), "more than 250,000 nodes"),
+    "functions that copy an attribute": (with_passed_attribute, "'call'.*more than 250,000 nodes"),
+    "a vast table": (lambda: single(vast_table), "out of host memory"),
     "deep calls": (lambda: calls(3000), "nested more than 64 deep"),
     "deep branches": (lambda: nested(functions.DEEPEST_SUBGRAPH + 1, in_branch), r"\(If\).*more than 30 deep"),
     "deep loops": (lambda: nested(functions.DEEPEST_LOOP + 1, in_loop), r"\(Loop\).*more than 8 deep"),
@@ -124,7 +146,7 @@ REFUSED = {
     "a location above": (lambda: with_tensor({"location": "a/../../weights"}), "outside the model's folder"),
     "a folder as location": (lambda: with_tensor({"location": "."}), "cannot read external data|expected 4 bytes"),
     "a null in a location": (lambda: with_tensor({"location": "a\0b"}), "'w'"),
-    "an offset that is no number": (lambda: with_tensor({"location": "w", "offset": "x"}), "model.onnx"),
+    "an offset that is no number": (lambda: with_tensor({"location": "w", "offset": "x"}), "'w' has the offset 'x'"),
     "a newer opset": (lambda: single(lambda g, x: g.Neg(x), 99), "opset 99"),
     "a newer opset of ai.onnx.ml": (
         lambda: single(lambda g, x: g.Binarizer(x, domain="ai.onnx.ml", domain_version=99)),

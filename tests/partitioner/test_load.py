@@ -1,4 +1,6 @@
 import itertools
+import os
+import sys
 
 import numpy as np
 import onnx
@@ -61,7 +63,12 @@ BAD_GRAPHS = {
     "attribute-of-another-type": (lambda g, x: g.Softmax(x, axis=1.0), gpu_ep.InvalidGraph, "'axis' must be INT"),
     "missing-attribute": (lambda g, x: g.Concat(x, x), gpu_ep.InvalidGraph, "required attribute 'axis'"),
     "mixed-types": (lambda g, x: g.Add(x, 1, name="mixed"), gpu_ep.InvalidGraph, "mixed.*int64"),
-    "cycle": (lambda g, x: g.Add(x, "loop:0", name="loop"), gpu_ep.InvalidGraph, "cycle"),
+    "cycle": (lambda g, x: g.Add(x, "loop:0", name="loop"), gpu_ep.InvalidGraph, "'loop'.*cycle"),
+    "cycle-through-a-branch": (
+        lambda g, x: g.branch(np.True_, lambda b: b.Neg("if:0", name="back"), lambda b: b.Abs(x), name="if"),
+        gpu_ep.InvalidGraph,
+        "'(if|back)'.*cycle",
+    ),
 }
 
 
@@ -113,6 +120,23 @@ def test_external_data_in_a_hugging_face_cache(tmp_path):
     assert_runs(snapshot / "model.onnx")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it lists the open files")
+def test_a_mapped_file_is_not_kept_open(tmp_path):
+    """PyTorch writes one for each tensor, which can be more than a process may hold open."""
+    session = open_session(save_with_external_data(tmp_path), "cpu")
+    assert str(tmp_path / "weights") not in [os.path.realpath(each) for each in os.scandir("/proc/self/fd")]
+    np.testing.assert_array_equal(session.run(None, {"x": np.eye(40, dtype=np.float32)})[0], WEIGHT)
+
+
+def test_loading_again_finds_the_same_file_above_a_link(tmp_path):
+    save_with_external_data(tmp_path / "real")
+    (tmp_path / "real/inner").mkdir()
+    (tmp_path / "link").symlink_to("real/inner")
+    session = open_session(tmp_path / "link/../model.onnx", "cpu")
+    session.set_providers(["CPUExecutionProvider"])
+    np.testing.assert_array_equal(session.run(None, {"x": np.eye(40, dtype=np.float32)})[0], WEIGHT)
+
+
 def test_external_data_outside_the_folder_is_refused(tmp_path):
     path = save_with_external_data(tmp_path / "model")
     path.with_name("weights").rename(tmp_path / "elsewhere")
@@ -124,8 +148,12 @@ def test_external_data_outside_the_folder_is_refused(tmp_path):
 def test_external_data_that_is_short_missing_or_unreachable(tmp_path):
     path = save_with_external_data(tmp_path)
     path.with_name("weights").write_bytes(b"short")
-    with pytest.raises(gpu_ep.InvalidGraph, match="expected 4800 bytes"):
+    with pytest.raises(gpu_ep.InvalidGraph, match=r"expected 4800 bytes.*only 5 bytes"):
         assert_runs(path)
+    for start, kind in ((b"version https://git-lfs.github.com", "Git LFS"), (b"<!DOCTYPE html>", "HTML")):
+        path.with_name("weights").write_bytes(start.ljust(5000))
+        with pytest.raises(gpu_ep.InvalidGraph, match=f"weights' is.*{kind}"):
+            assert_runs(path)
     path.with_name("weights").unlink()
     with pytest.raises(gpu_ep.NoSuchFile, match="weights"):
         assert_runs(path)
