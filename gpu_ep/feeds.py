@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep import errors
-from cpu_ep.dtypes import FLOAT64, FLOATS, INTEGERS, Array, DType
+from cpu_ep.dtypes import FLOAT64, INTEGERS, Array, DType, plain_truth
 from cpu_ep.values import Items
 from partitioner.signature import Port
 from partitioner.types import is_map, key_type, type_name
@@ -54,7 +54,7 @@ def _fixed_sizes(port: Port) -> list[tuple[int, int]]:
 def _tensor(port: Port, dtype: DType, fixed: Sequence[tuple[int, int]], feed: Any) -> Array | DeviceTensor:
     array = feed if type(feed) is np.ndarray and feed.dtype == dtype else _adopt(port, dtype, feed)
     if dtype.kind in "bO" and isinstance(array, np.ndarray):
-        array = np.asarray(array.view(np.uint8) != 0) if dtype.kind == "b" else _texts(port, array)  # True may be 255
+        array = plain_truth(array) if dtype.kind == "b" else _texts(port, array)
     shape = array.shape
     if port.dims is not None and (len(shape) != len(port.dims) or any(shape[at] != n for at, n in fixed)):
         raise errors.InvalidArgument(f"input '{port.name}' has shape {list(shape)}; expected {format_dims(port.dims)}")
@@ -107,7 +107,7 @@ def _convert(port: Port, dtype: DType, feed: Any) -> Array:
     if feed is None:
         raise errors.MissingInput(f"input '{port.name}' is missing; expected {dtype} {format_dims(port.dims)}")
     try:
-        array = np.asarray(feed)
+        array = _as_array(feed)
         if dtype.kind == "O" and array.dtype.kind in "OSTU":
             return _with_nulls(feed, array)
         if isinstance(feed, np.generic) or not isinstance(feed, (list, tuple, int, float)):
@@ -119,6 +119,13 @@ def _convert(port: Port, dtype: DType, feed: Any) -> Array:
         raise errors.Refused(f"input '{port.name}' is not an array ({error}); expected {dtype}") from None
     kind = errors.InvalidArgument if isinstance(feed, np.ndarray) else errors.Refused
     raise kind(f"input '{port.name}' has type {array.dtype}; expected {dtype}")
+
+
+def _as_array(feed: Any) -> Array:
+    try:
+        return np.asarray(feed)
+    except UnicodeDecodeError:  # NumPy takes bytes among strings for ASCII
+        return np.asarray(feed, object)
 
 
 def _with_nulls(texts: Any, guess: Array) -> Array:
@@ -133,16 +140,19 @@ def _with_nulls(texts: Any, guess: Array) -> Array:
 
 def _from_numbers(numbers: Any, guess: Array, dtype: DType) -> Array | None:
     """`guess` is NumPy's reading, which rounds integers that share no type with their neighbours."""
+    if guess.dtype == dtype:
+        return guess
+    rounds = "float" in dtype.name or dtype.kind == "c"
     if guess.dtype.kind == "O" or (guess.dtype.kind == "f" and dtype in INTEGERS):
         exact = [x.item() if isinstance(x, np.generic | np.ndarray) else x for x in np.asarray(numbers, object).flat]
         if not all(isinstance(x, int | float) for x in exact):
             return None
-        guess = np.array(exact, FLOAT64 if dtype in FLOATS else object).reshape(guess.shape)
-    elif guess.dtype.kind not in "biuf":
+        guess = np.array(exact, FLOAT64 if rounds else object).reshape(guess.shape)
+    elif guess.dtype.kind not in "biuf" and not guess.dtype.kind == dtype.kind == "c":
         return None
     try:
         with np.errstate(all="ignore"):
             converted = guess.astype(dtype)
     except (OverflowError, ValueError):
         return None
-    return converted if dtype in FLOATS or np.array_equal(converted, guess) else None
+    return converted if rounds or np.array_equal(converted, guess) else None

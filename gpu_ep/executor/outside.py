@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cpu_ep.dtypes import Array, DType, Shape
+from cpu_ep.dtypes import BOOL, Array, DType, Shape, plain_truth
 
 from ..device.protocol import Device
 from ..plan import copying
@@ -127,7 +127,7 @@ class Transfers:
             return
         self._held.append(source)
         if not isinstance(source, DeviceTensor):
-            self._held.append(dense := np.ascontiguousarray(source))
+            self._held.append(dense := np.ascontiguousarray(plain_truth(source) if source.dtype == BOOL else source))
             self._device.upload(to.address, dense.ctypes.data, dense.nbytes)
             self._stats.add(RunStats(uploads=1, upload_bytes=dense.nbytes))
         elif to.strides or source.strides:

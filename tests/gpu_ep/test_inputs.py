@@ -84,7 +84,9 @@ def test_any_byte_but_zero_is_true(backend):
     """Pillow makes such arrays."""
     g = Graph()
     session = open_session(g.model(g.Cast(g.input("x", [3], bool), to=1)), backend)
-    assert session.run(None, {"x": np.array([0, 255, 2], "u1").view(bool)})[0].tolist() == [0, 1, 1]
+    flags = np.array([0, 255, 2], "u1").view(bool)
+    for feed in (flags, gpu_ep.OrtValue.ortvalue_from_numpy(flags, backend)):
+        assert session.run(None, {"x": feed})[0].tolist() == [0, 1, 1]
 
 
 def test_any_byte_but_zero_is_true_in_a_constant(backend):
@@ -102,6 +104,11 @@ def test_any_byte_but_zero_is_true_in_a_constant(backend):
         ("int64", [np.uint64(2**53 + 1), -1], [2**53 + 1, -1]),
         ("float32", [2**70, 1], [2.0**70, 1]),
         ("object", ["a\0", b"b\0"], ["a\0", "b\0"]),
+        ("object", ["é", "è".encode()], ["é", "è"]),
+        ("bfloat16", list(np.array([1, 2], "bfloat16")), [1, 2]),
+        ("float8_e4m3fn", [1.1, 2], [1.125, 2]),
+        ("complex64", [0.1j, 2], [np.complex64(0.1j), 2]),
+        ("float32", [1j, 2], None),
         ("int64", [2**63, 1], None),
         ("uint64", [2**63, -1], None),
         ("int64", [2**53 + 1, 0.5], None),
@@ -110,7 +117,7 @@ def test_any_byte_but_zero_is_true_in_a_constant(backend):
     ],
 )
 def test_a_list_keeps_its_values_or_is_refused(dtype, feed, want):
-    g = Graph()
+    g = Graph(opset=21)
     session = open_session(g.model(g.Identity(g.input("x", [2], dtype))), "cpu")
     if want is None:
         with pytest.raises(gpu_ep.InvalidArgument, match="input 'x'"):
