@@ -46,6 +46,16 @@ def _are_equal(a: Stored, b: Stored) -> bool:
 
 
 def upload_weights(tenant: Tenant, weights: Sequence[Weight], share: bool) -> list[Tensor]:
+    """If it fails, the session holds what it held before."""
+    before = dict(tenant.weights)
+    try:
+        return _upload_all(tenant, weights, share)
+    except BaseException:
+        tenant.weights = before
+        raise
+
+
+def _upload_all(tenant: Tenant, weights: Sequence[Weight], share: bool) -> list[Tensor]:
     """One allocation holds all that are not shared with other sessions, since the driver rounds large ones to 2 MB."""
     firsts = _first_twins(weights)
     own = [weight for weight in set(firsts) if not (share and weight.shared)]

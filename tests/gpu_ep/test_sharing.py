@@ -124,3 +124,25 @@ def test_gpu_mem_limit_is_kept_and_can_be_used_up(device, in_use):
             run(session, 2 * MB)
         assert in_use() <= MB
     assert session.get_provider_options()["CUDAExecutionProvider"]["gpu_mem_limit"] == str(MB)
+
+
+def test_a_run_that_lacked_memory_holds_none_through_its_error(device):
+    g = Graph()
+    x = g.input("x", ["n"])
+    doubled = g.loop(
+        g.input("trips", [], "int64"), None, lambda g, _, on, y: [on, g.Concat(y, y, axis=0)], y=(x, "float32")
+    )
+    session = open_session(g.model(doubled), device, gpu_mem_limit=MB)
+    with pytest.raises(gpu_ep.Fail, match="out of memory") as kept:
+        session.run(None, {"x": [1], "trips": 20})
+    assert session.run(None, {"x": normal(MB // 20), "trips": 1})[0].size == MB // 20 * 2 and kept.value
+
+
+def test_a_load_that_lacked_memory_holds_none_through_its_error(device, in_use):
+    g = Graph()
+    y = g.input("x", [2, 512])
+    for name, weight in WEIGHTS.items():
+        y = g.MatMul(y, g.constant(weight, g.input(name, [512, 512])))
+    with pytest.raises(gpu_ep.Fail, match="for the weights") as kept:
+        open_session(g.model(y), device, gpu_mem_limit=3 * MB // 2)
+    assert in_use() < 4096 and kept.value
