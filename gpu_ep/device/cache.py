@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 from ..progress import show_progress
 
+_LABEL = b"// for "  # and its name, since under another's a whole file would compute the wrong formula
+
 
 class Build(NamedTuple):
     recipe: str  # everything that decides the result: source, options, target and compiler version
@@ -59,7 +61,9 @@ def _find(build: Build, folder: Path) -> Path | None:
     except OSError:
         return None
     size = len(_seal(b""))
-    return path if data[-size:] == _seal(data[:-size]) else None
+    label = data[:-size].rpartition(b"\n")[2]  # which older files lack
+    is_anothers = label.startswith(_LABEL) and label != _LABEL + _stem(build).encode()
+    return path if data[-size:] == _seal(data[:-size]) and not is_anothers else None
 
 
 def _seal(data: bytes) -> bytes:
@@ -68,6 +72,7 @@ def _seal(data: bytes) -> bytes:
 
 def _make(build: Build, folder: Path | None) -> Path:
     data, name = build.make(), _stem(build) + build.suffix
+    data += b"\n" + _LABEL + _stem(build).encode()
     data += _seal(data)
     if folder:
         return _write(folder / name, data)

@@ -31,6 +31,13 @@ def test_a_damaged_file_is_built_again(builds):
     assert builds("a") == ("a", True)
 
 
+def test_a_file_under_anothers_name_is_built_again(builds):
+    builds("a"), builds("b")
+    first, second = cache.cache_folder().iterdir()
+    first.write_bytes(second.read_bytes())
+    assert [builds(recipe)[0] for recipe in "ab"] == ["a", "b"]
+
+
 def test_a_cache_that_cannot_be_written_does_no_harm(builds):
     cache.cache_folder().write_text("a file is in the way")
     assert builds("a") == ("a", True)
