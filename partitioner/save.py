@@ -65,9 +65,12 @@ def writing(destination: str | Path) -> Iterator[None]:
         raise errors.Fail(f"cannot write '{destination}': {error.strerror}") from None
 
 
-def check_destination(path: Path, source: str | None) -> None:
+def check_destination(path: Path, source: str | None, in_place: bool = False) -> None:
+    """Unless it is written `in_place`, a draft will be renamed over it, which would destroy a device or a pipe."""
     if path.is_dir():
         raise errors.Fail(f"cannot write '{path}': it is a folder")
+    if not in_place and path.exists() and not path.is_file():
+        raise errors.Fail(f"cannot write '{path}': it is not a regular file")
     originals = [Path(source), *(Path(source).parent / name for name in external_files(source))] if source else []
     if any(os.path.exists(path) and original.exists() and path.samefile(original) for original in originals):
         raise errors.InvalidArgument(f"'{path}' is part of the model that is being read; choose another name")

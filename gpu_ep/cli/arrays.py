@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def load_inputs(path: str) -> dict[str, Array]:
             return dict(np.load(file))
     except OSError as error:
         raise errors.NoSuchFile(f"cannot read '{path}': {error.strerror}; expected an .npz file of inputs") from None
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise errors.InvalidArgument(f"cannot load '{path}': {error}; expected an .npz file of inputs") from None
 
 

@@ -33,7 +33,7 @@ def explain(arguments: Namespace) -> None:
     if arguments.html:
         page, path = render_page(_title(arguments.model), placed), Path(arguments.html)
         with writing(arguments.html):
-            check_destination(path, source)
+            check_destination(path, source, in_place=True)
             path.write_text(page, encoding="utf-8", newline="\n")
     if arguments.json:
         print(json.dumps(asdict(report), indent=2))

@@ -140,6 +140,7 @@ def test_a_hub_model_comes_with_its_external_data(cli, monkeypatch):
         ("explain model.onnx --cpu Softmux", "Softmux"),
         ("run model.onnx --device emulated --inputs absent.npz", "absent.npz"),
         ("run model.onnx --device emulated --inputs model.onnx", "expected an .npz file"),
+        ("run model.onnx --device cpu --inputs damaged.npz", "cannot load 'damaged.npz'"),
         ("run model.onnx --device emulated --inputs wrong.npz", "'mask' has type float64; expected int64"),
         ("run model.onnx --device emulated --dim length=600", "see --dim"),
         ("run model.onnx --device cpu -o absent/out.npz", "cannot write 'absent/out.npz'"),
@@ -149,6 +150,10 @@ def test_a_hub_model_comes_with_its_external_data(cli, monkeypatch):
 )
 def test_an_error_is_one_line(cli, command, message):
     np.savez("wrong.npz", ids=[[1]], mask=[[1.0]])
+    np.savez_compressed("damaged.npz", ids=np.arange(99))
+    with open("damaged.npz", "r+b") as file:
+        file.seek(57)  # where the stream starts
+        file.write(b"\xff" * 8)
     status, out, err = cli(command)
     assert (status, out, err.count("gpu-ep: error: ")) == (1, "", 1)
     assert message in err.splitlines()[-1]

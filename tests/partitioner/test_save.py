@@ -1,5 +1,6 @@
 """`gpu-ep optimize`: onnxruntime runs what it saves, and we run it in as few launches as the original."""
 
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -114,3 +115,11 @@ def test_the_original_is_never_overwritten(tmp_path, capsys, target):
     assert main(["optimize", str(tmp_path / "in.onnx"), "-o", str(tmp_path / target)]) == 1
     assert "choose another name" in capsys.readouterr().err
     assert (tmp_path / target).read_bytes() == before
+
+
+@pytest.mark.parametrize("command", [["optimize"], ["run", "--device", "cpu"]], ids=["optimize", "run"])
+def test_a_pipe_or_device_is_never_replaced(tmp_path, capsys, command):
+    (tmp_path / "in.onnx").write_bytes(skip_norm()[0])
+    os.mkfifo(pipe := tmp_path / "pipe")
+    assert main([*command, str(tmp_path / "in.onnx"), "-o", str(pipe)]) == 1
+    assert "not a regular file" in capsys.readouterr().err and pipe.is_fifo()
