@@ -18,7 +18,8 @@ _POSIX = {
     "word": "0-9A-Z_a-z", "xdigit": "0-9A-Fa-f",
 }  # fmt: skip
 _PERL = {"d": _POSIX["digit"], "s": "\t\n\f\r ", "w": _POSIX["word"]}
-_OUTSIDE_CLASSES = {r"\z": r"\Z", r"\b": r"(?a:\b)", r"\B": r"(?a:\B)", "(?<": "(?P<", "{,": r"\{,"}
+# Python's own \B does not match in an empty string.
+_OUTSIDE_CLASSES = {r"\z": r"\Z", r"\b": r"(?a:\b)", r"\B": r"(?a:(?!\b))", "(?<": "(?P<", "{,": r"\{,"}
 _TOKEN = re.compile(
     r"\\Q.*?(?:\\E|\Z)|\\[pPx]\{[^}]*\}|\\[pP]?.|\[:\^?\w+:\]|\(\?[-imsU]+[:)]|\(\?<(?![=!])|\{,|.", re.S
 )

@@ -39,7 +39,12 @@ def tokenize(
         pieces = [text] if splitters else [match[0] for match in token.finditer(text)]
         for splitter in splitters:
             pieces = list(chain.from_iterable(_between(splitter, piece) for piece in pieces))
-        pieces = [piece for piece in pieces if len(piece) >= max(mincharnum, 1)]
-        return ["\x02", *pieces, "\x03"] if mark else pieces
+        return [piece for piece in pieces if len(piece) >= max(mincharnum, 1)]
 
-    return lambda x: padded_rows(np.fromiter(map(tokens, x.flat), object).reshape(x.shape), pad_value)[0]
+    def run(x: Array) -> Array:
+        rows = list(map(tokens, x.flat))
+        if mark and any(rows):  # as in onnxruntime, no tokens at all get no marks
+            rows = [["\x02", *row, "\x03"] for row in rows]
+        return padded_rows(np.fromiter(rows, object).reshape(x.shape), pad_value)[0]
+
+    return run

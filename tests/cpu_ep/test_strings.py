@@ -44,6 +44,7 @@ CASES = {
     ),
     "Tokenizer-words": Case("Tokenizer", GRID, tokenexp=r"\b\w+\b", mark=0, mincharnum=1, **TOKENIZER),
     "Tokenizer-separators": Case("Tokenizer", GRID, separators=[" ", ",b"], mark=1, mincharnum=2, **TOKENIZER),
+    "Tokenizer-nothing-to-mark": Case("Tokenizer", GRID, tokenexp="z+", mark=1, mincharnum=1, **TOKENIZER),
     "Tokenizer-characters": Case("Tokenizer", GRID, separators=[""], mark=0, mincharnum=1, **TOKENIZER),
     "Equal": Case("Equal", GRID, ROW),
     "Where": Case("Where", np.array([True, False, True]), GRID, Fixed(np.array("é", object))),
@@ -61,7 +62,7 @@ TEXTS = strings("", "abc", "ABC", "aBc", "é", "É", "٣", "12", "a.c", "a\n", "
 PATTERNS = [
     r"\w+", r"\d*", r"[^\W\d]+", r"\S\s\S", r"\pL+", r"\p{Lu}", r"[\P{L}a]+", r"[[:alpha:][:digit:]]+", r"[[:^alpha:]]",
     r"(?i)é|abc", r"a(?i)bc|É", r"(a(?i:b))c", r"\Qa.c\E", r"a$\n?", r"a\z", r"\x{e9}", r"x{,2}", r"[]|[]", r"(?s)a.",
-    r"(?P<name>a)\b.*", r"[a\-]+", r"[^]]",
+    r"(?P<name>a)\b.*", r"[a\-]+", r"[^]]", r"\B",
 ]  # fmt: skip
 CASES |= {f"RegexFullMatch-{pattern}": Case("RegexFullMatch", TEXTS, pattern=pattern) for pattern in PATTERNS}
 
