@@ -11,7 +11,6 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from math import prod
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -149,7 +148,8 @@ def _ask_onnx(node: ir.Node, shapes: bool = True) -> list[Inferred]:
             dims.add(dim_value=1)
     if node.op_type == "GroupNormalization" and opset(node) < 21:  # its parameters are for groups, not channels
         types |= {name: to_proto(ir.val(name, type=x.type)) for name, x in inputs.items() if x is not node.inputs[0]}
-    counts_nothing = node.op_type in _COUNTING and np.array_equal(np.ravel(constant(node.inputs[-1])), [0])
+    count = constant(node.inputs[-1]) if node.op_type in _COUNTING else None
+    counts_nothing = count is not None and count.size == 1 and count.item() == 0
     tensors = {name: _readable(value) for name, value in inputs.items() if shapes and not counts_nothing}
     data = {name: ir.serde.serialize_tensor(tensor) for name, tensor in tensors.items() if tensor is not None}
     try:
