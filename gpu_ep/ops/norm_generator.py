@@ -37,8 +37,10 @@ class Norm:
         epsilon: float,
         summed: DType | None = None,
         statistics: int = 0,
+        widens: bool = False,
     ) -> None:
         """`lookups` names the Gather behind each term that is looked up. `parameters` are the gain's and bias's."""
+        self._widens = widens  # the gain and the bias stand for a Mul and an Add, which broadcast both ways
         self._lookups, self._axis, self._epsilon = lookups, axis, float(epsilon)
         self._result, self._summed, self._statistics = site.result_type, summed, statistics
         gain, bias, sum_type = (each or self._result for each in (*parameters, summed))
@@ -54,8 +56,10 @@ class Norm:
 
     def __call__(self, plan: Recorder, terms: Sequence[Term], gain: Tensor | None, bias: Tensor | None) -> list[Tensor]:
         """Returns the result, then the sum or the statistics that were asked for."""
-        shape = broadcast(*[x.shape if ids is None else (*ids.shape, x.shape[1]) for x, ids in terms])
+        shape = own = broadcast(*[x.shape if ids is None else (*ids.shape, x.shape[1]) for x, ids in terms])
         first = normal_axis(self._axis, len(shape))
+        if self._widens and 1 in shape[first:]:  # repeating a row's elements changes neither of its moments
+            shape = broadcast(shape, *[x.shape for x in (gain, bias) if x])
         lead, width = shape[:first], prod(shape[first:])
         y = plan.empty(shape, self._result)
         summed = plan.empty(shape, self._summed) if self._summed else None
@@ -94,7 +98,7 @@ class Norm:
             *pointers,
         )
         plan.launch(self._module, f"norm_{variant}", operands, (grid,), block)
-        return list(filter(None, results))
+        return list(filter(None, (y, summed and summed.view(own, summed.strides), *statistics)))
 
 
 def _as_rows(plan: Recorder, x: Tensor, shape: Shape, first: int) -> Tensor:

@@ -77,7 +77,10 @@ def fused_norm(site: Site, *, centred: bool, axis: int, epsilon: float, lookups:
     """The inputs are each term with its indices, if any, and then the gain and the bias. Output 1 is the sum."""
     terms = [dtype for dtype in site.input_types[:-2:2] if dtype is not None]
     summed = site.output_types[1] if len(site.output_types) > 1 else None
-    norm = Norm(site, terms, lookups, site.input_types[-2:], centred=centred, axis=axis, epsilon=epsilon, summed=summed)
+    parameters = site.input_types[-2:]
+    norm = Norm(
+        site, terms, lookups, parameters, centred=centred, axis=axis, epsilon=epsilon, summed=summed, widens=True
+    )
     return lambda plan, *inputs: norm(plan, list(zip(inputs[:-2:2], inputs[1:-2:2])), *inputs[-2:])
 
 
