@@ -60,11 +60,18 @@ class DeferredTensor(ir.LazyTensor):
         self.weight = weight
 
 
+class _Texts(ir.StringTensor):
+    """Kernels want `str`, and a file wants bytes."""
+
+    def string_data(self) -> Sequence[bytes]:
+        return [text.encode() for text in self.numpy().ravel().tolist()]
+
+
 def as_tensor(weight: Stored, name: str | None) -> ir.TensorProtocol:
     if isinstance(weight, Deferred):
         return DeferredTensor(weight, name)
     array = read_only(weight)
-    return ir.Tensor(array, ir.DataType.STRING if array.dtype == object else None, name=name)
+    return _Texts(array, name=name) if array.dtype == object else ir.Tensor(array, name=name)
 
 
 def stored(value: ir.Value | None) -> Stored | None:

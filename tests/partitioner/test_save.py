@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -92,6 +93,12 @@ def test_a_tanh_gelu_of_a_scalar_is_not_saved_as_fast_gelu(optimized):
     x = g.input("x", [])
     inner = g.Tanh(g.Mul(g.Add(x, g.Mul(g.Pow(x, 3.0), 0.044715)), 0.7978845608))
     assert "Tanh" in optimized(g.model(g.Mul(g.Mul(x, 0.5), g.Add(inner, 1.0))), {"x": normal()})
+
+
+def test_strings_are_saved(optimized):
+    g = Graph()
+    model = g.model(g.Concat(g.input("x", [1], object), np.array(["é", "b\0"], object), axis=0))
+    assert optimized(model, {"x": np.array(["a"], object)}) == {"Concat": 1}
 
 
 def test_an_input_keeps_its_default(optimized):
