@@ -50,8 +50,6 @@ def perm_of(node: ir.Node | None) -> Perm | None:
     if node is None or node.op_type != "Transpose" or node.domain:
         return None
     dims, perm = known_dims(node.inputs[0]), node.attributes.get_ints("perm")
-    if dims is None and node.graph is not None and any(x.shape is None for x in node.graph.inputs):
-        return None  # a feed may have any rank, and only this node would notice a wrong one
     if perm is None:
         return None if dims is None else tuple(reversed(range(len(dims))))
     return tuple(perm) if sorted(perm) == list(range(len(perm if dims is None else dims))) else None

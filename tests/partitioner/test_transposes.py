@@ -4,7 +4,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-import gpu_ep
 from tests.cases.case import normal
 from tests.support.backends import explain, open_session
 from tests.support.builder import Graph
@@ -162,11 +161,10 @@ def test_transpose_then_reshape(shape, target, left):
     assert spelt(optimized(build(lambda g: g.Relu(g.Reshape(turned(g, shape=shape), target))))) == left
 
 
-def test_transposes_that_would_cancel_still_refuse_a_feed_of_another_rank(backend):
+def test_transposes_cancel_although_the_rank_is_undeclared():
     g = Graph()
-    session = open_session(g.model(back(g, g.Transpose(g.Relu(g.input("x", None)), perm=L))), backend)
-    with pytest.raises(gpu_ep.InvalidArgument, match="Transpose"):
-        session.run(None, {"x": normal(2, 3)})
+    model = g.model(back(g, g.Transpose(g.Relu(g.input("x", None)), perm=L)))
+    assert spelt(optimized(model, feeds={"x": normal(2, 3, 4, 5)})) == "Relu"
 
 
 def test_a_real_zero_in_a_target_copies_nothing():
