@@ -81,7 +81,7 @@ def normalize(
     return run
 
 
-@op("RegexFullMatch", since=20, staged=True)
+@op("RegexFullMatch", since=20, staged=True, deterministic=False)  # never at load: it may take exponential time
 def full_match(*, pattern: str = "") -> Callable[[Array], Array]:
     matches = compile_pattern(pattern).fullmatch
     return lambda x: _each(bool, _each(matches, x, object), bool)

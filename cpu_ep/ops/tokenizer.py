@@ -26,7 +26,7 @@ def _between(separator: re.Pattern[str], text: str) -> list[str]:
     return separator.split(text)[:: separator.groups + 1]
 
 
-@op("Tokenize", since=1, domain=OWN, staged=True)
+@op("Tokenize", since=1, domain=OWN, staged=True, deterministic=False)  # never at load, like RegexFullMatch
 def tokenize(
     *, mark: int, mincharnum: int, pad_value: str, separators: Sequence[str] = (), tokenexp: str = ""
 ) -> Callable[[Array], Array]:

@@ -154,7 +154,10 @@ def range_length(start: Array, limit: Array, delta: Array) -> int:
     first, last, step = start.item(), limit.item(), delta.item()
     if step == 0:
         raise ValueError("delta is 0")
-    return max(-((first - last) // step) if start.dtype in INTEGERS else ceil((last - first) / step), 0)
+    length = -((first - last) // step) if start.dtype in INTEGERS else ceil((last - first) / step)
+    if length >= 2**62:  # NumPy would give an empty array
+        raise ValueError(f"{length:,} elements are too many")
+    return max(length, 0)
 
 
 def check_gather_elements(data: Shape, indices: Shape, axis: int) -> None:

@@ -40,8 +40,8 @@ def _resize(node: ir.Node, shape: ir.Shape) -> None:
 def _range(node: ir.Node, shape: ir.Shape) -> None:
     """onnx subtracts in the operands' own type, and may count one more or less."""
     operands = [array for array in map(constant, node.inputs) if array is not None]
-    if len(operands) == 3 and (length := range_length(*operands)) < 2**62:
-        shape[0] = length
+    if len(operands) == 3:
+        shape[0] = range_length(*operands)
 
 
 def _slice(node: ir.Node, shape: ir.Shape) -> None:

@@ -57,6 +57,8 @@ class ShapeValues:
             inputs = [*map(self.elements, node.inputs[:moved]), *map(constant, node.inputs[moved:])]
             if all((array is None) == (value is None) for array, value in zip(inputs, node.inputs)):
                 try:
-                    self._elements[node.outputs[0]] = np.array(bind_cpu_kernel(node)(*inputs)[0], object)
+                    result = np.array(bind_cpu_kernel(node)(*inputs)[0], object)
                 except errors.OPERAND_ERRORS:
                     return  # a run reports it
+                if result.size <= _LONGEST:
+                    self._elements[node.outputs[0]] = result

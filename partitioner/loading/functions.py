@@ -72,6 +72,10 @@ class _Survey:
                 given = {each.name: each for each in (*self._functions[key].attribute_proto, *node.attribute)}
                 parts.append(_Extent(sum(copies[x] * each.ByteSize() for x, each in given.items()) // _BYTES_OF_A_NODE))
             for each in (each for each in node.attribute if each.ref_attr_name) if callers else ():
+                if each.type == each.GRAPH:
+                    raise errors.NotImplemented(
+                        f"the function {callers[-1][1]} takes a graph, which is not implemented"
+                    )
                 self._copies[callers[-1]][each.ref_attr_name] += 1 if copies is None else copies[each.name]
             for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
                 _require(node, _Extent(subgraphs=depth + 1))

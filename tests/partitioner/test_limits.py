@@ -153,6 +153,11 @@ REFUSED = {
         "opset 99 of ai.onnx.ml",
     ),
     "a function's operator that has changed": (lambda: with_older_function("Softmax(a)", 11), "F uses Softmax"),
+    "a function that takes a graph": (
+        lambda: with_older_function("If <then_branch: graph = @t, else_branch: graph = @t> (a)", 18),
+        "F takes a graph",
+    ),
+    "an endless Range": (lambda: single(lambda g, x: g.Range(g.Cast(g.Squeeze(x), to=7), 2**63 - 1, 1)), "too many"),
     "an attribute given twice": (attribute_twice, "'leaky'.*'alpha' twice"),
     "an input declared twice": (lambda: single(lambda g, x: g.Neg(g.input("x", [2]))), "'x' is declared twice"),
     "a default of another type": (
@@ -225,6 +230,8 @@ GREEDY = {
     "broadcast": lambda g: g.Add(g.Expand(1.0, late(g, 20_000, 1)), g.Expand(1.0, late(g, 1, 10_000))),
     "Concat": lambda g: doubled(g, lambda a, b: g.Concat(a, b, axis=0), [1.0]),
     "StringConcat": lambda g: doubled(g, g.StringConcat, np.array(["a"], object)),
+    "Concat of shapes": lambda g: doubled(g, lambda a, b: g.Concat(a, b, axis=0), g.Shape(g.input("x", ["n"]))),
+    "backtracking": lambda g: g.RegexFullMatch(np.array(["a" * 60 + "b"], object), pattern="(a+)+"),
     "many": lambda g: g.Max(*(g.Expand(float(n), [512, 512]) for n in range(1000))),
 }
 
