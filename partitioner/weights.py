@@ -64,7 +64,7 @@ class _Texts(ir.StringTensor):
     """Kernels want `str`, and a file wants bytes."""
 
     def string_data(self) -> Sequence[bytes]:
-        return [text.encode() for text in self.numpy().ravel().tolist()]
+        return [str(text).encode() for text in self.numpy().flat]
 
 
 def as_tensor(weight: Stored, name: str | None) -> ir.TensorProtocol:

@@ -1,10 +1,11 @@
-"""Where onnx infers a shape other than the one that the kernels give. Rewrites trust every size that is known."""
+"""Where onnx refuses what the kernels take, or infers another shape. Rewrites trust every size that is known."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from cpu_ep import errors
@@ -12,10 +13,29 @@ from cpu_ep.shapes.axes import normal_axis, range_length, slice_ranges
 from cpu_ep.shapes.einsum import parse
 from cpu_ep.shapes.resizing import scaled_extent
 
-from ..nodes import attributes, constant, known_dims, operand, optional_input
+from ..nodes import attributes, constant, known_dims, operand, opset, optional_input, present_inputs
 from .windowed_shape import correct_windowed_shape
 
 Dim = int | ir.SymbolicDim | None
+
+
+def placate(node: ir.Node, types: dict[str, onnx.TypeProto], data: dict[str, onnx.TensorProto]) -> None:
+    """Changes what onnx will be told of the inputs: their types, and the contents of those that are constant."""
+    names = [value.name or "" for _, value in present_inputs(node)]
+    match node.op_type:
+        case "STFT" if len(dims := types[names[0]].tensor_type.shape.dim) == 2:
+            dims.add(dim_value=1)  # PyTorch exports a real signal without its last axis, and onnxruntime accepts that
+        case "GroupNormalization" if opset(node) < 21:  # its parameters are for groups, not channels
+            for name in set(names[1:]) - {names[0]}:
+                types[name].tensor_type.ClearField("shape")
+        case "BlackmanWindow" | "HammingWindow" | "HannWindow" | "TopK":  # a count of 0 gives an empty result
+            if (count := constant(node.inputs[-1])) is not None and count.size == 1 and count.item() == 0:
+                data.clear()
+        case "Range":  # a vector of one counts as a scalar
+            for tensor in (tensor for tensor in data.values() if tensor.dims == [1]):
+                tensor.ClearField("dims")
+        case "Pad" if (axes := optional_input(node, 3)) and axes.dtype == ir.DataType.INT32:
+            data.pop(axes.name or "", None)
 
 
 def correct_shape(node: ir.Node) -> None:

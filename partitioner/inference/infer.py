@@ -20,13 +20,11 @@ from ..control.shapes import infer_own_operator
 from ..nodes import NHWC, constant, describe, opset, present_inputs
 from ..transposes.perms import channels_first, channels_last, permuted
 from ..types import from_proto, is_tensor, to_proto, type_name
-from .corrections import correct_shape
+from .corrections import correct_shape, placate
 from .own_types import RULES, infer_by_rule
 from .shape_values import Extent, ShapeValues
 
 _LARGEST_READ_CONSTANT = 64  # inference reads the values of shapes and axes only
-# onnx refuses a count of 0 in these, which gives an empty result.
-_COUNTING = frozenset({"BlackmanWindow", "HammingWindow", "HannWindow", "TopK"})
 
 Inferred = tuple[ir.TypeProtocol | None, ir.Shape | None]
 
@@ -142,16 +140,9 @@ def _ask_onnx(node: ir.Node, shapes: bool = True) -> list[Inferred]:
     if not schema.has_type_and_shape_inference_function:  # GreaterOrEqual got one only at opset 16
         schema = onnx.defs.get_schema(node.op_type, node.domain)
     types = {name: to_proto(value if shapes else ir.val(name, type=value.type)) for name, value in inputs.items()}
-    if node.op_type == "STFT" and node.inputs and (signal := node.inputs[0]):
-        dims = types[signal.name or ""].tensor_type.shape.dim
-        if len(dims) == 2:  # PyTorch exports a real signal without its last axis, and onnxruntime accepts that
-            dims.add(dim_value=1)
-    if node.op_type == "GroupNormalization" and opset(node) < 21:  # its parameters are for groups, not channels
-        types |= {name: to_proto(ir.val(name, type=x.type)) for name, x in inputs.items() if x is not node.inputs[0]}
-    count = constant(node.inputs[-1]) if node.op_type in _COUNTING else None
-    counts_nothing = count is not None and count.size == 1 and count.item() == 0
-    tensors = {name: _readable(value) for name, value in inputs.items() if shapes and not counts_nothing}
+    tensors = {name: _readable(value) for name, value in inputs.items() if shapes}
     data = {name: ir.serde.serialize_tensor(tensor) for name, tensor in tensors.items() if tensor is not None}
+    placate(node, types, data)
     try:
         found = onnx.shape_inference.infer_node_outputs(schema, ir.serde.serialize_node(node), types, data)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:

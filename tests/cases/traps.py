@@ -85,6 +85,12 @@ CASES = {
     "OneHot-unsigned-is-never-negative": Case(
         "OneHot", np.array([2**64 - 1], "u8"), 3, f32(0, 1), expect=lambda *_: np.zeros((1, 3), "f4")
     ),
+    "Range-of-vectors-of-one": Case(
+        lambda g, x: g.Add(x, g.Range(0, [3], 1)), np.arange(3), expect=lambda x: x + np.arange(3)
+    ),
+    "Pad-with-int32-axes": Case(
+        lambda g, x: g.Pad(x, [1, 2], None, np.int32([-1])), normal(2, 3), expect=lambda x: np.pad(x, [(0, 0), (1, 2)])
+    ),
     "Range-is-exact": Case("Range", np.array(2**55 + 1), 2**55 + 8, 3, expect=np.arange),
     "ArgMax-is-exact": Case("ArgMax", 2**55 + np.array([0, 1, 0]), expect=lambda x: np.array([1])),
     # NaN that is dropped, as by C's fmax.
