@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gpu_ep import OrtValue
 from partitioner import save
 from partitioner.loading.load import load
 from partitioner.stages import unobserved
@@ -72,15 +73,22 @@ class Trial:
         nodes = self._maker.random.choices([node for node in self._maker.g.nodes if node.op_type != "If"], k=2)
         return [nodes[0].name, nodes[1].op_type]
 
-    def compare(self, got, want, what):
-        for output, ours, theirs in zip(self.outputs, got, want, strict=True):
+    def compare(self, got, want, what, part=slice(None)):
+        for output, ours, theirs in zip(self.outputs[part], got, want[part], strict=True):
             label = f"{what}: output '{output.name}'"
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), f"{label} has another shape or type"
             difference = np.abs(ours.astype(float) - theirs.astype(float)).max(initial=0)
             assert difference <= 2 * output.error, f"{label} is off by {difference:g}, not {2 * output.error:g} at most"
 
+    def check_bound(self, session, backend, wanted):
+        """Every other output, with all data on the device. None is read until all the runs have ended."""
+        names = [x.name for x in self.outputs[::2]]
+        bound = [{name: OrtValue.ortvalue_from_numpy(x, backend) for name, x in each.items()} for each in self.feeds]
+        for got, want in zip([session.run_with_ort_values(names, feeds) for feeds in bound], wanted):
+            self.compare([x.numpy() for x in got], want, f"{backend}, bound", slice(None, None, 2))
+
     def check(self, backend):
-        """Optimised, and at times saved, against unoptimised. On a device, also a forced placement and a replay."""
+        """Optimised, and at times saved, against unoptimised. On a device, also forced, replayed and bound."""
         wanted = self.reference()
         if backend == "cpu" and self._is_saved:
             session = open_session(self.saved(), backend, optimize=False)
@@ -94,3 +102,5 @@ class Trial:
             for first, again in zip(results[0], session.run(None, self.feeds[0])):
                 np.testing.assert_array_equal(again, first, f"{what}: a replay differs from the first run")
             assert cpu or backend == "cpu" or not session.last_run.cpu_nodes, f"{what}: nodes ran on the CPU"
+            if backend != "cpu":
+                self.check_bound(session, backend, wanted)
