@@ -64,7 +64,7 @@ def layer_norm(
     y *= widen(gain)
     if bias is not None:
         y += widen(bias)
-    stash = onnx.helper.tensor_dtype_to_np_dtype(stash_type)
+    stash = onnx.helper.tensor_dtype_to_np_dtype(stash_type) if stash_type else mean.dtype
     return y.astype(x.dtype, copy=False), mean.astype(stash), inverse_deviation.astype(stash)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cpu_ep import errors
 from cpu_ep.dtypes import BOOL, Array, DType, Shape, plain_truth
 
 from ..device.protocol import Device
@@ -88,6 +89,11 @@ class DeviceTensor:
             transfers.write(self, source)
 
 
+def unrepresentable(shape: Shape, error: ValueError) -> errors.Error:
+    """A device can hold an empty tensor with vast axes, and one of any rank."""
+    return errors.InvalidArgument(f"no array can have the shape {list(shape)}: {error}")
+
+
 def on_host(value: Any) -> Any:
     return value.numpy() if isinstance(value, DeviceTensor) else value
 
@@ -110,7 +116,10 @@ class Transfers:
         return result
 
     def download(self, source: DeviceTensor) -> Array:
-        self._held.append(array := np.empty(source.shape, source.dtype))
+        try:
+            self._held.append(array := np.empty(source.shape, source.dtype))
+        except ValueError as error:
+            raise unrepresentable(source.shape, error) from None
         if array.nbytes:
             dense = self.duplicate(source) if source.strides else source
             self._device.download(array.ctypes.data, dense.address, array.nbytes)

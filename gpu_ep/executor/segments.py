@@ -15,6 +15,7 @@ from ..plan import copying, faults
 from ..plan.steps import Bases, Launch, address, enqueue_all
 from ..plan.tensor import ABSOLUTE, ARENA, BYTE, PACK_BYTES, Buffer, Tensor
 from .memory import upload_weights
+from .outside import unrepresentable
 from .plan_cache import CachedPlan, PlanCache
 from .planner import Key, Parcel, Plan, make_plan
 from .pool import DeviceArray
@@ -132,8 +133,11 @@ class SegmentRunner:
         elif plan.uploads:
             self._uploading = True
 
-        for register, shape, dtype, offset in plan.outgoing:
-            registers[register] = np.ndarray(shape, dtype, workspace.outgoing, offset).copy()
+        try:
+            for register, shape, dtype, offset in plan.outgoing:
+                registers[register] = np.ndarray(shape, dtype, workspace.outgoing, offset).copy()
+        except ValueError as error:
+            raise unrepresentable(shape, error) from None
         for register, array in plan.exported.items():
             registers[register] = array
 

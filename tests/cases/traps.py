@@ -85,6 +85,7 @@ CASES = {
     "OneHot-unsigned-is-never-negative": Case(
         "OneHot", np.array([2**64 - 1], "u8"), 3, f32(0, 1), expect=lambda *_: np.zeros((1, 3), "f4")
     ),
+    "LayerNormalization-with-no-stash-type": Case("LayerNormalization", normal(2, 8), normal(8), stash_type=0),
     "Range-of-vectors-of-one": Case(
         lambda g, x: g.Add(x, g.Range(0, [3], 1)), np.arange(3), expect=lambda x: x + np.arange(3)
     ),

@@ -144,6 +144,14 @@ def test_of_many_inputs_those_that_do_not_fit_are_named(backend):
         session.run(None, {f"x{number}": normal(number) for number in range(12)})
 
 
+def test_an_empty_result_with_vast_axes_is_our_error(backend):
+    g = Graph()
+    session = open_session(g.model(g.Expand(g.input("x", [0, 1, 1]), g.input("shape", [3], "int64"))), backend)
+    with pytest.raises(gpu_ep.InvalidArgument):
+        session.run(None, {"x": normal(0, 1, 1), "shape": [1, 2**62, 2**62]})
+    assert session.run(None, {"x": normal(0, 1, 1), "shape": [1, 2, 3]})[0].shape == (0, 2, 3)
+
+
 def test_an_index_out_of_range_spoils_only_its_own_run(backend):
     session = open_session(lookup().SerializeToString(), backend)
     for (feeds, want), index in zip(map(sample, range(4)), (6, -7, 2**32, -(2**63))):
