@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -74,9 +73,6 @@ def sweeps(
 
 
 # As in onnxruntime, a window that overhangs the whole input by less than a stride is clipped, and by more gives none.
-pooling_sweeps = functools.partial(sweeps, pooling=True)
-
-
 class PoolOptions(NamedTuple):
     """The attributes that all poolings share."""
 
@@ -88,8 +84,8 @@ class PoolOptions(NamedTuple):
     strides: Sequence[int] | None = None
 
     def window(self, x: Shape) -> list[Sweep]:
-        return pooling_sweeps(
-            x, self.kernel_shape, self.auto_pad, self.pads, self.strides, self.dilations, self.ceil_mode
+        return sweeps(
+            x, self.kernel_shape, self.auto_pad, self.pads, self.strides, self.dilations, self.ceil_mode, pooling=True
         )
 
 

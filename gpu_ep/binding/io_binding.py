@@ -104,10 +104,8 @@ class IOBinding:
 
     def synchronize_inputs(self) -> None:
         """Waits for the session's GPU and those of the bound tensors. A run follows only some streams by itself."""
-        tenant, bound = (
-            self._session._loaded.tenant,
-            (*self._inputs.values(), *(x.place for x in self._targets.values())),
-        )
+        tenant = self._session._loaded.tenant
+        bound = (*self._inputs.values(), *(x.place for x in self._targets.values()))
         allocators = {x.allocator for x in bound if isinstance(x, DeviceTensor)}
         for allocator in allocators | {tenant.allocator} if tenant else allocators:
             with allocator.stream() as device:

@@ -16,7 +16,7 @@ Argument = Any  # an int is an address or an i64, and a float is a double; a Num
 Dimensions = tuple[int, ...]
 Replay = Callable[[], None]
 
-ACTIVATIONS = ("", "relu", "gelu_tanh")  # this ReLU turns NaN into 0
+ACTIVATIONS = ("", "relu", "gelu_tanh")  # a library's ReLU may turn NaN into 0
 
 
 class Memory(NamedTuple):

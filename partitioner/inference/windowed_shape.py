@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from cpu_ep.shapes.windows import ConvOptions, pooling_sweeps
+from cpu_ep.shapes.windows import ConvOptions, PoolOptions
 
 from ..nodes import attributes, known_dims
 
@@ -35,9 +35,8 @@ def correct_windowed_shape(node: ir.Node, inferred: ir.Shape) -> None:
 def _sizes(node: ir.Node, extents: Sequence[int]) -> list[int] | None:
     options = attributes(node)
     if node.op_type != "ConvTranspose":
-        kernel, auto_pad = options.get("kernel_shape", ()), options.get("auto_pad", "NOTSET")
-        rest = map(options.get, ("pads", "strides", "dilations", "ceil_mode"))
-        return [each.outputs for each in pooling_sweeps((1, 1, *extents), kernel, auto_pad, *rest)]
+        pooling = PoolOptions(**{name: options[name] for name in PoolOptions._fields if name in options})
+        return [each.outputs for each in pooling.window((1, 1, *extents))]
     kernel = options.get("kernel_shape") or (known_dims(node.inputs[1]) or ())[2:]
     if None in kernel:
         return None
