@@ -9,7 +9,7 @@ import softgpu
 
 from examples.decoding import generate
 from gpu_ep.cli.tables import print_table
-from gpu_ep.plan.faults import RECORD_BYTES
+from gpu_ep.lowering.faults import RECORD_BYTES
 from tests.support.backends import open_session
 from tests.support.decoding import plain_tokens
 

@@ -11,8 +11,8 @@ import softgpu
 
 from gpu_ep.cli.tables import print_table
 from gpu_ep.device.cuda.nvrtc import compile_module
-from gpu_ep.executor.planner import Key
-from gpu_ep.plan.tensor import ARENA
+from gpu_ep.executor.plan.planner import Key
+from gpu_ep.lowering.tensor import ARENA
 from tests.support.backends import open_session
 
 from . import corpus

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpu_ep.executor.building import build_program
+from gpu_ep.executor.program.building import build_program
 from gpu_ep.kernels import Module
 from gpu_ep.provider import GpuProvider
 from partitioner import Settings, partition

@@ -37,7 +37,7 @@ from .environment import (
     set_global_thread_pool_sizes,
     set_seed,
 )
-from .executor.stats import RunStats
+from .executor.program.stats import RunStats
 from .log import set_default_logger_severity
 from .options import GraphOptimizationLevel, RunOptions, SessionOptions
 from .options.allocators import (

@@ -16,8 +16,8 @@ from partitioner.inference.infer import Inference
 from partitioner.placement import Placement, Role
 from partitioner.sizes import describe_size, known_bytes
 
-from .plan.recorder import ShapesOnly
-from .plan.tensor import Buffer, Tensor
+from .lowering.recorder import ShapesOnly
+from .lowering.tensor import Buffer, Tensor
 from .provider import GpuClaim
 
 

@@ -16,7 +16,7 @@ from partitioner.signature import Port
 from partitioner.types import is_map, key_type, type_name
 
 from .binding.value import unwrap
-from .executor.outside import DeviceTensor, on_host
+from .executor.memory.device_tensor import DeviceTensor, on_host
 
 
 def format_dims(dims: Iterable[int | str | None] | None) -> str:

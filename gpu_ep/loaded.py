@@ -18,12 +18,12 @@ from . import startup
 from .device import open_device
 from .device.protocol import Device
 from .environment import PROCESS
-from .executor.allocator import allocator_of
-from .executor.blame import suspects
-from .executor.bound import Target
-from .executor.executor import Executor
-from .executor.stats import RunStats
-from .executor.tenant import Tenant, closed_error
+from .executor.memory.allocator import allocator_of
+from .executor.memory.context import ExecutionContext, closed_error
+from .executor.program.node_error import suspects
+from .executor.program.stats import RunStats
+from .executor.run.bound import Target
+from .executor.run.executor import Executor
 from .feeds import FeedChecker, describe_feed, listed
 from .log import Log
 from .options import CUDA, CudaOptions, Providers, SessionOptions, parse_providers, partition_settings
@@ -90,9 +90,11 @@ class LoadedModel:
         self.cuda, self.device = cuda, device = _start(self.asked, fallback and not all_on_gpu)
         self._provider = GpuProvider(tf32=cuda.precision == "tf32") if cuda else None
         self.settings, origin = partition_settings(options, cuda), Origin.of(source)
-        self.tenant: Tenant | None = None
+        self.context: ExecutionContext | None = None
         if cuda and device:
-            self.tenant = Tenant(device, allocator_of(cuda.device, cuda.device_id), cuda.memory_limit, cuda.user_stream)
+            self.context = ExecutionContext(
+                device, allocator_of(cuda.device, cuda.device_id), cuda.memory_limit, cuda.user_stream
+            )
         startup.stop_if_cancelled(options)
         placed = partition(source, self._provider, self.settings)
         startup.stop_if_cancelled(options)
@@ -116,7 +118,7 @@ class LoadedModel:
     def _build(self, placed: Partition) -> _Variant:
         share = bool(self.settings.initializers or self.signature.overridable)  # with other sessions, or variants
         try:
-            executor = Executor(placed, self.tenant, share)
+            executor = Executor(placed, self.context, share)
         except MemoryError as error:
             raise errors.Fail(f"cannot load the model: out of host memory ({error})") from None
         for value in (value for graph in all_graphs(placed.graph) for value in graph.initializers.values()):
@@ -160,7 +162,7 @@ class LoadedModel:
     @property
     def device_bytes(self) -> int:
         """What it holds or borrows now."""
-        return self.tenant.device_bytes if self.tenant else 0
+        return self.context.device_bytes if self.context else 0
 
     def require_open(self) -> None:
         if not self._variants:
@@ -169,6 +171,6 @@ class LoadedModel:
     def close(self) -> None:
         with self._lock:
             self._variants = {}
-        tenant, self.tenant, self.device = self.tenant, None, None
-        if tenant:
-            tenant.close()
+        context, self.context, self.device = self.context, None, None
+        if context:
+            context.close()

@@ -22,9 +22,9 @@ from partitioner.weights import stored
 from . import ops as ops
 from .custom.lowering import lower_custom
 from .kernels import Module
+from .lowering.recorder import Recorder
+from .lowering.tensor import Tensor
 from .ops.registry import LOWERINGS, Lower, Site, Unsupported
-from .plan.recorder import Recorder
-from .plan.tensor import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,10 +22,10 @@ from . import startup
 from .background import Callback, run_in_background
 from .binding.io_binding import IOBinding
 from .binding.value import OrtValue
-from .executor.bound import Target
-from .executor.profile import PROFILE, Profile
-from .executor.stats import RunStats
-from .executor.stopping import SHOULD_STOP
+from .executor.program.stats import RunStats
+from .executor.run.bound import Target
+from .executor.run.profile import PROFILE, Profile
+from .executor.run.stopping import SHOULD_STOP
 from .loaded import Call, LoadedModel
 from .log import Log
 from .options import CPU, CUDA, Providers, RunOptions, SessionOptions
@@ -148,7 +148,7 @@ class InferenceSession:
         if not isinstance(feeds, Mapping) or not all(isinstance(x, OrtValue) for x in feeds.values()):
             raise errors.UnknownAttribute("the feeds must be a dict of OrtValues; `run` takes arrays")
         stays = any(x.device_name() != "cpu" for x in feeds.values())
-        place, ports = model.tenant.allocator if stays and model.tenant else None, model.signature.outputs
+        place, ports = model.context.allocator if stays and model.context else None, model.signature.outputs
         return self._run_to([Target(ports[at].name, place) for at in model.positions(output_names)], feeds, run_options)
 
     def _run_to(
@@ -168,9 +168,9 @@ class InferenceSession:
         token, profile = SHOULD_STOP.set(should_stop), self._profile
         profiling, started = PROFILE.set(profile), time.perf_counter_ns() if profile else 0
         try:
-            results, tenant = call.run(stats, targets), call.model.tenant
-            if isinstance(run_options, RunOptions) and tenant and "gpu" in run_options._config.get(SHRINK, ""):
-                tenant.shrink()
+            results, context = call.run(stats, targets), call.model.context
+            if isinstance(run_options, RunOptions) and context and "gpu" in run_options._config.get(SHRINK, ""):
+                context.shrink()
             return results
         finally:
             SHOULD_STOP.reset(token)

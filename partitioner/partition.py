@@ -14,7 +14,7 @@ from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
 from .control.bodies import PLACED, all_graphs, place_body, place_in_body
-from .control.guards import Guard, guarded_nodes
+from .control.predicates import Predicate, node_predicates
 from .control.recompute import recompute_for_gpu
 from .fusion.dimensions import fuse_dimensions
 from .fusion.fuser import Fuser
@@ -128,8 +128,8 @@ def _stages(
     fuser = Fuser(graph, placements, provider) if provider else None
     if fuser:
         fuse(fuser, optimize=settings.optimize, half=settings.half)
-    guards = guarded_nodes(graph)
-    rows = {x: _placed_node(x, placements[x], guards[x]) for x in graph if LOOP_END not in x.meta}
+    predicates = node_predicates(graph)
+    rows = {x: _placed_node(x, placements[x], predicates[x]) for x in graph if LOOP_END not in x.meta}
     if fuser and settings.optimize:
         fuse_dimensions(fuser)  # after the report: it changes nothing that a user could act on
     copies, arguments = insert_copies(graph, placements, greedy=settings.greedy, fetches_outputs=loop is None)
@@ -159,14 +159,14 @@ def _lay_out_and_ask(model: ir.Model, provider: Provider | None, settings: Setti
     return {node: ask(node) for node in model.graph}
 
 
-def _placed_node(node: ir.Node, placement: Placement, guard: Guard) -> PlacedNode:
-    conditions = " and ".join(f"'{value.name}' is {str(wanted).lower()}" for value, wanted in guard)
+def _placed_node(node: ir.Node, placement: Placement, predicate: Predicate) -> PlacedNode:
+    conditions = " and ".join(f"'{value.name}' is {str(wanted).lower()}" for value, wanted in predicate)
     device: Literal["gpu", "cpu"] = "gpu" if placement.role is Role.GPU else "cpu"
     return PlacedNode(
         node.name or "",
         node.op_type,
         device,
-        f"{placement.reason}; only if {conditions}" if guard else placement.reason,
+        f"{placement.reason}; only if {conditions}" if predicate else placement.reason,
         node.meta.get(SOURCES, []),
         inputs=[value.name or "" for value in node.inputs if value is not None and value.const_value is None],
         outputs={value.name: describe_type(value) for value in node.outputs if value.name},

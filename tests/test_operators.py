@@ -5,11 +5,10 @@ import os
 import pytest
 
 from cpu_ep import KERNELS
-from gpu_ep.executor import planner
+from gpu_ep.executor.plan import arena, planner
+from gpu_ep.lowering.recorder import Recorder
+from gpu_ep.lowering.tensor import ABSOLUTE
 from gpu_ep.ops.registry import LOWERINGS
-from gpu_ep.plan import arena
-from gpu_ep.plan.recorder import Recorder
-from gpu_ep.plan.tensor import ABSOLUTE
 from gpu_ep.provider import GpuProvider
 from partitioner import Settings, partition
 from tests.cases import CASES

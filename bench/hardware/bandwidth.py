@@ -9,7 +9,7 @@ from typing import Any
 import cupy
 
 from gpu_ep.device import open_device
-from gpu_ep.plan.steps import enqueue_all
+from gpu_ep.lowering.steps import enqueue_all
 from tests.support.backends import open_session
 
 from ..workloads import WORKLOADS
@@ -43,8 +43,8 @@ def measure_bandwidth(small: bool) -> Iterator[Cell]:
             session = open_session(model, "cuda")
             nbytes = sum(x.nbytes for x in (*feeds.values(), *session.run(None, feeds)))
             session.run(None, feeds)  # now its plan has repeated
-            ((cached,),) = (cache.repeated.values() for cache in session._loaded.tenant.plans.values())
-            bases = session._loaded.tenant._preferred().bases
+            ((cached,),) = (cache.repeated.values() for cache in session._loaded.context.plans.values())
+            bases = session._loaded.context._preferred().bases
             kernels = functools.partial(enqueue_all, cached.plan.steps, session._loaded.device, bases)
             rate = _gigabytes_a_second(session._loaded.device, kernels, nbytes, small)
             rates.append(f"{dtype} {rate:.4g} GB/s, {rate / ceiling:.0%} of a copy")

@@ -10,8 +10,8 @@ import numpy as np
 from cpu_ep import errors
 from cpu_ep.dtypes import BFLOAT16, PLAIN, Array
 
-from ..executor.allocator import allocator_of
-from ..executor.outside import DeviceTensor
+from ..executor.memory.allocator import allocator_of
+from ..executor.memory.device_tensor import DeviceTensor
 from .places import array_at
 
 _CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13

@@ -10,9 +10,9 @@ import numpy as np
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
-from ..executor.allocator import Allocator
-from ..executor.bound import Target
-from ..executor.outside import DeviceTensor
+from ..executor.memory.allocator import Allocator
+from ..executor.memory.device_tensor import DeviceTensor
+from ..executor.run.bound import Target
 from ..feeds import listed
 from .places import find_allocator, tensor_at
 from .value import OrtValue, require_writeable, unwrap
@@ -104,10 +104,10 @@ class IOBinding:
 
     def synchronize_inputs(self) -> None:
         """Waits for the session's GPU and those of the bound tensors. A run follows only some streams by itself."""
-        tenant = self._session._loaded.tenant
+        context = self._session._loaded.context
         bound = (*self._inputs.values(), *(x.place for x in self._targets.values()))
         allocators = {x.allocator for x in bound if isinstance(x, DeviceTensor)}
-        for allocator in allocators | {tenant.allocator} if tenant else allocators:
+        for allocator in allocators | {context.allocator} if context else allocators:
             with allocator.stream() as device:
                 device.wait_for_all()
 

@@ -12,8 +12,8 @@ from cpu_ep import errors
 from cpu_ep.dtypes import Array, DType, Shape
 
 from ..device import DEVICES
-from ..executor.allocator import Allocator, allocator_of
-from ..executor.outside import DeviceTensor
+from ..executor.memory.allocator import Allocator, allocator_of
+from ..executor.memory.device_tensor import DeviceTensor
 from ..options.providers import default_device
 from ..options.spelling import one_of
 

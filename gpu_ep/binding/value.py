@@ -12,7 +12,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 from cpu_ep.dtypes import Array, DType
 
-from ..executor.outside import DeviceTensor, on_host
+from ..executor.memory.device_tensor import DeviceTensor, on_host
 from . import dlpack
 from .places import as_dtype, as_shape, find_allocator
 

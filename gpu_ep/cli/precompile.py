@@ -10,9 +10,9 @@ from partitioner import partition
 from partitioner.save import writing
 
 from ..device.cuda.ahead import compile_ahead
-from ..executor.building import build_program
+from ..executor.program.building import build_program
+from ..lowering.copying import COPY
 from ..options import parse_cuda_options, partition_settings
-from ..plan.copying import COPY
 from ..provider import GpuProvider
 from .loading import check_dim_names, cuda_options, model_path, printed_warnings, session_options
 from .tables import counted, printable

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from partitioner.report import Report
 
-from ..executor.stats import RunStats
+from ..executor.program.stats import RunStats
 from ..feeds import listed
 from ..session import InferenceSession
 

@@ -13,10 +13,10 @@ from cpu_ep.dtypes import BOOL, FLOATS, DType, Shape
 from partitioner.custom import CustomNode
 
 from ..device.protocol import Dimensions
+from ..lowering.recorder import Recorder
+from ..lowering.strides import BLOCK, ceil_div
+from ..lowering.tensor import Tensor
 from ..ops.registry import Lower, Site, Unsupported
-from ..plan.layout import BLOCK, blocks
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
 from .prototypes import Kernels, Parameter, Prototype
 
 _LIMITS = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
@@ -44,7 +44,7 @@ def lower_custom(site: Site, custom: CustomNode) -> Lower:
         if not 0 < prod(block) <= _MOST_THREADS:
             raise ValueError(f"launch gave the block {list(block)}; expected 1 to {_MOST_THREADS} threads")
         values = {"n": outputs[0].size, **custom.attributes, **given}
-        grid = _dimensions("grid", given.get("grid", blocks(outputs[0].size, prod(block))))
+        grid = _dimensions("grid", given.get("grid", ceil_div(outputs[0].size, prod(block))))
         if 0 in grid:
             raise ValueError(f"the grid is {list(grid)}, which would leave the outputs unwritten")
         operands: dict[str, Any] = {

@@ -1,4 +1,4 @@
-// How a kernel reports bad data. The record comes back with the segment's results; plan/faults.py reads it.
+// How a kernel reports bad data. The record comes back with the segment's results; lowering/faults.py reads it.
 
 struct Fault { u64 check; i64 value, limit; };
 

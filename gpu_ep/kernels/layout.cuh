@@ -1,4 +1,4 @@
-// A walk over N strided tensors of one shape. plan/layout.py builds it.
+// A walk over N strided tensors of one shape. lowering/strides.py builds it.
 
 constexpr int MAX_RANK = 8;
 constexpr int MAX_COORDINATES = 32;  // of one element, whose axes cannot be merged

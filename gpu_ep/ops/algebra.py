@@ -5,9 +5,9 @@ from __future__ import annotations
 from cpu_ep.dtypes import FLOATS, arithmetic_type
 from cpu_ep.shapes.algebra import BAD_GROUP, check_square, grouped_product
 
-from ..plan.layout import blocks, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import ceil_div, words
+from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering
 from .rows import row_geometry
 from .sorting import Sorter
@@ -40,7 +40,7 @@ def grouped_matmul(site: Site, *, transB: int = 0) -> Lower:
             weights = weights.permute((0, 2, 1)) if transB else weights
             problem = words(groups.size, shape[1], *weights.shape, *weights.strides, groups.dtype.itemsize)
             operands = (y, plan.dense(x), weights, bias and plan.dense(bias), *sort.sorted(plan, groups), problem)
-            grid = (groups.size * blocks(shape[2], _TILE),)
+            grid = (groups.size * ceil_div(shape[2], _TILE),)
             plan.launch(module, "grouped_matmul", (*operands, *plan.check(BAD_GROUP)), grid, (_SIDE, _SIDE))
         return y
 

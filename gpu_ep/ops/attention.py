@@ -12,12 +12,12 @@ from cpu_ep.shapes.axes import broadcast
 from cpu_ep.shapes.products import multiplied
 from partitioner.fusion.chain import Input, Step
 
-from ..plan import copying
-from ..plan.in_place import behind_copy, split_batch
-from ..plan.layout import BLOCK, blocks, collapse, count, encode, pieces, power_of_two_above, words
-from ..plan.recorder import Recorder
-from ..plan.steps import Operand
-from ..plan.tensor import PACK_BYTES, Tensor
+from ..lowering import copying
+from ..lowering.in_place import behind_copy, split_batch
+from ..lowering.recorder import Recorder
+from ..lowering.steps import Operand
+from ..lowering.strides import BLOCK, ceil_div, collapse, count, encode, pieces, power_of_two_above, words
+from ..lowering.tensor import PACK_BYTES, Tensor
 from .elementwise import DIVISION, links
 from .formula import Formula, Link, generate, listed, pass_inputs
 from .registry import Lower, Site, Unsupported, lowering
@@ -44,7 +44,7 @@ def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: i
     split = site.module("attention_split.cu", code, T=site.dtype)
     tiled = {
         size: site.module("attention_tiles.cu", f"{code}constexpr int HEAD = {size};\n", T=site.dtype)
-        for size in ([16 * blocks(head, 16)] if head else _LIKELY_HEADS)
+        for size in ([16 * ceil_div(head, 16)] if head else _LIKELY_HEADS)
     }
     lanes = PACK_BYTES // site.dtype.itemsize
 
@@ -57,7 +57,7 @@ def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: i
             return zero.broadcast_to(shape)
         q, v = q.broadcast_to((*batch, queries, q.shape[-1])), v.broadcast_to(batch + v.shape[-2:])
         k = turned_k.broadcast_to((*batch, q.shape[-1], keys)).permute([*range(len(batch)), -1, -2])
-        y = _laid_out_like(plan, q, lanes * blocks(shape[-1], lanes))
+        y = _laid_out_like(plan, q, lanes * ceil_div(shape[-1], lanes))
 
         tensors = _in_place(plan, [y, q, k, v, *[x.broadcast_to((*batch, queries, keys)) for x in operands]])
         tensors[1:4] = [_whole_packs(plan, x, lanes, zero) for x in tensors[1:4]]
@@ -70,14 +70,14 @@ def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: i
             problem = words(*sizes, zero_nan_rows, sources, *strides)
             arguments: tuple[Operand, ...] = (encode(axes), problem, numbers, *parts[:4], *passed)
             if module and queries > _FEW_QUERIES:
-                grid = count(axes) * blocks(queries, _TILE_QUERIES)
+                grid = count(axes) * ceil_div(queries, _TILE_QUERIES)
                 plan.launch(module, "attention_tiles", arguments, (grid,), (_TILE_THREADS,))
                 continue
             rows, packs = count(axes) * queries, y.shape[-1] // lanes
             group = min(power_of_two_above(max(sizes[2:]) // lanes), WARP)
-            splits = max(min(BLOCKS_TO_FILL_A_CARD // rows, blocks(keys, _LEAST_KEYS_OF_A_BLOCK)), 1)
+            splits = max(min(BLOCKS_TO_FILL_A_CARD // rows, ceil_div(keys, _LEAST_KEYS_OF_A_BLOCK)), 1)
             partial = plan.empty((rows, splits, packs, 2 + lanes), FLOAT32) if splits > 1 else None
-            space = (rows, splits, blocks(packs, group))
+            space = (rows, splits, ceil_div(packs, group))
             plan.launch(split, "attention_split", (partial, *arguments), space, (group, BLOCK // group))
             if partial:
                 plan.launch_threads(split, "attention_merge", (partial, splits, *arguments[:2], parts[0]), rows * packs)
@@ -111,7 +111,7 @@ def _whole_packs(plan: Recorder, x: Tensor, lanes: int, zero: Tensor) -> Tensor:
     width = x.shape[-1]
     if width % lanes == 0 and x.strides[-1] == 1 and x.has_aligned_rows and abs(x.strides[-2]) <= _LONGEST_STEP:
         return x
-    padded = plan.empty((*x.shape[:-1], lanes * blocks(max(width, 1), lanes)), x.dtype)
+    padded = plan.empty((*x.shape[:-1], lanes * ceil_div(max(width, 1), lanes)), x.dtype)
     filled, rest = (padded.take(-1, part) for part in (range(width), range(width, padded.shape[-1])))
     if rest.size:
         plan.extend(copying.copy_together([(filled, x), (rest, zero.broadcast_to(rest.shape))]))

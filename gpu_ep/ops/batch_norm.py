@@ -8,8 +8,8 @@ from dataclasses import replace
 from cpu_ep.dtypes import FLOATS, arithmetic_type
 from cpu_ep.shapes.images import batch_statistics_shape
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map
 from .reduce_generator import Reduce

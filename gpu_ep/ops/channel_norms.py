@@ -7,9 +7,9 @@ from math import prod
 from cpu_ep.dtypes import FLOATS, arithmetic_type
 from cpu_ep.shapes.images import channel_groups, channel_window
 
-from ..plan.layout import BLOCK, blocks, power_of_two_above, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map
 from .registry import Lower, Site, lowering
@@ -49,7 +49,7 @@ class _GroupNorm:
             lanes = lanes_of(x, channels)
             sharing = min(BLOCK // min(power_of_two_above(channels // lanes), WARP), power_of_two_above(pixels))
             block = (BLOCK // sharing, sharing)
-            kernel, grid = f"columns_{'packed' if lanes > 1 else 'scalar'}", blocks(rows // lanes, block[0])
+            kernel, grid = f"columns_{'packed' if lanes > 1 else 'scalar'}", ceil_div(rows // lanes, block[0])
             sizes, packs = [rows, pixels, channels], pixels // sharing
         else:
             x = plan.dense(x)

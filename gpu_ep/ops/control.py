@@ -8,8 +8,8 @@ from cpu_ep.ops.control import choose, moved
 from cpu_ep.ops.sequences import part_at
 from cpu_ep.shapes.axes import normal_axis
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering
 
 

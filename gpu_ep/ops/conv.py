@@ -19,8 +19,8 @@ from cpu_ep.shapes.windows import ConvOptions, Sweep
 from partitioner.fusion.chain import Step
 
 from ..device.protocol import Convolution
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .depthwise import Depthwise, taps_first
 from .elementwise import links
 from .formula import Formula

@@ -6,10 +6,10 @@ from cpu_ep.dtypes import INT32, INT64, Array
 from cpu_ep.ops.creation import fill_value
 from cpu_ep.shapes.axes import extents, range_length
 
-from ..plan.layout import BLOCK, blocks
-from ..plan.recorder import Recorder
-from ..plan.steps import Launch
-from ..plan.tensor import Tensor, scalar_bits
+from ..lowering.recorder import Recorder
+from ..lowering.steps import Launch
+from ..lowering.strides import BLOCK, ceil_div
+from ..lowering.tensor import Tensor, scalar_bits
 from .registry import Lower, Site, lowering
 
 
@@ -25,7 +25,7 @@ def arange(site: Site, *, stash_type: int = 1) -> Lower:
     def lower(plan: Recorder, start: Array, limit: Array, delta: Array) -> Tensor:
         y = plan.empty((range_length(start, limit, delta),), start.dtype)
         if y.size:
-            bounds, grid = (y.size, scalar_bits(start), scalar_bits(delta)), (blocks(y.size, BLOCK),)
+            bounds, grid = (y.size, scalar_bits(start), scalar_bits(delta)), (ceil_div(y.size, BLOCK),)
             y.buffer.write_later = lambda to: [
                 Launch(module, "range", (Tensor(to, start.dtype, ()), *bounds), grid, (BLOCK,))
             ]

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, DType
 from cpu_ep.shapes.windows import Sweep
 
-from ..plan.layout import blocks, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import PACK_BYTES, Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import ceil_div, words
+from ..lowering.tensor import PACK_BYTES, Tensor
 from .formula import Link, generate
 from .registry import Site
 from .windows import channels_last, encode_window
@@ -45,7 +45,7 @@ class Depthwise:
             kernel, lanes = (
                 ("packed", lanes) if aligned and filters == channels and not filters % lanes else ("scalar", 1)
             )
-            threads = y.size // (width * lanes) * blocks(width, _PIXELS)
+            threads = y.size // (width * lanes) * ceil_div(width, _PIXELS)
             arguments = (y, *operands, encode_window(window), words(threads, filters, channels), self._numbers)
             plan.launch_threads(self._module, f"depthwise_{kernel}", arguments, threads)
         return y.unpermute(order)

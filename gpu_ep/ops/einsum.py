@@ -11,8 +11,8 @@ from typing import NamedTuple
 from cpu_ep.dtypes import NUMBERS, widened_type
 from cpu_ep.shapes.einsum import Label, label_sizes, parse
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map
 from .products import Multiplier

@@ -10,8 +10,8 @@ from cpu_ep.dtypes import FLOATS, INTEGERS, PLAIN, DType, widened_type
 from cpu_ep.ops.unary import FLOAT32_MAX
 from partitioner.fusion.chain import Step
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .formula import Formula, Link
 from .map_generator import Map
 from .registry import Lower, Site, Unsupported, lowering

@@ -12,8 +12,8 @@ from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from partitioner.fusion.chain import Input, Operand, Result
 
 from ..kernels import c_type
-from ..plan.layout import words
-from ..plan.tensor import PACK_BYTES, Tensor, scalar_bits
+from ..lowering.strides import words
+from ..lowering.tensor import PACK_BYTES, Tensor, scalar_bits
 
 _SCALAR, _COUNTING = 1, 2
 # These go into the source, where x ** 2 can become x * x. Any other is an argument, so that layers share a module.

@@ -10,9 +10,9 @@ import numpy as np
 from cpu_ep.dtypes import FLOAT64
 from cpu_ep.shapes.spectra import Transform
 
-from ..plan.layout import BLOCK, blocks, power_of_two_above, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.tensor import Tensor
 from .registry import Site
 
 _SHARED_BYTES, _MAX_PASSES = 16384, 12
@@ -58,7 +58,7 @@ class Fourier:
             radices, together = _radices(n, _SHORT_RADIX), max(_POINTS_PER_BLOCK // n, 1)
             passes = words(len(radices), *radices).ljust(8 * (1 + _MAX_PASSES), b"\0")
             operands = (y, x, window, self._roots(plan, n), problem, passes, together)
-            return plan.launch(self._module, "transform_short", operands, (blocks(rows, together),), (BLOCK,))
+            return plan.launch(self._module, "transform_short", operands, (ceil_div(rows, together),), (BLOCK,))
 
         chirped = max(_radices(n, _LONG_RADIX)) > _LARGEST_PRIME
         n = power_of_two_above(2 * n - 1) if chirped else n

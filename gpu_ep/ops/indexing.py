@@ -10,9 +10,9 @@ from cpu_ep.dtypes import INT64, Shape
 from cpu_ep.shapes.axes import OUT_OF_RANGE, check_gather_elements, gathered_nd, normal_axis
 
 from ..kernels import Module
-from ..plan.layout import MAX_COORDINATES, collapse, count, encode, pieces, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import MAX_COORDINATES, collapse, count, encode, pieces, words
+from ..lowering.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map, positions
 from .registry import Lower, Site, lowering

@@ -20,8 +20,8 @@ from cpu_ep.shapes.products import multiplied
 from cpu_ep.shapes.quantization import conv_zero_points, product_zero_point
 from cpu_ep.shapes.windows import ConvOptions
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .conv import as_filters, in_groups, prepare_weights
 from .depthwise import Depthwise
 from .formula import Formula

@@ -6,9 +6,9 @@ from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOAT32, FLOAT64, INT64
 from cpu_ep.ops.learned import AGGREGATES, UNKNOWN_CATEGORY, check_features
 
-from ..plan.layout import BLOCK, blocks, power_of_two_above, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering
 from .rows import WARP
 
@@ -25,12 +25,12 @@ def forest(site: Site, *, aggregate: str, features: int) -> Lower:
     ) -> Tensor:
         check_features(x.shape, features)
         (groups, trees), width = roots.shape, weights.shape[1]
-        y, rows = plan.empty((x.shape[0], groups * width), x.dtype), x.shape[0] * groups * blocks(width, _TILE)
+        y, rows = plan.empty((x.shape[0], groups * width), x.dtype), x.shape[0] * groups * ceil_div(width, _TILE)
         # With many samples a warp's threads walk the same few trees, and so read the same branches.
-        threads = power_of_two_above(min(trees, BLOCK, blocks(_ENOUGH_THREADS, max(rows, 1))))
+        threads = power_of_two_above(min(trees, BLOCK, ceil_div(_ENOUGH_THREADS, max(rows, 1))))
         together = BLOCK // threads if threads <= WARP else 1
         operands = (y, plan.dense(x), branches, thresholds, roots, weights, words(*x.shape, groups, trees, width, mode))
-        plan.launch(module, "walk_trees", operands, (blocks(rows, together),), (threads, together))
+        plan.launch(module, "walk_trees", operands, (ceil_div(rows, together),), (threads, together))
         return y
 
     return lower

@@ -9,9 +9,9 @@ import numpy as np
 from cpu_ep.shapes.windows import Sweep
 
 from ..device.protocol import Convolution
-from ..plan.recorder import Recorder
-from ..plan.steps import LibraryConvolution
-from ..plan.tensor import BYTE, Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.steps import LibraryConvolution
+from ..lowering.tensor import BYTE, Tensor
 
 
 def convolve_by_library(plan: Recorder, problem: Convolution, y: Tensor, *operands: Tensor | None) -> bool:

@@ -9,8 +9,8 @@ from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, NUMBERS, DType, Shape
 from cpu_ep.shapes.axes import broadcast
 from cpu_ep.shapes.products import gemm_order, gemm_result, multiplied
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .products import Multiplier
 from .registry import Lower, Site, lowering
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
 from cpu_ep.shapes.linear_attention import measure
 
-from ..plan.layout import blocks, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import ceil_div, words
+from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering
 from .rows import WARP
 
@@ -35,7 +35,7 @@ def linear_attention(
         states = plan.empty((n.batch, n.length, *n.state[1:]), state_type) if traced else None
         overflow = plan.empty(n.state, FLOAT32) if n.key_width > _ROWS_IN_REGISTERS else None
         sizes = words(*n, *(x.shape[2] if x else 0 for x in inputs[4:]))
-        grid = blocks(n.batch * n.heads * blocks(n.value_width, _COLUMNS) * WARP, _THREADS)
+        grid = ceil_div(n.batch * n.heads * ceil_div(n.value_width, _COLUMNS) * WARP, _THREADS)
         operands = (y, present, states, overflow, *inputs, sizes, n.factor(scale))
         plan.launch(module, "linear_attention", operands, (grid,), (_THREADS,))
         return [y, present, states] if states else [y, present]

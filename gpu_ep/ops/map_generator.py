@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from cpu_ep.dtypes import INT64, DType, Shape
 from cpu_ep.shapes.axes import broadcast
 
-from ..plan.layout import Axis, blocks, collapse, count, encode, pieces
-from ..plan.recorder import Recorder
-from ..plan.tensor import PACK_BYTES, Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import Axis, ceil_div, collapse, count, encode, pieces
+from ..lowering.tensor import PACK_BYTES, Tensor
 from .formula import Formula, Link, alone, generate, lanes_for, listed, pass_inputs
 from .registry import Site
 
@@ -49,7 +49,7 @@ class Map:
             sources, passed = pass_inputs(tensors[1:])
             kernel, lanes = ("map_packed", self._lanes) if _can_pack(axes, tensors, self._lanes) else ("map_scalar", 1)
             operands = (*check, encode(axes), self._numbers, sources, tensors[0], *passed)
-            plan.launch_threads(self._module, kernel, operands, blocks(count(axes), lanes))
+            plan.launch_threads(self._module, kernel, operands, ceil_div(count(axes), lanes))
         return y
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from cpu_ep.shapes import axes as rules
 from cpu_ep.shapes.axes import Ints
 
-from ..plan import copying
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering import copying
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering, with_inputs
 
 

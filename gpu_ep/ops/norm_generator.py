@@ -10,10 +10,10 @@ from cpu_ep.dtypes import FLOAT32, FLOAT64, DType, Shape
 from cpu_ep.shapes.axes import OUT_OF_RANGE, broadcast, normal_axis
 
 from ..kernels import c_type
-from ..plan import faults
-from ..plan.layout import MAX_RANK, collapse, encode, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering import faults
+from ..lowering.recorder import Recorder
+from ..lowering.strides import MAX_RANK, collapse, encode, words
+from ..lowering.tensor import Tensor
 from .formula import lanes_for
 from .indexing import pass_indices
 from .registry import Site

@@ -9,8 +9,8 @@ from cpu_ep.dtypes import FLOAT32, FLOATS
 from cpu_ep.shapes.axes import flattened, normal_axis
 from partitioner.fusion.norms import NORM_NAMES
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .norm_generator import Norm
 from .registry import Lower, Site, Unsupported, lowering
 from .rows import lanes_of, row_geometry

@@ -11,8 +11,8 @@ from cpu_ep.dtypes import FLOATS, INT64, Array
 from cpu_ep.shapes.axes import flattened, normal_axis
 from cpu_ep.shapes.selection import check_matrix, one_hot_axis
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map, positions
 from .reduce_generator import Reduce

@@ -9,9 +9,9 @@ from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT8
 from cpu_ep.shapes.packed import SMALLEST_BLOCK, PackedMatrix, PackedTable
 
 from ..device.protocol import Dimensions
-from ..plan.layout import BLOCK, blocks, power_of_two_above, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import PACK_BYTES, Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.tensor import PACK_BYTES, Tensor
 from .indexing import pass_indices
 from .registry import Lower, Site, Unsupported, lowering
 from .rows import WARP
@@ -24,15 +24,15 @@ _FEWEST_LARGE_TILES = 96  # fewer would leave much of a GPU idle
 
 def _choose_kernel(matrix: PackedMatrix, m: int, a: Tensor) -> tuple[str, Dimensions, Dimensions]:
     if m > _MOST_STREAMED_ROWS:
-        tile = 128 if m > 64 and blocks(m, 128) * blocks(matrix.n, 128) >= _FEWEST_LARGE_TILES else 64
-        return f"tiles_{tile}", (blocks(m, tile) * blocks(matrix.n, tile),), (BLOCK,)
+        tile = 128 if m > 64 and ceil_div(m, 128) * ceil_div(matrix.n, 128) >= _FEWEST_LARGE_TILES else 64
+        return f"tiles_{tile}", (ceil_div(m, tile) * ceil_div(matrix.n, tile),), (BLOCK,)
     name, run = "one_row" if m == 1 else "few_rows", 8 * PACK_BYTES // matrix.bits
     if matrix.block_size < run or matrix.k % run or a.alignment < PACK_BYTES:
         name, run = "narrow", SMALLEST_BLOCK
     rows, columns = _STREAMS[name]
-    along = min(power_of_two_above(blocks(matrix.k, run)), BLOCK)
+    along = min(power_of_two_above(ceil_div(matrix.k, run)), BLOCK)
     groups = 1 if along > WARP else 2 * WARP // along
-    return name, (blocks(m, rows) * blocks(matrix.n, groups * columns),), (along, groups)
+    return name, (ceil_div(m, rows) * ceil_div(matrix.n, groups * columns),), (along, groups)
 
 
 @lowering("MatMulNBits", since=1, domain=MICROSOFT, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))

@@ -7,9 +7,9 @@ from math import prod
 from cpu_ep.dtypes import UINT8, Array, Shape
 from cpu_ep.shapes.packing import Packing
 
-from ..plan.layout import words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import words
+from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from cpu_ep.shapes import images as rules
 from cpu_ep.shapes.axes import Ints
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering
 from .remapping import Remap, Rule
 from .sampler import empty_in_order, image_order

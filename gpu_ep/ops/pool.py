@@ -9,8 +9,8 @@ from cpu_ep.registry import attributes_of
 from cpu_ep.shapes.images import check_power
 from cpu_ep.shapes.windows import PoolOptions
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import PACK_BYTES, Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import PACK_BYTES, Tensor
 from .reduce_generator import Reduce
 from .registry import Lower, Site, lowering
 from .windows import channels_last, encode_window, require_spatial_axes

@@ -5,10 +5,10 @@ from __future__ import annotations
 from cpu_ep.dtypes import FLOAT64, FLOATS, INT8, INT32, DType
 
 from ..device.protocol import ACTIVATIONS, Matrix, Product
-from ..plan.layout import blocks, words
-from ..plan.recorder import Recorder
-from ..plan.steps import Launch, LibraryProduct
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.steps import Launch, LibraryProduct
+from ..lowering.strides import ceil_div, words
+from ..lowering.tensor import Tensor
 from .registry import Site
 
 _TILE, _SIDE = 64, 16
@@ -96,4 +96,6 @@ class Multiplier:
             m, n, a.shape[2], ACTIVATIONS.index(self._activation), *y.strides, *a.strides, *b.strides, *(c or y).strides
         )
         operands = (y, a, b, c, bias, problem, float(alpha), float(beta if c else 0))
-        return Launch(self._module, "matmul", operands, (batch * blocks(m, _TILE) * blocks(n, _TILE),), (_SIDE, _SIDE))
+        return Launch(
+            self._module, "matmul", operands, (batch * ceil_div(m, _TILE) * ceil_div(n, _TILE),), (_SIDE, _SIDE)
+        )

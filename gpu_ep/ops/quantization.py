@@ -12,9 +12,9 @@ from cpu_ep.shapes.axes import normal_axis
 from cpu_ep.shapes.quantization import parameter_shape
 
 from ..kernels import c_type
-from ..plan.layout import BLOCK, blocks, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import PACK_BYTES, Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import BLOCK, ceil_div, words
+from ..lowering.tensor import PACK_BYTES, Tensor
 from .elementwise import mapped
 from .formula import Formula
 from .map_generator import Map
@@ -63,7 +63,7 @@ def _in_blocks(
 ) -> Tensor:
     """The axis is split into blocks and their elements. A short last block costs a copy of the parameters."""
     before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    count, size = blocks(extent, size), min(size, extent)
+    count, size = ceil_div(extent, size), min(size, extent)
     split = (*before, count, size, *after)
     repeated = [plan.reshape(each, (*before, count, 1, *after)).broadcast_to(split) for each in parameters]
     if count * size == extent:

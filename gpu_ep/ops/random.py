@@ -10,9 +10,9 @@ from cpu_ep.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, DType, Shape, arithmet
 from cpu_ep.ops.random import BAD_RATIO, check_logits, largest_uniform, stream_key
 from cpu_ep.shapes.axes import extents
 
-from ..plan.layout import BLOCK, blocks
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import BLOCK, ceil_div
+from ..lowering.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map
 from .movement import dropout as inference_dropout
@@ -42,7 +42,7 @@ class _Draw:
 
     def __call__(self, plan: Recorder, stream: Tensor, shape: Shape) -> Tensor:
         y = plan.empty(shape, self._dtype)
-        threads = blocks(y.size, _COUNTER_BYTES // arithmetic_type(y.dtype).itemsize)
+        threads = ceil_div(y.size, _COUNTER_BYTES // arithmetic_type(y.dtype).itemsize)
         plan.launch_threads(self._module, "random_fill", (y, y.size, stream, *self._distribution), threads)
         plan.launch(self._module, "count_run", (stream,), (1,), (1,))
         return y

@@ -10,10 +10,10 @@ from cpu_ep.dtypes import FLOATS, arithmetic_type
 from cpu_ep.registry import takes_attributes_of
 from cpu_ep.shapes.recurrent import ACTIVATIONS, BAD_LENGTH, CELLS, Recurrence
 
-from ..plan.layout import blocks, words
-from ..plan.recorder import Recorder
-from ..plan.steps import Operand, Step
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.steps import Operand, Step
+from ..lowering.strides import ceil_div, words
+from ..lowering.tensor import Tensor
 from .products import Multiplier
 from .registry import Lower, Site, Unsupported, lowering
 from .rows import WARP
@@ -64,7 +64,7 @@ class _Layer:
         layer: Sequence[Operand] = ((y, h, c, inputs, r, *given), sizes, self._encoded, *check)
         fits = hidden <= _MAX_HIDDEN and width <= _MAX_WIDTH and r.nbytes <= directions * _MAX_BLOCK_BYTES
         if h.size and fits and batch * r.nbytes <= _MAX_STEP_BYTES:
-            threads = min(blocks(width, WARP) * WARP, _MAX_THREADS)
+            threads = min(ceil_div(width, WARP) * WARP, _MAX_THREADS)
             plan.launch(self._module, "whole_sequences", layer, (directions * batch,), (threads,))
         elif h.size:
             self._step_by_step(plan, layer, h, r, steps)

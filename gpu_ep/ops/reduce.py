@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from cpu_ep.shapes.axes import Ints, normal_axis, reduced_axes
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .reduce_generator import Reduce
 from .registry import Lower, Site, lowering, with_inputs
 

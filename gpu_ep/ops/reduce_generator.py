@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from math import prod
 
-from ..plan.layout import BLOCK, blocks, power_of_two_above
-from ..plan.recorder import Recorder
-from ..plan.tensor import BYTE, Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import BLOCK, ceil_div, power_of_two_above
+from ..lowering.tensor import BYTE, Tensor
 from .registry import Site
 from .rows import BLOCKS_TO_FILL_A_CARD, WARP, lanes_of, row_geometry
 
@@ -42,7 +42,7 @@ class Reduce:
         else:
             sharing = min(BLOCK // min(power_of_two_above(outputs), WARP), power_of_two_above(width))
             block = (BLOCK // sharing, sharing)
-            variant, grid, sizes = "columns", blocks(outputs, block[0]), [outputs, width, inner]
+            variant, grid, sizes = "columns", ceil_div(outputs, block[0]), [outputs, width, inner]
 
         parts = max(min(BLOCKS_TO_FILL_A_CARD // grid, width // (sharing * _LEAST_WORK)), 1)
         partials = plan.empty((outputs * parts * STATE_BYTES,), BYTE) if parts > 1 else None

@@ -10,9 +10,9 @@ from cpu_ep.dtypes import FLOATS, Shape
 from cpu_ep.registry import attributes_of
 from cpu_ep.shapes import sampling as rules
 
-from ..plan.layout import words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import words
+from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering
 from .sampler import Sampler, coordinate
 

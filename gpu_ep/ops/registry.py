@@ -16,7 +16,7 @@ from cpu_ep.registry import Function, Registry
 from partitioner.weights import Stored, computed
 
 from ..kernels import Module, module
-from ..plan.tensor import Tensor
+from ..lowering.tensor import Tensor
 from .formula import Formula
 
 # Takes a Recorder and the node's inputs: Tensors, arrays for host inputs, and None for those left out.

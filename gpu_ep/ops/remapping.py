@@ -10,9 +10,9 @@ from typing import NamedTuple
 from cpu_ep.shapes.images import PAD_MODES
 from cpu_ep.shapes.resizing import Line
 
-from ..plan.layout import MAX_RANK, blocks, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import PACK_BYTES, Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import MAX_RANK, ceil_div, words
+from ..lowering.tensor import PACK_BYTES, Tensor
 from .registry import Site
 from .sampler import empty_in_order, image_order
 
@@ -68,7 +68,7 @@ class Remap:
             for axis, rule in rules.items():
                 x = self(plan, plan.dense(x), {axis: rule}, filling)
             return x
-        per_row = blocks(axes[0].outputs, 1 if unit == PACK_BYTES else _NARROW_UNITS_PER_THREAD)
+        per_row = ceil_div(axes[0].outputs, 1 if unit == PACK_BYTES else _NARROW_UNITS_PER_THREAD)
         threads = y.nbytes // unit // axes[0].outputs * per_row
         encoded = b"".join(axis.encode() for axis in axes).ljust(MAX_RANK * _AXIS.size, b"\0")
         bits = filling.buffer.scalar if filling else 0

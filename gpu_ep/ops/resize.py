@@ -13,9 +13,9 @@ from cpu_ep.registry import attributes_of
 from cpu_ep.shapes.axes import Ints
 from cpu_ep.shapes.resizing import ROUNDINGS, Line, Reals, Resizing, Stretch, narrowed, resized
 
-from ..plan.layout import words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import words
+from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering, with_inputs
 from .remapping import Remap, Rule
 from .sampler import Sampler, coordinate

@@ -8,8 +8,8 @@ from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOATS, INT64, Shape
 from cpu_ep.shapes.axes import broadcast, concatenated, normal_axis
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map, positions
 from .movement import concat

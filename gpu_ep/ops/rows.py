@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..plan.layout import BLOCK, blocks, power_of_two_above
-from ..plan.tensor import PACK_BYTES, Tensor
+from ..lowering.strides import BLOCK, ceil_div, power_of_two_above
+from ..lowering.tensor import PACK_BYTES, Tensor
 
 WARP, MAX_ROW_THREADS = 32, 512
 BLOCKS_TO_FILL_A_CARD = 512
@@ -26,11 +26,11 @@ def lanes_of(x: Tensor, width: int) -> int:
 
 
 def row_geometry(rows: int, width: int, lanes: int = 1) -> RowGeometry:
-    threads = min(power_of_two_above(blocks(width // lanes, _PACKS_PER_THREAD)), MAX_ROW_THREADS)
+    threads = min(power_of_two_above(ceil_div(width // lanes, _PACKS_PER_THREAD)), MAX_ROW_THREADS)
     rows_per_block = _SMALLEST_BLOCK // threads if threads <= WARP else 1
-    return RowGeometry("packed" if lanes > 1 else "scalar", blocks(rows, rows_per_block), (threads, rows_per_block))
+    return RowGeometry("packed" if lanes > 1 else "scalar", ceil_div(rows, rows_per_block), (threads, rows_per_block))
 
 
 def warp_geometry(warps: int) -> tuple[tuple[int], tuple[int, int]]:
     """The grid and the block that give a warp to each row."""
-    return (blocks(warps, BLOCK // WARP),), (WARP, BLOCK // WARP)
+    return (ceil_div(warps, BLOCK // WARP),), (WARP, BLOCK // WARP)

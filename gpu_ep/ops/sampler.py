@@ -8,9 +8,9 @@ import numpy as np
 
 from cpu_ep.dtypes import DType, Shape, arithmetic_type
 
-from ..plan.layout import MAX_RANK, collapse, encode
-from ..plan.recorder import Recorder
-from ..plan.tensor import PACK_BYTES, Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import MAX_RANK, collapse, encode
+from ..lowering.tensor import PACK_BYTES, Tensor
 from .registry import Site
 from .windows import channels_last
 

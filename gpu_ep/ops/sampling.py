@@ -11,9 +11,9 @@ from cpu_ep.dtypes import FLOATS, Array
 from cpu_ep.shapes import sampling as rules
 from cpu_ep.shapes.windows import Sweep, sweeps
 
-from ..plan.layout import blocks, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor, dense_strides
+from ..lowering.recorder import Recorder
+from ..lowering.strides import ceil_div, words
+from ..lowering.tensor import Tensor, dense_strides
 from .formula import Formula
 from .map_generator import Map
 from .products import Multiplier
@@ -73,7 +73,7 @@ class Fold:
     def __call__(self, plan: Recorder, x: Tensor, window: Sequence[Sweep]) -> Tensor:
         """x is [images, channels, taps, blocks]."""
         kernel, places = tuple(each.kernel for each in window), tuple(each.outputs for each in window)
-        covering = [min(blocks((each.kernel - 1) * each.dilation + 1, each.stride), each.outputs) for each in window]
+        covering = [min(ceil_div((each.kernel - 1) * each.dilation + 1, each.stride), each.outputs) for each in window]
         axes = [
             (*each, most, tap * x.strides[2], place * x.strides[3])
             for each, most, tap, place in zip(window, covering, dense_strides(kernel), dense_strides(places))

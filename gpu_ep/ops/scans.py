@@ -5,9 +5,9 @@ from __future__ import annotations
 from cpu_ep.dtypes import FLOATS, Array, DType
 from cpu_ep.shapes.axes import normal_axis
 
-from ..plan.layout import blocks, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import BYTE, Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import ceil_div, words
+from ..lowering.tensor import BYTE, Tensor
 from .reduce_generator import STATE_BYTES
 from .registry import Lower, Site, lowering
 from .rows import warp_geometry
@@ -29,7 +29,7 @@ class Scan:
         width = x.shape[-1]
         rows = x.size // width
         parts = max(min(_WARPS_TO_FILL_A_CARD // rows, width // _SHORTEST_PART), 1)
-        sizes = words(rows, width, parts, blocks(width, parts), exclusive, reverse)
+        sizes = words(rows, width, parts, ceil_div(width, parts), exclusive, reverse)
         totals = plan.empty((rows * parts * STATE_BYTES,), BYTE) if parts > 1 else None
         if totals:
             plan.launch(self._module, "scan_totals", (totals, x, sizes), *warp_geometry(rows * parts))

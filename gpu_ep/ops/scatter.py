@@ -20,9 +20,9 @@ from cpu_ep.shapes.scatter import (
     check_scatter_nd,
 )
 
-from ..plan.layout import Axis, collapse, count, encode, pieces, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import BYTE, Tensor, dense_strides
+from ..lowering.recorder import Recorder
+from ..lowering.strides import Axis, collapse, count, encode, pieces, words
+from ..lowering.tensor import BYTE, Tensor, dense_strides
 from .indexing import pass_indexed
 from .reduce_generator import STATE_BYTES
 from .registry import Lower, Site, lowering

@@ -18,9 +18,9 @@ from cpu_ep.shapes.axes import normal_axis
 from cpu_ep.shapes.selection import OVERLAP_RANGE, check_suppression, compressed_length
 
 from ..kernels import Module
-from ..plan.layout import BLOCK, MAX_COORDINATES, blocks, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import BLOCK, MAX_COORDINATES, ceil_div, words
+from ..lowering.tensor import Tensor
 from .indexing import gather_slices
 from .registry import Lower, Site, lowering
 from .rows import warp_geometry
@@ -41,7 +41,7 @@ def count_nonzero(site: Site) -> Callable[[Recorder, Tensor], Counted]:
     module, scan = site.module("nonzero.cu"), Scan(site, "Sum", INT64)
 
     def lower(plan: Recorder, x: Tensor) -> Counted:
-        ends = counts = plan.empty((blocks(x.size, _PART),), INT64)
+        ends = counts = plan.empty((ceil_div(x.size, _PART),), INT64)
         operands = (counts, plan.dense(x), describe_keys(x.dtype), x.size)
         plan.launch(module, "count_nonzero", operands, *warp_geometry(counts.size))
         if counts.size > 1:

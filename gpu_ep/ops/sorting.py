@@ -12,9 +12,9 @@ from cpu_ep.dtypes import FLOATS, INT64, NUMBERS, Array, DType
 from cpu_ep.shapes.axes import normal_axis
 from cpu_ep.shapes.selection import top_count
 
-from ..plan.layout import BLOCK, blocks, power_of_two_above, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor, scalar_bits
+from ..lowering.recorder import Recorder
+from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.tensor import Tensor, scalar_bits
 from .registry import Lower, Site, lowering, with_inputs
 
 _LONGEST_TILE, _MERGED_RUNS = 1024, 4  # as in the kernels
@@ -55,7 +55,7 @@ class Sorter:
         keys = describe_keys(x.dtype, descending, prod(x.shape[order.ndim :]))
 
         def start_pass(span: int) -> tuple[_Runs, tuple[Tensor | None, ...]]:
-            runs = _Runs(rows, width, blocks(width, span), span, min(wanted, span))
+            runs = _Runs(rows, width, ceil_div(width, span), span, min(wanted, span))
             if runs.runs == 1:
                 return runs, (None, order, values)
             shape = (rows, runs.runs, runs.kept)
@@ -63,7 +63,7 @@ class Sorter:
 
         runs, written = start_pass(min(power_of_two_above(width), _LONGEST_TILE))
         threads = max(runs.span, BLOCK) // 2
-        grid = (blocks(rows * runs.runs * runs.span, 2 * threads),)
+        grid = (ceil_div(rows * runs.runs * runs.span, 2 * threads),)
         plan.launch(self._module, "sort_tiles", (written, x, keys, words(*runs)), grid, (threads,))
         while runs.runs > 1:
             merged, to = start_pass(runs.span * _MERGED_RUNS)

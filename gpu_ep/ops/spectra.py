@@ -10,8 +10,8 @@ import numpy as np
 from cpu_ep.dtypes import FLOAT64, FLOATS, INT64, Array
 from cpu_ep.shapes.spectra import WINDOWS, dft_sizes, mel_edges, stft_sizes, window_sizes
 
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.tensor import Tensor
 from .formula import Formula
 from .fourier import Fourier
 from .map_generator import Map, positions

@@ -10,9 +10,9 @@ from math import gcd, prod
 
 from cpu_ep.shapes.windows import Sweep
 
-from ..plan.layout import BLOCK, blocks, power_of_two_above, words
-from ..plan.recorder import Recorder
-from ..plan.tensor import Tensor
+from ..lowering.recorder import Recorder
+from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.tensor import Tensor
 from .registry import Site
 from .windows import encode_window
 
@@ -50,12 +50,12 @@ class Unfold:
             return
         x, itemsize = plan.dense(x), x.dtype.itemsize
         unit, row_bytes = gcd(x.alignment, channels * itemsize, depth * itemsize), groups * depth * itemsize
-        threads = min(power_of_two_above(blocks(row_bytes // unit, _UNITS_PER_THREAD)), BLOCK)
+        threads = min(power_of_two_above(ceil_div(row_bytes // unit, _UNITS_PER_THREAD)), BLOCK)
         most = max(MAX_UNFOLDED_BYTES // row_bytes, 1)
         for first in range(0, pixels, most):
             count = min(most, pixels - first)
             rows = plan.empty((count, groups, depth), x.dtype)
             sizes = words(first, count, groups, channels * itemsize // unit, row_bytes // unit)
-            grid, block = (blocks(count, BLOCK // threads),), (threads, BLOCK // threads)
+            grid, block = (ceil_div(count, BLOCK // threads),), (threads, BLOCK // threads)
             plan.launch(self._module, f"unfold_{unit}", (rows, x, fill, encode_window(window), sizes), grid, block)
             yield range(first, first + count), rows.permute((1, 0, 2))

@@ -7,7 +7,7 @@ from itertools import chain
 
 from cpu_ep.shapes.windows import Sweep
 
-from ..plan.layout import words
+from ..lowering.strides import words
 from .registry import Unsupported
 
 MAX_SPATIAL_AXES = 3

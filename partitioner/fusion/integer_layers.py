@@ -19,7 +19,7 @@ import onnx_ir as ir
 from cpu_ep.dtypes import FLOAT32, INT8, INT32, UINT8, Array
 from cpu_ep.shapes.windows import ConvOptions
 
-from ..control.guards import guarded_nodes
+from ..control.predicates import node_predicates
 from ..nodes import NHWC, attributes, constant, dtype, operand
 from ..quantized import is_per_tensor, per_channel
 from ..weights import apply, forgotten
@@ -37,9 +37,9 @@ def fuse_integer_layers(fuser: Fuser) -> None:
     move_integers(fuser)
     siblings: dict[Hashable, list[Layer]] = defaultdict(list)
     layers = list(find_layers(fuser))
-    guards = guarded_nodes(fuser.graph) if layers else {}  # a branch's product must not run outside it
+    predicates = node_predicates(fuser.graph) if layers else {}  # a branch's product must not run outside it
     for layer in layers:
-        siblings[_input_of(fuser, layer) or id(layer), guards[layer.nodes[0]]].append(layer)
+        siblings[_input_of(fuser, layer) or id(layer), predicates[layer.nodes[0]]].append(layer)
     for layers in reversed(siblings.values()):  # so that no layer's inputs have been replaced yet
         _replace(fuser, layers)
     for node in filter(fuser.on_gpu, fuser.nodes("ConvInteger")):

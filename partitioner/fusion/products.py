@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
 
-from ..control.guards import Guard, guarded_nodes
+from ..control.predicates import Predicate, node_predicates
 from ..nodes import attributes, constant, dtype, operand, other_operand, rank
 from ..weights import Stored, derived, stored
 from .fuser import Fuser
@@ -38,15 +38,15 @@ class _Layer:
 
 
 def fuse_products(fuser: Fuser) -> None:
-    siblings: dict[tuple[ir.Value, int, Guard], list[_Layer]] = defaultdict(list)
-    weights, guards = _Weights(fuser), guarded_nodes(fuser.graph)  # a branch's product must not run outside it
+    siblings: dict[tuple[ir.Value, int, Predicate], list[_Layer]] = defaultdict(list)
+    weights, predicates = _Weights(fuser), node_predicates(fuser.graph)  # a branch's product must not run outside it
     for node in fuser.nodes("MatMul", "Gemm"):
         if layer := _layer(fuser, node):
             activation, path = _activation(fuser, layer.nodes[-1].outputs[0])
             if activation or layer.width % _PACKED_WIDTH_STEP:
                 _fuse_one(fuser, weights, layer, activation, path)
             else:
-                siblings[operand(node), layer.depth, guards[node]].append(layer)
+                siblings[operand(node), layer.depth, predicates[node]].append(layer)
     for layers in siblings.values():
         if len(layers) == 1:
             _fuse_one(fuser, weights, layers[0], "", [])

@@ -10,28 +10,28 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ..control.guards import Guard, guarded_nodes
+from ..control.predicates import Predicate, node_predicates
 from ..nodes import is_loop
 from ..placement import Placement, Role
 
 
 class Step(NamedTuple):
     node: ir.Node
-    guard: Guard
+    predicate: Predicate
     phase: int
 
 
 def order_steps(graph: ir.Graph, placements: Mapping[ir.Node, Placement]) -> list[Step]:
     steps, ready = [], dict[ir.Value | None, int]()
-    for node, guard in guarded_nodes(graph).items():
+    for node, predicate in node_predicates(graph).items():
         phase, role = (
-            max((ready.get(value, 0) for value in (*node.inputs, *dict(guard))), default=0),
+            max((ready.get(value, 0) for value in (*node.inputs, *dict(predicate))), default=0),
             placements[node].role,
         )
         if role in (Role.GPU, Role.DOWNLOAD):
             phase = (phase | 1) + is_loop(node)  # the host drives a loop, once a segment has left it its inputs
         elif role is not Role.SHAPE:  # an upload's value, too, must be complete before a segment starts
             phase += phase % 2
-        steps.append(Step(node, guard, phase))
+        steps.append(Step(node, predicate, phase))
         ready |= dict.fromkeys(node.outputs, phase + (role is Role.DOWNLOAD))
     return steps

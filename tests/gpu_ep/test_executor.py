@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpu_ep
-from gpu_ep.executor import plan_cache
+from gpu_ep.executor.plan import cache as plan_cache
 from gpu_ep.ops import unfolding
 from tests.cases import CASES
 from tests.cases.case import normal
@@ -195,7 +195,7 @@ def test_the_plan_cache_fills_at_once_and_serves_every_set_of_outputs(device, mo
     for length in range(1, 7):
         for name, function in zip(outputs, (np.negative, np.abs)):
             assert_close(session.run([name], {"x": normal(length)}), [function(normal(length))])
-        sizes.append(sum(len(each.repeated) + len(each._seen_once) for each in session._loaded.tenant.plans.values()))
+        sizes.append(sum(len(each.repeated) + len(each._seen_once) for each in session._loaded.context.plans.values()))
     assert sizes == [2, 4, 6, 6, 6, 6]
 
 

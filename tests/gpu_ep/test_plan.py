@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from gpu_ep.plan import arena
-from gpu_ep.plan.tensor import Buffer, Tensor
+from gpu_ep.executor.plan import arena
+from gpu_ep.lowering.tensor import Buffer, Tensor
 
 
 def elements(tensor, memory):

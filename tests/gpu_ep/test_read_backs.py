@@ -5,10 +5,10 @@ import pytest
 
 import gpu_ep
 from gpu_ep.device import open_device
-from gpu_ep.executor import allocator, pool
-from gpu_ep.executor.allocator import allocator_of
-from gpu_ep.executor.tenant import Tenant
-from gpu_ep.plan.tensor import BYTE
+from gpu_ep.executor.memory import allocator, pool
+from gpu_ep.executor.memory.allocator import allocator_of
+from gpu_ep.executor.memory.context import ExecutionContext
+from gpu_ep.lowering.tensor import BYTE
 from tests.cases.case import normal
 from tests.support.backends import explain, open_session
 from tests.support.builder import Graph
@@ -77,7 +77,7 @@ def test_the_pool_repeats_its_addresses_and_frees_what_lies_idle(monkeypatch):
     monkeypatch.setattr(pool, "_IDLE_BYTES_ALWAYS_KEPT", 0)
     device, drops = open_device("emulated"), []
     device.wait = lambda: drops.append(1)
-    memory = Tenant(device, allocator_of("emulated", 0))
+    memory = ExecutionContext(device, allocator_of("emulated", 0))
 
     def addresses():
         arrays = [memory.empty((nbytes,), BYTE) for nbytes in (1000, 5, 1000, 0)]

@@ -50,7 +50,7 @@ def test_a_second_session_adds_no_weights_and_no_workspace(device, in_use):
     alone = in_use()
     check(second := with_initializers(device, **WEIGHTS), **WEIGHTS)
     assert alone >= 2 * MB and in_use() - alone < 4096 + 2 * MB * (device == "emulated")  # which counts each holder
-    assert second._loaded.tenant.weights.keys() & first._loaded.tenant.weights.keys()
+    assert second._loaded.context.weights.keys() & first._loaded.context.weights.keys()
     other = {**WEIGHTS, "b": -WEIGHTS["b"]}
     check(with_initializers(device, **other), **other)
     first.close()

@@ -60,7 +60,7 @@ def test_ctrl_c_leaves_the_session_right(device, earlier_runs, is_bound):
         assert load.is_right(session, rng.integers(0, 16, (2, 3)), bound)
 
     for point in itertools.count(0, int(os.environ.get("INTERRUPT_EVERY", 13))):
-        session._loaded.tenant.shrink()
+        session._loaded.context.shrink()
         for _ in range(earlier_runs):
             run()
         if not was_interrupted(run, point):

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from cpu_ep import errors
-from gpu_ep.executor import segments
+from gpu_ep.executor.run import segments
 from tests.cases import contrib as rows
 from tests.cases.case import Case, normal
 from tests.cases.contrib import BATCH, HEAD, HEADS, HIDDEN, KV_HEADS, POSITIONS, angles, by_head, contrib, hidden, i32

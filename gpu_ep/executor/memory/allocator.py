@@ -1,0 +1,143 @@
+"""One allocator for each GPU. It lives, and holds memory, only while a session or a value refers to it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import Generic, Protocol, TypeVar
+
+from cpu_ep import errors
+from cpu_ep.dtypes import DType, Shape
+
+from ...device import open_device
+from ...device.protocol import Device, Memory
+from ...lowering.copying import COPY
+from ...lowering.strides import power_of_two_above
+from .pool import DeviceArray, Idle, Pool, block_size
+from .workspace import OutOfMemory, Workspace, allocate
+
+T = TypeVar("T")
+_LARGEST_DOUBLED = 1 << 20
+
+
+class Members(Generic[T]):
+    """Weak references that any thread may add to while another walks them, unlike a WeakSet's."""
+
+    def __init__(self) -> None:
+        self._references: list[weakref.ref[T]] = []
+
+    def add(self, member: T) -> None:
+        self._references.append(weakref.ref(member, self._references.remove))
+
+    def alive(self) -> list[T]:
+        return [member for reference in self._references[:] if (member := reference()) is not None]
+
+
+class Holder(Protocol):
+    def drop_caches_if_idle(self) -> None: ...
+
+
+class SharedWeight:
+    """A weight that several sessions hold, and that goes with the last."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+
+
+class Allocator:
+    """Holds what sessions share: workspaces, weights, and the memory of values that callers keep."""
+
+    def __init__(self, kind: str, index: int) -> None:
+        self.kind, self.index = kind, index
+        self._device, self._lock = open_device(kind, index), threading.RLock()
+        self._values = Pool()
+        self._lent: Idle = []  # returned blocks that a stream of the caller's may still be using
+        self.workspaces, self.sessions = Members[Workspace](), Members[Holder]()
+        self.weights = weakref.WeakValueDictionary[bytes, SharedWeight]()  # by a digest of what is stored
+        with self.stream() as device:
+            device.load([COPY])
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[Device]:
+        """For work outside any run, which must be waited for before leaving."""
+        with self._device.activate(), self._lock:
+            yield self._device
+
+    def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
+        """Raises OutOfMemory."""
+        values, size = self._values, value_size(shape, dtype)
+        with self._lock:
+            if array := values.take(size, shape, dtype):
+                return array
+            with self.stream() as device:
+                self._recall()
+                if array := values.take(size, shape, dtype):
+                    return array
+                if values.should_free_before(size):
+                    values.free_idle()
+                return values.add(allocate(device.allocate, "a tensor", size), shape, dtype)
+
+    def lend(self, array: DeviceArray) -> None:
+        """Its address has left us, so its block is not used again before the whole GPU has been waited for."""
+        array.home = self._lent
+
+    def _recall(self) -> None:
+        if blocks := [self._lent.pop() for _ in range(len(self._lent))]:
+            self._device.wait_for_all()
+            for block in blocks:
+                self._values.put_back(block)
+
+    def free_idle_values(self) -> None:
+        """It never blocks, since a destructor calls it. The driver waits for pending work before it frees."""
+        if self._lock.acquire(blocking=False):
+            try:
+                while self._lent:
+                    self._values.put_back(self._lent.pop())
+                self._values.free_idle()
+            finally:
+                self._lock.release()
+
+    def reclaim(self) -> None:
+        """Frees all that can be made again and that no run is using."""
+        for session in self.sessions.alive():
+            session.drop_caches_if_idle()
+        for workspace in self.workspaces.alive():
+            empty_if_idle(workspace)
+        with self._lock:
+            self.free_idle_values()
+
+    def retry_after_freeing(self, attempt: Callable[[], T]) -> T:
+        with contextlib.suppress(OutOfMemory):
+            return attempt()
+        self.reclaim()
+        try:
+            return attempt()
+        except OutOfMemory as error:
+            raise errors.Fail(f"{error} on {self._device.description}") from None
+
+
+def value_size(shape: Shape, dtype: DType) -> int:
+    """Small blocks come in powers of two, so that a growing cache seldom needs a new one."""
+    nbytes = prod(shape) * dtype.itemsize
+    return block_size(power_of_two_above(nbytes) if nbytes <= _LARGEST_DOUBLED else nbytes)
+
+
+def empty_if_idle(workspace: Workspace) -> None:
+    token = object()
+    try:
+        if workspace.lease(token):
+            workspace.empty()
+    finally:
+        workspace.release(token)
+
+
+_allocators = weakref.WeakValueDictionary[tuple[str, int], Allocator]()
+_opening = threading.Lock()
+
+
+def allocator_of(kind: str, index: int) -> Allocator:
+    with _opening:
+        return _allocators.get((kind, index)) or _allocators.setdefault((kind, index), Allocator(kind, index))

@@ -1,0 +1,173 @@
+"""One session's share of a GPU: its stream, its lock, and the memory that it holds or borrows."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable
+from math import prod
+from typing import TypeVar
+
+from cpu_ep import errors
+from cpu_ep.dtypes import DType, Shape
+
+from ...device.protocol import Device, Memory
+from ..plan.cache import PlanCache
+from ..plan.planner import Plan
+from ..program.program import Program
+from .allocator import Allocator, empty_if_idle, value_size
+from .pool import DeviceArray, Pool, block_size
+from .workspace import OutOfMemory, Workspace, allocate
+
+T = TypeVar("T")
+_SCRATCH_SHARE = 16  # of a limit, the most that cuBLASLt gets is one part in this many
+
+
+class ExecutionContext:
+    """Whoever calls it holds `lock`, inside `device.activate()`, except where a method says otherwise."""
+
+    def __init__(self, device: Device, allocator: Allocator, limit: int | None = None, user_stream: int = 0) -> None:
+        self.device, self.allocator, self.user_stream, self._limit = device, allocator, user_stream, limit
+        self.lock, self.is_closed = threading.Lock(), False
+        self.plans = dict[tuple[Program, int], PlanCache]()  # by phase
+        self.weights: dict[int, Memory] = {}  # by address
+        self.workspace: Workspace | None = None  # from the start of a run until it has ended cleanly
+        self.settle: Callable[[], None] | None = None  # waits for the current run's work, and reads its fault record
+        self._pool, self._token, self._kept = Pool(), object(), set[Workspace]()
+        self._preferred: Callable[[], Workspace | None] = lambda: None
+        self._output_bytes = 0  # that the current run has allocated for its caller
+        if limit is not None:
+            device.limit_scratch(limit // _SCRATCH_SHARE)
+        allocator.sessions.add(self)
+        weakref.finalize(self, allocator.free_idle_values).atexit = False
+
+    @property
+    def device_bytes(self) -> int:
+        workspace = self._preferred()
+        held = sum(memory.nbytes for memory in self.weights.values()) + self._pool.device_bytes
+        return held + (workspace.device_bytes if workspace else 0)
+
+    def borrow_workspace(self) -> Workspace:
+        """The last one if it is free, since the graphs hold its addresses. A session with a limit has its own."""
+        if self.is_closed:
+            raise closed_error()
+        self._output_bytes = 0
+        if (workspace := self._preferred()) is None or not workspace.lease(self._token):
+            shared = self.allocator.workspaces.alive() if self._limit is None else ()
+            if (workspace := next((each for each in shared if each.lease(self._token)), None)) is None:
+                (workspace := Workspace()).lease(self._token)
+                if self._limit is None:
+                    self.allocator.workspaces.add(workspace)
+            self._preferred = weakref.ref(workspace)
+        self.workspace = workspace
+        return workspace
+
+    def return_workspace(self) -> None:
+        workspace, self.workspace, self.settle = self.workspace, None, None
+        if workspace is not None:
+            workspace.release(self._token)
+
+    def fit(self, workspace: Workspace, plan: Plan, arena_bytes: int) -> None:
+        self.retry_after_freeing(lambda: workspace.fit(plan, arena_bytes, self.device, self.allocate, self._kept))
+
+    def admit(self, nbytes: int) -> int:
+        if self._limit is not None and self.device_bytes + self._output_bytes + nbytes > self._limit:
+            raise MemoryError
+        return nbytes
+
+    def allocate(self, nbytes: int) -> Memory:
+        return self.device.allocate(self.admit(nbytes))
+
+    def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
+        """For a value that dies within the run."""
+        pool, size = self._pool, block_size(prod(shape) * dtype.itemsize)
+        if array := pool.take(size, shape, dtype):
+            return array
+        if pool.should_free_before(size):
+            self._free_pool()
+        return pool.add(
+            self.retry_after_freeing(lambda: allocate(self.allocate, "intermediate values", size)), shape, dtype
+        )
+
+    def empty_output(self, shape: Shape, dtype: DType) -> DeviceArray:
+        """For a value that the caller keeps. It counts towards the limit until the run ends."""
+
+        def attempt(nbytes: int) -> DeviceArray:
+            self.admit(nbytes)
+            return self.allocator.empty(shape, dtype)
+
+        size = value_size(shape, dtype)
+        array = self.retry_after_freeing(lambda: allocate(attempt, "an output", size))
+        self._output_bytes += size
+        return array
+
+    def retry_after_freeing(self, attempt: Callable[[], T]) -> T:
+        """Makes room and tries again: first by dropping this session's caches, then those of all idle ones."""
+        with contextlib.suppress(OutOfMemory):
+            return attempt()
+        if self.settle:
+            self.settle()
+        self._drop_caches()
+        try:
+            if self._limit is None:
+                return self.allocator.retry_after_freeing(attempt)
+            return self._within_limit(attempt)
+        except errors.Fail as error:
+            limit = "" if self._limit is None else f", and its gpu_mem_limit is {self._limit:,}"
+            raise errors.Fail(f"{error}; the session holds {self.device_bytes:,} bytes{limit}") from None
+
+    def _within_limit(self, attempt: Callable[[], T]) -> T:
+        """Other sessions lose their caches only if it is the device that is full."""
+        try:
+            return attempt()
+        except OutOfMemory as error:
+            if error.nbytes + self.device_bytes + self._output_bytes > (self._limit or 0):
+                raise errors.Fail(str(error)) from None
+        return self.allocator.retry_after_freeing(attempt)
+
+    def _free_pool(self) -> None:
+        self.device.wait()
+        for cache in self.plans.values():
+            cache.drop_graphs()
+        self._pool.free_idle()
+
+    def _drop_caches(self) -> None:
+        self._free_pool()
+        self.plans.clear()
+        for workspace in filter(None, {*self._kept, self._preferred()}):
+            if workspace is self.workspace:
+                workspace.empty()
+            else:
+                empty_if_idle(workspace)
+
+    def drop_caches_if_idle(self) -> None:
+        """For another session to call, without the lock."""
+        if self.lock.acquire(blocking=False):
+            try:
+                self._drop_caches()
+            finally:
+                self.lock.release()
+
+    def shrink(self) -> None:
+        """Frees all but the weights. It takes the lock itself."""
+        with self.device.activate(), self.lock:
+            self._drop_caches()
+            self.allocator.free_idle_values()
+
+    def close(self) -> None:
+        """Waits for a run in progress, then frees everything. It makes no call that a faulted device would refuse."""
+        with self.lock:
+            self.is_closed = True
+            self.plans.clear()
+            self.weights.clear()
+            for workspace in list(self._kept):
+                empty_if_idle(workspace)
+            self._kept.clear()
+            self._pool.free_idle()
+            self.workspace = self.settle = None
+        self.allocator.free_idle_values()
+
+
+def closed_error() -> errors.Fail:
+    return errors.Fail("the session is closed")

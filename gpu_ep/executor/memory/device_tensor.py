@@ -1,0 +1,155 @@
+"""Tensors in device memory that the caller can see, and the copies to, from and between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from cpu_ep import errors
+from cpu_ep.dtypes import BOOL, Array, DType, Shape, plain_truth
+
+from ...device.protocol import Device
+from ...lowering import copying
+from ...lowering.tensor import Buffer, Tensor
+from ..program.stats import RunStats
+from .allocator import Allocator
+from .pool import DeviceArray
+
+
+class DeviceTensor:
+    """`owner` keeps the memory alive, unless the caller does. `strides` are in elements, and None if it is dense."""
+
+    __slots__ = ("address", "allocator", "dtype", "owner", "shape", "strides")
+
+    def __init__(
+        self,
+        allocator: Allocator,
+        address: int,
+        shape: Shape,
+        dtype: DType,
+        owner: object = None,
+        strides: Shape | None = None,
+    ) -> None:
+        self.allocator, self.address, self.shape, self.dtype, self.owner = allocator, address, shape, dtype, owner
+        self.strides = None if strides is None or Tensor(Buffer(0), dtype, shape, strides).is_dense else strides
+
+    @classmethod
+    def of(cls, allocator: Allocator, array: DeviceArray) -> DeviceTensor:
+        return cls(allocator, array.address, array.shape, array.dtype, array)
+
+    @classmethod
+    def empty(cls, allocator: Allocator, shape: Shape, dtype: DType) -> DeviceTensor:
+        return cls.of(allocator, allocator.retry_after_freeing(lambda: allocator.empty(shape, dtype)))
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def span(self) -> tuple[int, int]:
+        """Its lowest address, and the one after its highest."""
+        if self.strides is None:
+            return self.address, self.address + self.nbytes
+        reaches = [(extent - 1) * stride * self.dtype.itemsize for extent, stride in zip(self.shape, self.strides)]
+        low, high = sum(min(x, 0) for x in reaches), sum(max(x, 0) for x in reaches)
+        return self.address + low, self.address + high + self.dtype.itemsize
+
+    def overlaps(self, other: DeviceTensor) -> bool:
+        (low, high), (other_low, other_high) = self.span(), other.span()
+        return low < other_high and other_low < high
+
+    def lend(self) -> int:
+        """Its address, for code that may use it on any stream."""
+        if type(self.owner) is DeviceArray:
+            self.allocator.lend(self.owner)
+        return self.address
+
+    @contextmanager
+    def _transfers(self, stats: RunStats | None) -> Iterator[Transfers]:
+        with self.allocator.stream() as device:
+            device.follow_caller(0)
+            transfers = Transfers(device, self.allocator, stats or RunStats())
+            try:
+                yield transfers
+            finally:
+                device.wait()
+
+    def numpy(self, stats: RunStats | None = None) -> Array:
+        with self._transfers(stats) as transfers:
+            return transfers.download(self)
+
+    def write(self, source: Array | DeviceTensor, stats: RunStats | None = None) -> None:
+        """From a tensor of the same shape and type, wherever it is."""
+        if isinstance(source, DeviceTensor) and source.allocator is not self.allocator:
+            source = source.numpy()
+        with self._transfers(stats) as transfers:
+            transfers.write(self, source)
+
+
+def unrepresentable(shape: Shape, error: ValueError) -> errors.Error:
+    """A device can hold an empty tensor with vast axes, and one of any rank."""
+    return errors.InvalidArgument(f"no array can have the shape {list(shape)}: {error}")
+
+
+def on_host(value: Any) -> Any:
+    return value.numpy() if isinstance(value, DeviceTensor) else value
+
+
+class Transfers:
+    """Counted copies on one stream, outside any graph. It holds its temporaries, so keep it until the last wait."""
+
+    def __init__(self, device: Device, allocator: Allocator, stats: RunStats) -> None:
+        self._device, self._allocator, self._stats = device, allocator, stats
+        self._held: list[object] = []
+
+    @property
+    def has_copied(self) -> bool:
+        return bool(self._held)
+
+    def duplicate(self, source: Array | DeviceTensor) -> DeviceTensor:
+        """Dense and aligned."""
+        self._held.append(result := DeviceTensor.empty(self._allocator, source.shape, source.dtype))
+        self._copy(result, source)
+        return result
+
+    def download(self, source: DeviceTensor) -> Array:
+        try:
+            self._held.append(array := np.empty(source.shape, source.dtype))
+        except ValueError as error:
+            raise unrepresentable(source.shape, error) from None
+        if array.nbytes:
+            dense = self.duplicate(source) if source.strides else source
+            self._device.download(array.ctypes.data, dense.address, array.nbytes)
+            self._stats.add(RunStats(downloads=1, download_bytes=array.nbytes))
+            self._device.wait()
+        return array
+
+    def write(self, to: DeviceTensor, source: Array | DeviceTensor) -> None:
+        is_direct = not (to.overlaps(source) if isinstance(source, DeviceTensor) else to.strides)
+        self._copy(to, source if is_direct else self.duplicate(source))
+
+    def _copy(self, to: DeviceTensor, source: Array | DeviceTensor) -> None:
+        if not to.nbytes:
+            return
+        self._held.append(source)
+        if not isinstance(source, DeviceTensor):
+            self._held.append(dense := np.ascontiguousarray(plain_truth(source) if source.dtype == BOOL else source))
+            self._device.upload(to.address, dense.ctypes.data, dense.nbytes)
+            self._stats.add(RunStats(uploads=1, upload_bytes=dense.nbytes))
+        elif to.strides or source.strides:
+            self._copy_strided(to, source)
+        else:
+            self._device.copy(to.address, source.address, to.nbytes)
+            self._stats.device_copies += 1
+
+    def _copy_strided(self, to: DeviceTensor, source: DeviceTensor) -> None:
+        if (to.address | source.address) % to.dtype.itemsize:  # only a dense one can be so, and no kernel takes it
+            self._copy(to, self.duplicate(source))
+        else:
+            ends = [Tensor(Buffer(0, 0), x.dtype, x.shape, x.strides, x.address) for x in (to, source)]
+            for launch in copying.copy(*ends):
+                launch.enqueue(self._device, (0,))
+                self._stats.launches += 1

@@ -1,0 +1,182 @@
+"""A program as a sequence of host phases and segments, with what enters and leaves each."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from cpu_ep.dtypes import Array
+from partitioner.placement import Role
+
+from ...lowering.recorder import Recorder
+from ...lowering.templates import Templates
+from ...lowering.tensor import Tensor
+from .blocks import Block, cut_blocks
+from .phases import assign_phases, needed_operations
+from .program import ABSENT, Crossing, Operation, Program
+
+
+@dataclass(eq=False)
+class HostPhase:
+    steps: list[tuple[Operation, list[int]]]  # each with the registers that die there
+
+
+@dataclass(eq=False)
+class Segment:
+    """A longest stretch of GPU work whose results the host does not need. Registers come as (host, device)."""
+
+    program: Program
+    phase: int
+    templates: Templates = field(default_factory=Templates)
+    blocks: list[Block] = field(default_factory=list)  # GPU nodes, and the shape arithmetic among them
+
+    # A plan is keyed by these, and is made from its key alone, so it cannot be stale.
+    shape_inputs: list[int] = field(default_factory=list)  # host values of which only the shape matters
+    value_inputs: list[int] = field(default_factory=list)  # host values whose contents matter
+    live_in: list[int] = field(default_factory=list)  # device values from before it
+
+    feeds: list[tuple[int, int]] = field(default_factory=list)
+    uploads: list[tuple[int, int]] = field(default_factory=list)
+
+    fetches: list[tuple[int, int]] = field(default_factory=list)
+    downloads: list[Operation] = field(default_factory=list)
+    live_out: list[int] = field(default_factory=list)  # device values that are needed later
+    shape_only: set[int] = field(default_factory=set)  # values that have only a shape, and no elements to copy
+    exported: list[int] = field(default_factory=list)  # results of its shape arithmetic that are needed later
+
+    regions: list[int] = field(default_factory=list)  # the live_in and the kept values, from FIRST_SLOT on
+    dying: list[int] = field(default_factory=list)  # values that nothing reads afterwards
+    is_bound: bool = False  # some of its regions are the caller's memory
+
+    @property
+    def is_steady(self) -> bool:
+        """The feeds alone decide its plan, so a plan that repeats is likely to go on repeating."""
+        return self.phase == 1 and not self.program.is_body
+
+
+Stage = HostPhase | Segment
+
+
+def build_schedule(
+    program: Program, outputs: Collection[int], live_in: Collection[int] = (), staying: Collection[int] = ()
+) -> tuple[Stage, ...]:
+    """Only the work that `outputs` depend on. The inputs in `live_in` and the outputs in `staying` are not copied."""
+    phases = assign_phases(program, needed_operations(program, outputs))
+    grouped: list[list[Operation]] = [[] for _ in range(max(phases.values(), default=-1) + 1)]
+    for operation, phase in phases.items():
+        if operation.role is not Role.UPLOAD:  # the first segment that reads the value makes the copy
+            grouped[phase].append(operation)
+
+    last_read = _last_reads(program, grouped)
+    uploaded = {twin for twin, host in program.input_twins.items() if host in live_in}
+    outside = {*uploaded, *staying}
+    stages: list[Stage] = []
+    for phase, operations in enumerate(grouped):
+        if not operations:
+            continue
+        if phase % 2 == 0:
+            stages.append(_host_phase(operations, phase, last_read, outputs))
+            continue
+        segment = Segment(program, phase)
+        work = _find_entries(segment, operations, uploaded)
+        _find_exits(segment, operations, phase, last_read, outputs, staying)
+        segment.is_bound = not outside.isdisjoint(segment.regions)
+        leaving = {*(device for _, device in segment.fetches), *segment.live_out, *segment.exported}
+        leaving.update(register for download in segment.downloads for register in download.needs)
+        segment.blocks = cut_blocks(work, program.constants, leaving)
+        stages.append(segment)
+    return tuple(stages)
+
+
+def read_on_host(stages: Collection[Stage]) -> set[int]:
+    """The host registers whose contents are needed, and not only their shapes."""
+    read = {register for stage in stages if isinstance(stage, Segment) for register in stage.value_inputs}
+    for operation, _ in (step for stage in stages if isinstance(stage, HostPhase) for step in stage.steps):
+        read.update(dict(operation.predicate) if operation.metadata_only else operation.needs)
+    return read
+
+
+def _last_reads(program: Program, grouped: list[list[Operation]]) -> dict[int, int]:
+    last: dict[int, int] = {}
+    for phase, operations in enumerate(grouped):
+        for register in (register for operation in operations for register in operation.needs):
+            if register in program.sources:
+                source, crossing = program.sources[register]
+                if crossing is Crossing.ARGUMENT or register not in last:  # anything else is uploaded once
+                    last[source] = phase
+            last[register] = phase
+    return last
+
+
+def _host_phase(
+    operations: list[Operation], phase: int, last_read: dict[int, int], outputs: Collection[int]
+) -> HostPhase:
+    steps, seen = [], {ABSENT, *outputs}
+    for operation in reversed(operations):
+        touched = {*operation.needs, *operation.outputs} - seen
+        steps.append((operation, [register for register in touched if last_read.get(register, phase) == phase]))
+        seen |= touched
+    return HostPhase(steps[::-1])
+
+
+def _find_entries(segment: Segment, operations: list[Operation], uploaded: set[int]) -> list[Operation]:
+    """Returns the operations to lower: less the downloads, and with one for each value passed as an argument."""
+    program, work = segment.program, []
+    made = {register for operation in operations for register in operation.outputs}
+    known = {ABSENT, *made, *program.constants, *program.weights}
+    measured, read, live_in, passed = dict[int, None](), dict[int, None](), dict[int, None](), set[object]()
+    for operation in operations:
+        read |= {register: None for register, _ in operation.predicate if register not in known}
+        for register in operation.inputs:
+            if register in known:
+                continue
+            if register not in program.sources or register in uploaded:
+                entries = live_in if register in program.on_device else measured if operation.metadata_only else read
+                entries[register] = None
+                continue
+            source, crossing = program.sources[register]
+            if crossing is not Crossing.ARGUMENT:
+                (segment.feeds if crossing is Crossing.FEED else segment.uploads).append((source, register))
+                uploaded.add(register)
+                known.add(register)
+            elif (register, operation.predicate) not in passed:
+                passed.add((register, operation.predicate))
+                work.append(_as_argument(operation, source, register))
+            if source not in made:
+                (read if crossing is Crossing.ARGUMENT else measured)[source] = None
+        if operation.role is not Role.DOWNLOAD:
+            work.append(operation)
+    segment.shape_inputs = [register for register in measured if register not in read]
+    segment.value_inputs, segment.live_in = list(read), list(live_in)
+    return work
+
+
+def _literal(recorder: Recorder, array: Array | None) -> tuple[Tensor | None]:
+    return (None if array is None else recorder.literal(array),)
+
+
+def _as_argument(reader: Operation, host: int, device: int) -> Operation:
+    return Operation(reader.label, Role.GPU, _literal, (host,), (device,), reader.phase, reader.predicate, _literal)
+
+
+def _find_exits(
+    segment: Segment,
+    operations: list[Operation],
+    phase: int,
+    last_read: dict[int, int],
+    outputs: Collection[int],
+    staying: Collection[int],
+) -> None:
+    program = segment.program
+    segment.downloads = [each for each in operations if each.role is Role.DOWNLOAD]
+    segment.shape_only = {x for operation in operations if operation.shape_only for x in operation.outputs}
+    made = [x for operation in operations if operation.role is not Role.DOWNLOAD for x in operation.outputs]
+    for register in (*made, *(device for _, device in (*segment.feeds, *segment.uploads))):
+        is_fetched = register in outputs and register in program.fetched and register not in staying
+        if is_fetched:
+            segment.fetches.append((program.fetched[register], register))
+        if last_read.get(register, phase) > phase or (register in outputs and not is_fetched):
+            (segment.live_out if register in program.on_device else segment.exported).append(register)
+    segment.regions = [*segment.live_in, *segment.live_out]
+    entered = (*segment.shape_inputs, *segment.value_inputs, *segment.live_in)
+    segment.dying = [register for register in entered if last_read[register] == phase and register not in outputs]

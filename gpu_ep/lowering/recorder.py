@@ -1,0 +1,146 @@
+"""What a lowering writes to. It records launches and the lifetimes of their buffers, and touches no device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from math import prod
+
+from cpu_ep.dtypes import Array, DType, Shape
+
+from ..device.protocol import Convolution, Dimensions, Libraries, Product
+from ..kernels import Module
+from . import copying, faults
+from .steps import Launch, Operand, PlacedStep, Step
+from .strides import BLOCK, ceil_div
+from .tensor import PACK_BYTES, Buffer, Tensor, scalar_bits
+
+_MOST_COPIES_OWED = 32  # making one first makes the one that it reads, by recursion
+
+
+class Recorder:
+    def __init__(self, libraries: Libraries, numbers: faults.Numbers | None = None) -> None:
+        self.libraries, self._numbers = libraries, {} if numbers is None else numbers
+        self.steps: list[PlacedStep] = []
+        self.checks: list[faults.Check] = []
+        self.node = ""  # the one being lowered
+        self._buffers: list[Buffer] = []
+        self.dense_copies: dict[tuple[Buffer, int, Shape, Shape], Tensor] = {}
+
+    def empty(self, shape: Shape, dtype: DType) -> Tensor:
+        return Tensor(Buffer(prod(shape) * dtype.itemsize), dtype, shape)
+
+    def literal(self, array: Array) -> Tensor:
+        """A host value as a tensor. It is written to the device only if a kernel needs its address."""
+        tensor = self.empty(array.shape, array.dtype)
+        tensor.buffer.scalar = scalar_bits(array)
+        tensor.buffer.write_later = functools.partial(copying.write_argument, array.tobytes())
+        return tensor
+
+    def check(self, complaint: str, node: str = "") -> tuple[Tensor, int]:
+        """The two operands with which a kernel reports bad data in a node, by default the current one."""
+        self.checks.append(faults.Check(node or self.node, complaint))
+        return faults.RECORD, self._numbers.setdefault(self.checks[-1], len(self._numbers) + 1)
+
+    def launch(
+        self, module: Module, kernel: str, operands: Sequence[Operand], grid: Dimensions, block: Dimensions
+    ) -> None:
+        if 0 not in grid:  # CuPy would run one block
+            self.add(Launch(module, kernel, operands, grid, block))
+
+    def launch_threads(self, module: Module, kernel: str, operands: Sequence[Operand], threads: int) -> None:
+        self.launch(module, kernel, operands, (ceil_div(threads, BLOCK),), (BLOCK,))
+
+    def add(self, step: Step) -> None:
+        buffers: list[Buffer] = []
+        for operand in step.operands:
+            if type(operand) is Tensor:
+                buffers.append(operand.buffer)
+            elif type(operand) is tuple:
+                buffers += [tensor.buffer for tensor in operand if tensor]
+        self.use(buffers)
+        self.steps.append((step, None, ()))
+
+    def extend(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            self.add(step)
+
+    def use(self, buffers: Sequence[Buffer]) -> None:
+        """Keeps them alive during the next step."""
+        for buffer in buffers:
+            if write := buffer.write_later:
+                buffer.write_later = buffer.copy_of = None
+                self.extend(write(buffer))
+        now = len(self.steps)
+        for buffer in buffers:
+            if buffer.region is None:
+                if buffer.first_use < 0:
+                    buffer.first_use = now
+                    self._buffers.append(buffer)
+                buffer.last_use = now
+
+    def temporaries(self) -> list[Buffer]:
+        """The buffers that still need a place, in order of first use."""
+        return [buffer for buffer in self._buffers if buffer.region is None]
+
+    def copy(self, to: Tensor, source: Tensor) -> None:
+        if to.size:
+            self.extend(copying.copy(to, source))
+
+    def dense(self, x: Tensor) -> Tensor:
+        """Views cost nothing until a kernel needs row-major data. Readers of one view share the copy."""
+        if x.is_dense:
+            return x.view(x.shape)
+        key = (x.buffer, x.offset, x.shape, x.strides)
+        if key not in self.dense_copies:
+            if x.buffer.copies_owed >= _MOST_COPIES_OWED:
+                self.use([x.buffer])
+            self.dense_copies[key] = copy = self.empty(x.shape, x.dtype)
+            copy.buffer.copies_owed = 1 + (x.buffer.copies_owed if x.buffer.copy_of else 0)
+            copy.buffer.copy_of = x
+            copy.buffer.write_later = lambda buffer: copying.copy(Tensor(buffer, x.dtype, x.shape), x)
+        return self.dense_copies[key]
+
+    def aligned(self, x: Tensor) -> Tensor:
+        """Dense, and starting on a pack."""
+        if (dense := self.dense(x)).alignment == PACK_BYTES:
+            return dense
+        self.copy(copy := self.empty(x.shape, x.dtype), x)
+        return copy
+
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        if (source := x.uncopied()) and source.shape == shape:  # one Reshape undoes another
+            return source
+        return x.try_reshape(shape) or self.dense(x).view(shape)
+
+    def deliver(self, x: Tensor, region: int, offset: int) -> Tensor:
+        """Makes x end up, dense, at a fixed place: its producer writes there if it can, else a copy does."""
+        buffer = x.buffer
+        if buffer.region is None and buffer.nbytes == x.nbytes and x.is_dense:
+            buffer.region, buffer.offset = region, offset
+            self.use([buffer])
+            return x.view(x.shape)
+        placed = Tensor(Buffer(x.nbytes, region, offset), x.dtype, x.shape)
+        self.copy(placed, x)
+        return placed
+
+
+class NoLibraries:
+    def prepare_product(self, product: Product) -> None:
+        return None
+
+    def prepare_convolution(self, convolution: Convolution) -> None:
+        return None
+
+
+class ShapesOnly(Recorder):
+    """For a node of which only the shape is read, such as one that a fused node has replaced. It records nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(NoLibraries())
+
+    def add(self, step: Step) -> None:
+        pass
+
+    def use(self, buffers: Sequence[Buffer]) -> None:
+        pass

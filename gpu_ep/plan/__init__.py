@@ -1,1 +1,0 @@
-"""Plans: the launches that a segment needs for one set of input shapes, recorded as plain data."""
