@@ -11,8 +11,6 @@ import softgpu
 
 from gpu_ep.cli.tables import print_table
 from gpu_ep.device.cuda.nvrtc import compile_module
-from gpu_ep.executor.plan.planner import Key
-from gpu_ep.lowering.tensor import ARENA
 from tests.support.backends import open_session
 
 from . import corpus
@@ -48,15 +46,14 @@ def traffic() -> Iterator[tuple[str, ...]]:
 
 
 def arena(batch: int, length: int) -> tuple[str, ...]:
-    """Only plans: the software device would take minutes to run it."""
-    executor = open_session(corpus.model_path("bert-base"), "cuda")._loaded._variants[frozenset()].executor
-    runner, (segment,) = executor._segments, executor._schedule(frozenset(executor.program.outputs))
-    key = Key(((batch, length),) * len(segment.measured), (), ())
-    plan = runner.make_plan(segment, key)
-    size = plan.arena_bytes / 1e6
-    largest = max(buffer.nbytes for _, buffers, _ in plan.steps for buffer in buffers or () if buffer.region == ARENA)
+    """No kernel runs: the software device would take minutes."""
+    session, ids = open_session(corpus.model_path("bert-base"), "cuda"), np.ones((batch, length), np.int64)
+    with softgpu.skipping():
+        session.run(None, {port.name: ids for port in session.get_inputs()})
+    ((plan,),) = (cache.plans.plans for cache in session._loaded.context.caches.values())
+    size, largest = plan.arena.nbytes / 1e6, max(np.diff([0, *plan.arena.starts, plan.arena.nbytes]))
     scores = batch * 12 * length * length * np.dtype("float32").itemsize
-    text = f"arena {size:.1f} MB; largest buffer {largest / 1e6:.1f} MB; scores would take {scores / 1e6:.1f} MB"
+    text = f"arena {size:.1f} MB; largest slot {largest / 1e6:.1f} MB; scores would take {scores / 1e6:.1f} MB"
     return (
         f"bert-base, batch {batch}, length {length}",
         text,

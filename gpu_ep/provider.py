@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +29,6 @@ from .ops.registry import LOWERINGS, Lower, Site, Unsupported
 @dataclass(frozen=True, kw_only=True)
 class GpuClaim(Claim):
     lower: Lower
-    kind: Hashable  # equal only for nodes whose lowerings were given the same
     modules: Sequence[Module]
     storage_orders: Mapping[int, tuple[int, ...]]
     state: Array | None
@@ -71,19 +69,16 @@ class GpuProvider:
                 raise Unsupported(f"does not take {site.dtype}")
             if unknown := set(node.attributes) - keywords(lowering.prepare):
                 raise Unsupported(f"lacks the attribute '{min(unknown)}'")
-            lower = lowering.prepare(site, **(attributes := nodes.attributes(node)))
+            lower = lowering.prepare(site, **nodes.attributes(node))
         except Unsupported as refusal:
             return Refusal(f"the GPU kernel {refusal}", f"a GPU kernel for this form of {node.op_type}")
         except errors.OPERAND_ERRORS as error:
             raise errors.InvalidGraph(f"{nodes.describe(node)}: {error}") from error
-        types = (tuple(site.input_types), tuple(site.input_ranks), tuple(site.output_types))  # slow to pickle
         is_channels_last = node.domain == nodes.NHWC
-        kind = (lowering, is_channels_last, types, pickle.dumps((attributes, site.facts_read)))
         return GpuClaim(
             lowering.host_inputs,
             None if is_channels_last else site.formula,
             lower=_with_channels_last(lower) if is_channels_last else lower,
-            kind=kind,
             modules=site.modules,
             storage_orders=site.storage_orders,
             state=site.state,
@@ -104,7 +99,7 @@ def _claim_custom(node: ir.Node, custom: CustomNode, site: Site) -> Claim | Refu
         return Refusal(f"its CUDA kernel {refusal}", f"give register_op a CUDA kernel for this form of {node.op_type}")
     except ValueError as error:
         raise errors.InvalidGraph(f"{custom.label}: {error}") from None
-    return GpuClaim(lower=lower, kind=custom, modules=site.modules, storage_orders={}, state=None)
+    return GpuClaim(lower=lower, modules=site.modules, storage_orders={}, state=None)
 
 
 def _with_channels_last(lower: Lower) -> Lower:

@@ -5,7 +5,8 @@ import os
 import pytest
 
 from cpu_ep import KERNELS
-from gpu_ep.executor.plan import arena, planner
+from gpu_ep.executor.plan import arena
+from gpu_ep.executor.plan.planner import Planner
 from gpu_ep.lowering.recorder import Recorder
 from gpu_ep.lowering.tensor import ABSOLUTE
 from gpu_ep.ops.registry import LOWERINGS
@@ -31,25 +32,25 @@ def separate_buffers(monkeypatch, backend):
         return
     import cupy
 
-    allocations, receive, deliver = [], planner._receive, Recorder.deliver
+    allocations, receive, deliver = [], Planner._receive, Recorder.deliver
 
-    def lay_out(buffers, start):
+    def assign_slots(buffers, first_region):
         for buffer in buffers:
-            allocations.append(cupy.cuda.Memory(max(buffer.nbytes, 1)))
+            allocations.append(cupy.cuda.Memory(max(int(buffer.room), 1)))
             buffer.region, buffer.offset = ABSOLUTE, allocations[-1].ptr
-        return arena.aligned(start)
+        return []
 
-    def receive_singly(plan, recorder, pairs, *rest):
+    def receive_singly(planner, pairs, interior):
         for pair in pairs:
-            receive(plan, recorder, [pair], *rest)
+            receive(planner, [pair], interior)
 
     def deliver_by_copy(recorder, x, region, offset):
         copy = recorder.empty(x.shape, x.dtype)
         recorder.copy(copy, x)
         return deliver(recorder, copy, region, offset)
 
-    monkeypatch.setattr(arena, "lay_out", lay_out)
-    monkeypatch.setattr(planner, "_receive", receive_singly)
+    monkeypatch.setattr(arena, "assign_slots", assign_slots)
+    monkeypatch.setattr(Planner, "_receive", receive_singly)
     monkeypatch.setattr(Recorder, "deliver", deliver_by_copy)
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import cupy
 
 from gpu_ep.device import open_device
-from gpu_ep.lowering.steps import enqueue_all
+from gpu_ep.executor.run.launching import Launcher
 from tests.support.backends import open_session
 
 from ..workloads import WORKLOADS
@@ -22,8 +23,8 @@ _REPEATS = 10  # within one graph, so that launching and waiting do not count
 def _gigabytes_a_second(device: Any, enqueue: Callable[[], object], nbytes: int, small: bool) -> float:
     repeats = 1 if small else _REPEATS
     with device.activate():
-        replay = device.capture(lambda: [enqueue() for _ in range(repeats)])
-        return repeats * nbytes / 1e6 / median_ms(lambda: (replay(), device.wait()), small)
+        graph = device.capture(lambda: [enqueue() for _ in range(repeats)])
+        return repeats * nbytes / 1e6 / median_ms(lambda: (graph.launch(), device.wait()), small)
 
 
 def measure_bandwidth(small: bool) -> Iterator[Cell]:
@@ -41,11 +42,9 @@ def measure_bandwidth(small: bool) -> Iterator[Cell]:
         for dtype in ("float32", "float16"):
             model, feeds = workload.build(128 if small else _ROWS, dtype)
             session = open_session(model, "cuda")
-            nbytes = sum(x.nbytes for x in (*feeds.values(), *session.run(None, feeds)))
-            session.run(None, feeds)  # now its plan has repeated
-            ((cached,),) = (cache.repeated.values() for cache in session._loaded.context.plans.values())
-            bases = session._loaded.context._preferred().bases
-            kernels = functools.partial(enqueue_all, cached.plan.steps, session._loaded.device, bases)
+            with mock.patch.object(Launcher, "launch", autospec=True, side_effect=Launcher.launch) as launch:
+                nbytes = sum(x.nbytes for x in (*feeds.values(), *session.run(None, feeds)))
+            kernels = functools.partial(Launcher.launch, *launch.call_args.args)  # of that run, without its transfers
             rate = _gigabytes_a_second(session._loaded.device, kernels, nbytes, small)
             rates.append(f"{dtype} {rate:.4g} GB/s, {rate / ceiling:.0%} of a copy")
         yield Cell(name, "result", "; ".join(rates))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 import gpu_ep
 from gpu_ep.device import open_device
 from gpu_ep.device.cuda.nvrtc import compile_module
-from gpu_ep.device.protocol import Convolution, Convolve, Multiply, Product
+from gpu_ep.device.protocol import Convolution, Convolve, Head, Multiply, Product
 from gpu_ep.kernels import Module
 from tests.cases import CASES
 from tests.support.backends import assert_all_on_gpu, open_session
@@ -31,11 +31,16 @@ class _Watch:
         self.calls: Counter[tuple[str, bool]] = Counter()  # by library, and whether it accepted
 
     def attach(self, device: Any, library: bool) -> None:
-        launch, prepare, prepare_convolution = device.launch, device.prepare_product, device.prepare_convolution
+        kernel, launch, files = device.kernel, device.launch, dict[int, tuple[str, str]]()
+        prepare, prepare_convolution = device.prepare_product, device.prepare_convolution
 
-        def watched_launch(module: Module, kernel: str, *rest: Any) -> None:
-            self.kernels.add((module.file, kernel))
-            launch(module, kernel, *rest)
+        def watched_kernel(module: Module, name: str) -> int:
+            files[handle := kernel(module, name)] = module.file, name
+            return handle
+
+        def watched_launch(heads: Sequence[Head]) -> None:
+            self.kernels.update(files[head[0]] for head in heads)
+            launch(heads)
 
         def watched_prepare(product: Product) -> Multiply | None:
             multiply = prepare(product) if library else None
@@ -55,7 +60,7 @@ class _Watch:
             self.calls["cuDNN", convolve is not None] += library
             return convolve
 
-        device.launch, device.prepare_product = watched_launch, watched_prepare
+        device.kernel, device.launch, device.prepare_product = watched_kernel, watched_launch, watched_prepare
         device.prepare_convolution = watched_convolution
 
 

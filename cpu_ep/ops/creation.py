@@ -11,6 +11,7 @@ from ..domains import OWN
 from ..dtypes import Array, widen
 from ..registry import op
 from ..shapes.axes import extents, range_length
+from ..shapes.size_array import array_of
 
 
 @op("Constant", since=1)
@@ -32,19 +33,20 @@ def constant(
 
 @op("Shape", since=1, metadata_only=True)
 def shape(x: Array, *, start: int = 0, end: int | None = None) -> Array:
-    return np.array(x.shape[start:end], np.int64)
+    sizes = x.shape[start:end]
+    return array_of(sizes, (len(sizes),))
 
 
 @op("Size", since=1, metadata_only=True)
 def size(x: Array) -> Array:
-    return np.array(prod(x.shape), np.int64)
+    return array_of([prod(x.shape)])
 
 
 @op("Dimensions", since=1, domain=OWN, metadata_only=True)
 def dimensions(*tensors: Array, picks: Sequence[tuple[int, int]], shape: Sequence[int]) -> Array:
     """Made by fusion. Each element is (tensor, axis), or (-1, number)."""
-    sizes = np.array([tensors[tensor].shape[at] if tensor >= 0 else at for tensor, at in picks], np.int64)
-    return sizes if len(shape) == 1 else sizes.reshape(shape)
+    sizes = [tensors[tensor].shape[at] if tensor >= 0 else at for tensor, at in picks]
+    return array_of(sizes, (len(sizes),) if len(shape) == 1 else tuple(shape))
 
 
 def fill_value(value: Array | None) -> Array:

@@ -86,7 +86,7 @@ def concat(*inputs: Array, axis: int) -> Array:
 def strided_slice(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Array:
     index = [slice(None)] * x.ndim
     for axis, taken in rules.slice_ranges(x.shape, starts, ends, axes, steps).items():
-        index[axis] = slice(taken.start, taken.stop if taken.stop >= 0 else None, taken.step) if taken else slice(0)
+        index[axis] = taken.as_slice()
     return x[tuple(index)]
 
 

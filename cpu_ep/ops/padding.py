@@ -16,14 +16,14 @@ from ..shapes.axes import Ints
 def pad(x: Array, pads: Ints, value: Array | None = None, axes: Ints | None = None, *, mode: str = "constant") -> Array:
     margins = rules.margins(x.shape, pads, axes, mode)
     shape = tuple(each.outputs for each in margins)
-    kept = x[tuple(slice(each.kept.start, each.kept.start + len(each.kept)) for each in margins)] if margins else x
+    kept = x[tuple(each.kept.as_slice() for each in margins)] if margins else x
     if kept.shape == shape:
         return kept
     if 0 in shape:
         return np.empty(shape, x.dtype)
     if mode != "constant":
         return np.pad(
-            kept, [(each.before, each.outputs - each.before - len(each.kept)) for each in margins], cast(Any, mode)
+            kept, [(each.before, each.outputs - each.before - each.kept.length) for each in margins], cast(Any, mode)
         )
 
     if value is None or not value.size:
@@ -32,7 +32,7 @@ def pad(x: Array, pads: Ints, value: Array | None = None, axes: Ints | None = No
     y = np.empty_like(x, shape=shape)
     y[...] = value.reshape(())
     if kept.size:
-        y[tuple(slice(each.before, each.before + len(each.kept)) for each in margins)] = kept
+        y[tuple(slice(each.before, each.before + each.kept.length) for each in margins)] = kept
     return y
 
 

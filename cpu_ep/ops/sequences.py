@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
@@ -10,12 +11,13 @@ import numpy as np
 from ..domains import OWN
 from ..dtypes import Array
 from ..registry import op
-from ..shapes.axes import normal_axis, split_sizes
+from ..shapes.axes import Span, normal_axis, split_sizes
+from ..shapes.size import ceil_div, smallest
 from ..values import Items
 
 
 def _place(position: Array, length: int, last: int) -> int:
-    at = int(position.item())
+    at = position.item()
     if not -length <= at <= last:
         raise ValueError(f"position {at} is out of range for a sequence of length {length}")
     return at + length if at < 0 else at
@@ -55,29 +57,35 @@ def sequence_erase(items: Items, position: Array | None = None) -> Items:
     return result
 
 
-def part_ranges(extent: int, split: Array | None) -> list[range]:
-    """Where SplitToSequence cuts an axis."""
+def _parts(extent: int, split: Array | None) -> tuple[int, Callable[[int], Span]]:
+    """Where SplitToSequence cuts an axis: how many parts there are, and a function that gives each."""
     if split is not None and split.ndim:
         sizes = split_sizes(extent, split, split.size)
-        return [range(end - size, end) for size, end in zip(sizes, accumulate(sizes))]
-    if (step := 1 if split is None else int(split)) <= 0:
+        starts = [0, *accumulate(sizes)]
+        return len(sizes), lambda at: Span(starts[at], sizes[at])
+    if (step := 1 if split is None else split.item()) <= 0:
         raise ValueError(f"cannot split into parts of length {step}")
-    return [range(start, min(start + step, extent)) for start in range(0, extent, step)]
+    return ceil_div(extent, step), lambda at: Span(at * step, smallest(step, extent - at * step))
 
 
-def part_at(extent: int, split: Array | None, position: Array) -> range:
-    parts = part_ranges(extent, split)
-    return parts[_place(position, len(parts), len(parts) - 1)]
+def part_count(extent: int, split: Array | None) -> int:
+    return _parts(extent, split)[0]
 
 
-def _cut(x: Array, axis: int, part: range, keepdims: int) -> Array:
-    return x[(*[slice(None)] * axis, slice(part.start, part.stop) if keepdims else part.start, ...)]
+def part_at(extent: int, split: Array | None, position: Array) -> Span:
+    count, part = _parts(extent, split)
+    return part(_place(position, count, count - 1))
+
+
+def _cut(x: Array, axis: int, part: Span, keepdims: int) -> Array:
+    return x[(*[slice(None)] * axis, part.as_slice() if keepdims else part.start, ...)]
 
 
 @op("SplitToSequence", since=11, sizes=(1,))
 def split_to_sequence(x: Array, split: Array | None = None, *, axis: int = 0, keepdims: int = 1) -> Items:
     axis = normal_axis(axis, x.ndim)
-    return Items(_cut(x, axis, part, keepdims or split is not None) for part in part_ranges(x.shape[axis], split))
+    count, part = _parts(x.shape[axis], split)
+    return Items(_cut(x, axis, part(at), keepdims or split is not None) for at in range(count))
 
 
 @op("SplitPart", since=1, domain=OWN, sizes=(1, 2))
@@ -90,7 +98,7 @@ def split_part(x: Array, position: Array, split: Array | None = None, *, axis: i
 @op("SplitCount", since=1, domain=OWN)
 def split_count(extent: Array, split: Array | None = None) -> Array:
     """SequenceLength of SplitToSequence."""
-    return np.array(len(part_ranges(int(extent), split)), np.int64)
+    return np.array(part_count(int(extent), split), np.int64)
 
 
 @op("ConcatFromSequence", since=11)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from math import ceil, prod
+from typing import NamedTuple
 
 import numpy as np
 
 from ..dtypes import INTEGERS, Array, Shape
+from .size import derived, largest, smallest
+from .size_array import SizeArray
 
 Ints = Sequence[int] | Array
 _TO_THE_END = (2**31 - 1, 2**63 - 1)  # onnxruntime reads these so in either direction
@@ -15,15 +19,29 @@ _TO_THE_END = (2**31 - 1, 2**63 - 1)  # onnxruntime reads these so in either dir
 OUT_OF_RANGE = "index {value} is out of bounds for an axis of size {limit}"
 
 
+class Span(NamedTuple):
+    """Indices along an axis. Unlike a range, it can hold Sizes."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    def as_slice(self) -> slice:
+        stop = self.start + self.length * self.step
+        return slice(self.start, stop if stop >= 0 else None, self.step) if self.length else slice(0)
+
+
 def ints(values: Ints) -> list[int]:
     """Attributes of old opsets became inputs in later ones; this accepts both."""
+    if isinstance(values, SizeArray):
+        return list(values.bits) if values.dtype in INTEGERS else ints(np.asarray(values))
     return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)
 
 
 def normal_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank
+    return operator.index(axis) % rank
 
 
 def normal_axes(axes: Ints, rank: int) -> list[int]:
@@ -62,7 +80,7 @@ def reshaped(shape: Shape, target: Ints, allowzero: int) -> Shape:
     size = prod(shape)
     if result.count(-1) == 1 and (known := -prod(result)) > 0:
         result[result.index(-1)] = size // known
-    if prod(result) != size or min(result, default=0) < 0:
+    if prod(result) != size or any(extent < 0 for extent in result):
         raise ValueError(f"cannot reshape {list(shape)} to {ints(target)}")
     return tuple(result)
 
@@ -97,7 +115,7 @@ def permutation(perm: Ints | None, rank: int) -> list[int]:
     return order
 
 
-def slice_ranges(shape: Shape, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | None) -> dict[int, range]:
+def slice_ranges(shape: Shape, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | None) -> dict[int, Span]:
     """The indices that Slice takes along each of its axes."""
     first, last = ints(starts), ints(ends)
     along = normal_axes(range(len(first)) if axes is None else axes, len(shape))
@@ -108,17 +126,36 @@ def slice_ranges(shape: Shape, starts: Ints, ends: Ints, axes: Ints | None, step
     for axis, start, end, step in zip(along, first, last, by):
         if step == 0:
             raise ValueError("a step is 0")
-        extent = shape[axis]
-        if step < 0:
-            start = max(start, -extent)  # ONNX clamps it to the first element, Python to the one before
-            end = -extent - 1 if end in _TO_THE_END else end
-        ranges[axis] = range(*slice(start, end, step).indices(extent))
+        ranges[axis] = _sliced(shape[axis], start, end, step)
     return ranges
+
+
+def _sliced(extent: int, start: int, end: int, step: int) -> Span:
+    if step == 1 and start == 0 and end >= 0:  # the commonest, whose offset is then known to be 0
+        return Span(0, extent if end == _TO_THE_END[1] else smallest(end, extent))
+    return Span(_first_index(extent, start, end, step), _slice_length(extent, start, end, step), step)
+
+
+def _slice_range(extent: int, start: int, end: int, step: int) -> range:
+    if step < 0:
+        start = max(start, -extent)  # ONNX clamps it to the first element, Python to the one before
+        end = -extent - 1 if end in _TO_THE_END else end
+    return range(*slice(start, end, step).indices(extent))
+
+
+@derived
+def _first_index(extent: int, start: int, end: int, step: int) -> int:
+    return _slice_range(extent, start, end, step).start
+
+
+@derived
+def _slice_length(extent: int, start: int, end: int, step: int) -> int:
+    return len(_slice_range(extent, start, end, step))
 
 
 def split_sizes(extent: int, split: Ints | None, parts: int) -> list[int]:
     if split is not None and (sizes := ints(split)):
-        if len(sizes) != parts or sum(sizes) != extent or min(sizes) < 0:
+        if len(sizes) != parts or sum(sizes) != extent or any(size < 0 for size in sizes):
             raise ValueError(f"cannot split an axis of size {extent} into {parts} outputs of sizes {sizes}")
         return sizes
     each = -(-extent // parts)
@@ -157,7 +194,7 @@ def range_length(start: Array, limit: Array, delta: Array) -> int:
     length = -((first - last) // step) if start.dtype in INTEGERS else ceil((last - first) / step)
     if length >= 2**62:  # NumPy would give an empty array
         raise ValueError(f"{length:,} elements are too many")
-    return max(length, 0)
+    return largest(length, 0)
 
 
 def check_gather_elements(data: Shape, indices: Shape, axis: int) -> None:

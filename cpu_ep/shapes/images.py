@@ -6,8 +6,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ..dtypes import Shape
-from .axes import Ints, extents, ints, normal_axes
+from .axes import Ints, Span, extents, ints, normal_axes
 from .choices import check_choice
+from .size import largest
 
 PAD_MODES = ("constant", "edge", "reflect", "wrap")
 
@@ -20,7 +21,7 @@ def check_channels(shape: Shape, least_rank: int = 2) -> None:
 class Margin(NamedTuple):
     """Padding along one axis. Negative pads crop first, and the rest is padded."""
 
-    kept: range
+    kept: Span
     before: int
     outputs: int
 
@@ -34,10 +35,12 @@ def margins(shape: Shape, pads: Ints, axes: Ints | None, mode: str) -> list[Marg
     result = []
     for axis, extent in enumerate(shape):
         begin, end = given.get(axis, (0, 0))
-        margin = Margin(range(max(-begin, 0), extent + min(end, 0)), max(begin, 0), extent + begin + end)
+        cropped, cut = largest(-begin, 0), largest(-end, 0)
+        length = largest(extent - cropped - cut, 0) if cropped or cut else extent
+        margin = Margin(Span(cropped, length), largest(begin, 0), extent + begin + end)
         if margin.outputs < 0:
             raise ValueError(f"pads {amounts} remove more than axis {axis} of shape {list(shape)} holds")
-        if mode != "constant" and margin.outputs and not margin.kept:
+        if mode != "constant" and margin.outputs and not length:
             raise ValueError(f"mode '{mode}' has nothing to repeat along axis {axis} of shape {list(shape)}")
         result.append(margin)
     return result

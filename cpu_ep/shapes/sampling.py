@@ -10,6 +10,7 @@ from ..dtypes import Shape
 from .axes import Ints, extents
 from .choices import check_choice
 from .images import check_channels
+from .size import largest
 from .windows import ConvOptions, Sweep, sweeps
 
 PADDINGS = ("zeros", "border", "reflection")
@@ -89,7 +90,7 @@ EARLY_ALIGNMENT = Alignment._fields[1:]  # before opset 16, the transformation i
 
 def most_samples(x: Shape) -> int:
     """Along one side of one of RoiAlign's bins. Without a limit, one bad region would take for ever."""
-    return 4 * max(x[2:]) + 256
+    return 4 * largest(*x[2:]) + 256
 
 
 def folding(

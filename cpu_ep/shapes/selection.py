@@ -7,6 +7,7 @@ from math import prod
 
 from ..dtypes import Array, Shape
 from .axes import normal_axis
+from .size import smallest
 
 OVERLAP_RANGE = "iou_threshold must be between 0 and 1"
 
@@ -21,7 +22,7 @@ def compressed_length(data: Shape, condition: Shape, axis: int | None) -> int:
     """How much of the condition counts. As in onnxruntime, what lies beyond the axis is ignored."""
     if len(condition) != 1:
         raise ValueError(f"the condition has shape {list(condition)}; expected a vector")
-    return min(condition[0], prod(data) if axis is None else data[normal_axis(axis, len(data))])
+    return smallest(condition[0], prod(data) if axis is None else data[normal_axis(axis, len(data))])
 
 
 def check_suppression(boxes: Shape, scores: Shape, limit_sizes: Sequence[int], center_point_box: int) -> None:

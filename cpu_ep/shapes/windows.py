@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..dtypes import Shape
+from .size import largest, smallest
 
 
 class Sweep(NamedTuple):
@@ -59,7 +60,7 @@ def sweeps(
         stride, span = strides[axis], (kernel[axis] - 1) * dilations[axis] + 1
         begin, end = (0, 0) if auto_pad == "VALID" else (pads[axis], pads[axis + rank])
         if auto_pad.startswith("SAME"):
-            total = max((-(-extent // stride) - 1) * stride + span - extent, 0)
+            total = largest((-(-extent // stride) - 1) * stride + span - extent, 0)
             begin = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
             end = total - begin
         room = extent + begin + end - span
@@ -68,7 +69,7 @@ def sweeps(
             outputs += 1  # one more window, if it starts inside the input
         if outputs < (0 if pooling else 1) and extent:
             raise ValueError(f"a window spanning {span} does not fit axis {axis + 2} of shape {list(shape)}")
-        result.append(Sweep(extent, kernel[axis], stride, dilations[axis], begin, end, max(outputs, 0)))
+        result.append(Sweep(extent, kernel[axis], stride, dilations[axis], begin, end, largest(outputs, 0)))
     return result
 
 
@@ -117,8 +118,8 @@ class ConvOptions(NamedTuple):
         for axis, (size, kernel, stride, dilation) in enumerate(zip(x[2:], w[2:], strides, dilations)):
             whole = (size - 1) * stride + (kernel - 1) * dilation + 1 + extras[axis]
             if wanted or auto_pad.startswith("SAME"):
-                extent = wanted[axis - rank] if wanted else min(size * stride, whole)
-                cut = max(whole - extent, 0)
+                extent = wanted[axis - rank] if wanted else smallest(size * stride, whole)
+                cut = largest(whole - extent, 0)
                 begin = cut // 2 if auto_pad == "SAME_UPPER" else cut - cut // 2
             else:
                 begin, end = (0, 0) if auto_pad == "VALID" else (pads[axis], pads[axis + rank])
@@ -126,7 +127,7 @@ class ConvOptions(NamedTuple):
             if extent < 1 and size:
                 raise ValueError(f"nothing is left of axis {axis + 2} of the result for an input of shape {list(x)}")
             end = whole - extras[axis] - begin - extent
-            result.append(Sweep(max(extent, 0), kernel, stride, dilation, begin, end, size))
+            result.append(Sweep(largest(extent, 0), kernel, stride, dilation, begin, end, size))
         return result
 
     def check(self, x: Shape, w: Shape, bias: Shape | None, transposed: bool = False) -> None:

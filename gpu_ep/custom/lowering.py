@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from cpu_ep.dtypes import BOOL, FLOATS, DType, Shape
+from cpu_ep.shapes.size import ceil_div, computed
+from cpu_ep.shapes.size_array import to_bits
 from partitioner.custom import CustomNode
 
 from ..device.protocol import Dimensions
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, ceil_div
+from ..lowering.strides import BLOCK
 from ..lowering.tensor import Tensor
 from ..ops.registry import Lower, Site, Unsupported
 from .prototypes import Kernels, Parameter, Prototype
@@ -34,24 +36,33 @@ def lower_custom(site: Site, custom: CustomNode) -> Lower:
         _numbers(prototype, numbers, {"n": 0, **custom.attributes})
     site.modules.append(kernels.module)
 
-    def lower(plan: Recorder, *inputs: Tensor | None) -> list[Tensor]:
-        shapes = [None if x is None else x.shape for x in inputs]
-        outputs = [plan.empty(shape, dtype) for shape, dtype in zip(custom.shapes(shapes) or (), custom.types)]
-        if not any(y.size for y in outputs):
-            return outputs
-        given = _launch(custom, kernels, shapes, [y.shape for y in outputs])
+    def output_shapes(shapes: Sequence[Shape | None]) -> list[Shape]:
+        return custom.shapes(shapes) or []
+
+    def geometry(shapes: Sequence[Shape | None], results: Sequence[Shape]) -> tuple[Dimensions, Dimensions, list[int]]:
+        """The grid, the block, and the bits of the kernel's numbers."""
+        given = _launch(custom, kernels, shapes, results)
         block = _dimensions("block", given.pop("block", BLOCK))
         if not 0 < prod(block) <= _MOST_THREADS:
             raise ValueError(f"launch gave the block {list(block)}; expected 1 to {_MOST_THREADS} threads")
-        values = {"n": outputs[0].size, **custom.attributes, **given}
-        grid = _dimensions("grid", given.get("grid", ceil_div(outputs[0].size, prod(block))))
+        values = {"n": prod(results[0]), **custom.attributes, **given}
+        grid = _dimensions("grid", given.get("grid", ceil_div(prod(results[0]), prod(block))))
         if 0 in grid:
             raise ValueError(f"the grid is {list(grid)}, which would leave the outputs unwritten")
+        return grid, block, [to_bits(np.array(each))[0] for each in _numbers(prototype, numbers, values)]
+
+    def lower(plan: Recorder, *inputs: Tensor | None) -> list[Tensor]:
+        """The user's functions see plain integers, and are called again for each new shape."""
+        shapes = [None if x is None else x.shape for x in inputs]
+        outputs = [plan.empty(shape, dtype) for shape, dtype in zip(computed(output_shapes, shapes), custom.types)]
+        if not any(y.size for y in outputs):
+            return outputs
+        grid, block, bits = computed(geometry, shapes, [y.shape for y in outputs])
         operands: dict[str, Any] = {
             # A user's kernel may load float4s from any of its pointers.
             "input": iter([None if x is None else plan.aligned(x) for x in inputs]),
             "output": iter(outputs),
-            "number": iter(_numbers(prototype, numbers, values)),
+            "number": iter(bits),
         }
         arguments = [next(operands[each.role], None) for each in prototype.parameters]
         plan.launch(kernels.module, prototype.name, arguments, grid, block)

@@ -12,9 +12,11 @@ from cpu_ep.shapes.windows import Sweep
 
 from ..kernels import Module
 
-Argument = Any  # an int is an address or an i64, and a float is a double; a NumPy scalar; or a `Device.struct`
 Dimensions = tuple[int, ...]
-Replay = Callable[[], None]
+# A launch: its kernel, three sizes of the grid and three of the block, the host address of the pointers to its
+# arguments, and the bytes of those, which lie one after another in whole words.
+Head = Sequence[int]
+HEAD_WORDS = 9
 
 ACTIVATIONS = ("", "relu", "gelu_tanh")  # a library's ReLU may turn NaN into 0
 
@@ -22,7 +24,7 @@ ACTIVATIONS = ("", "relu", "gelu_tanh")  # a library's ReLU may turn NaN into 0
 class Memory(NamedTuple):
     address: int
     nbytes: int
-    owner: object  # the memory lives as long as this does
+    owner: Any  # the memory lives as long as this does
 
 
 class Matrix(NamedTuple):
@@ -99,8 +101,18 @@ class Convolve(NamedTuple):
     workspace_bytes: int
 
 
+class Graph(Protocol):
+    def launch(self) -> None: ...
+
+    def patch(self, nodes: Sequence[int], heads: Array) -> bool:
+        """Gives each node its row of `heads`, for later launches. False: refused, and the graph is of no more use."""
+
+
 class Libraries(Protocol):
-    """What a plan asks while it is made. None says that the library is absent or refuses. Nothing is timed."""
+    """What a plan asks of a device. None says that the library is absent or refuses. Nothing is timed."""
+
+    def kernel(self, module: Module, name: str) -> int:
+        """Its handle. The module has been loaded."""
 
     def prepare_product(self, product: Product) -> Multiply | None: ...
 
@@ -112,6 +124,7 @@ class Device(Libraries, Protocol):
 
     description: str
     scratch_bytes: int  # that the products prepared so far need while they run
+    kernel_names: dict[int, str]  # by handle
 
     def activate(self, label: str = "") -> AbstractContextManager[object]:
         """Every other call is made inside this, which also turns the device's errors into ours.
@@ -128,8 +141,8 @@ class Device(Libraries, Protocol):
     def allocate(self, nbytes: int) -> Memory:
         """Aligned to 256 bytes. Raises MemoryError."""
 
-    def allocate_pinned(self, nbytes: int) -> Array:
-        """Host bytes that captured copies may read and write."""
+    def allocate_pinned(self, nbytes: int) -> Memory:
+        """Host memory that copies reach without waiting. Its owner is an array of its bytes."""
 
     def upload(self, to: int, host_address: int, nbytes: int) -> None: ...
 
@@ -146,15 +159,14 @@ class Device(Libraries, Protocol):
     def load(self, modules: Iterable[Module]) -> None:
         """Compiles what is not cached, and makes the kernels ready to launch."""
 
-    def struct(self, data: bytes) -> Argument:
-        """Prepares bytes for passing by value."""
+    def launch(self, heads: Sequence[Head]) -> None:
+        """The arguments are copied before it returns."""
 
-    def launch(
-        self, module: Module, kernel: str, grid: Dimensions, block: Dimensions, arguments: Sequence[Argument]
-    ) -> None: ...
-
-    def capture(self, enqueue: Callable[[], object]) -> Replay | None:
+    def capture(self, enqueue: Callable[[], object]) -> Graph | None:
         """Records what `enqueue` does without running it. None if that failed."""
+
+    def captured_node(self) -> int:
+        """In a capture, the node of the launch just made."""
 
     def wait(self) -> None: ...
 

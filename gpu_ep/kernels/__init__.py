@@ -41,7 +41,7 @@ class Module:
 
 @dataclass(frozen=True, eq=False)
 class UserModule(Module):
-    """A custom operator's source, which sees none of our headers. Its numbers are passed as NumPy scalars."""
+    """A custom operator's source, which sees none of our headers. Its numbers have types of any size."""
 
     kernels: tuple[str, ...]
 

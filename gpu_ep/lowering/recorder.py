@@ -7,25 +7,26 @@ from collections.abc import Iterable, Sequence
 from math import prod
 
 from cpu_ep.dtypes import Array, DType, Shape
+from cpu_ep.shapes.size import ceil_div, computed, peek
 
-from ..device.protocol import Convolution, Dimensions, Libraries, Product
+from ..device.protocol import Convolution, Dimensions, Libraries
 from ..kernels import Module
 from . import copying, faults
-from .steps import Launch, Operand, PlacedStep, Step
-from .strides import BLOCK, ceil_div
+from .steps import Launch, Operand, Step, Variant
+from .strides import BLOCK
 from .tensor import PACK_BYTES, Buffer, Tensor, scalar_bits
 
 _MOST_COPIES_OWED = 32  # making one first makes the one that it reads, by recursion
 
 
 class Recorder:
-    def __init__(self, libraries: Libraries, numbers: faults.Numbers | None = None) -> None:
-        self.libraries, self._numbers = libraries, {} if numbers is None else numbers
-        self.steps: list[PlacedStep] = []
+    def __init__(self, libraries: Libraries | None, numbers: faults.Numbers | None = None) -> None:
+        self._libraries, self._numbers = libraries, {} if numbers is None else numbers
+        self.steps: list[Step] = []
         self.checks: list[faults.Check] = []
         self.node = ""  # the one being lowered
         self._buffers: list[Buffer] = []
-        self.dense_copies: dict[tuple[Buffer, int, Shape, Shape], Tensor] = {}
+        self._dense_copies: dict[tuple[Buffer, int], list[tuple[Tensor, Tensor]]] = {}  # each view, and its copy
 
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
         return Tensor(Buffer(prod(shape) * dtype.itemsize), dtype, shape)
@@ -34,7 +35,7 @@ class Recorder:
         """A host value as a tensor. It is written to the device only if a kernel needs its address."""
         tensor = self.empty(array.shape, array.dtype)
         tensor.buffer.scalar = scalar_bits(array)
-        tensor.buffer.write_later = functools.partial(copying.write_argument, array.tobytes())
+        tensor.buffer.write_later = functools.partial(copying.write_argument, array)
         return tensor
 
     def check(self, complaint: str, node: str = "") -> tuple[Tensor, int]:
@@ -43,23 +44,21 @@ class Recorder:
         return faults.RECORD, self._numbers.setdefault(self.checks[-1], len(self._numbers) + 1)
 
     def launch(
-        self, module: Module, kernel: str, operands: Sequence[Operand], grid: Dimensions, block: Dimensions
+        self, module: Module, kernel: str | Variant, operands: Sequence[Operand], grid: Dimensions, block: Dimensions
     ) -> None:
-        if 0 not in grid:  # CuPy would run one block
+        if 0 not in grid:
             self.add(Launch(module, kernel, operands, grid, block))
 
-    def launch_threads(self, module: Module, kernel: str, operands: Sequence[Operand], threads: int) -> None:
+    def launch_threads(self, module: Module, kernel: str | Variant, operands: Sequence[Operand], threads: int) -> None:
         self.launch(module, kernel, operands, (ceil_div(threads, BLOCK),), (BLOCK,))
 
     def add(self, step: Step) -> None:
-        buffers: list[Buffer] = []
-        for operand in step.operands:
-            if type(operand) is Tensor:
-                buffers.append(operand.buffer)
-            elif type(operand) is tuple:
-                buffers += [tensor.buffer for tensor in operand if tensor]
-        self.use(buffers)
-        self.steps.append((step, None, ()))
+        self.use([tensor.buffer for tensor in step.tensors])
+        self.steps.append(step)
+
+    def convolution_workspace(self, problem: Convolution) -> int | None:
+        """The bytes that the device's library needs for it. None: the library refuses."""
+        return computed(_convolution_workspace, self._libraries, problem)
 
     def extend(self, steps: Iterable[Step]) -> None:
         for step in steps:
@@ -91,15 +90,17 @@ class Recorder:
         """Views cost nothing until a kernel needs row-major data. Readers of one view share the copy."""
         if x.is_dense:
             return x.view(x.shape)
-        key = (x.buffer, x.offset, x.shape, x.strides)
-        if key not in self.dense_copies:
-            if x.buffer.copies_owed >= _MOST_COPIES_OWED:
-                self.use([x.buffer])
-            self.dense_copies[key] = copy = self.empty(x.shape, x.dtype)
-            copy.buffer.copies_owed = 1 + (x.buffer.copies_owed if x.buffer.copy_of else 0)
-            copy.buffer.copy_of = x
-            copy.buffer.write_later = lambda buffer: copying.copy(Tensor(buffer, x.dtype, x.shape), x)
-        return self.dense_copies[key]
+        known = self._dense_copies.setdefault((x.buffer, peek(x.offset)), [])  # to miss one is only slower
+        for view, copy in known:
+            if (view.offset, view.shape, view.strides) == (x.offset, x.shape, x.strides):
+                return copy
+        if x.buffer.copies_owed >= _MOST_COPIES_OWED:
+            self.use([x.buffer])
+        known.append((x, copy := self.empty(x.shape, x.dtype)))
+        copy.buffer.copies_owed = 1 + (x.buffer.copies_owed if x.buffer.copy_of else 0)
+        copy.buffer.copy_of = x
+        copy.buffer.write_later = lambda buffer: copying.copy(Tensor(buffer, x.dtype, x.shape), x)
+        return copy
 
     def aligned(self, x: Tensor) -> Tensor:
         """Dense, and starting on a pack."""
@@ -125,19 +126,16 @@ class Recorder:
         return placed
 
 
-class NoLibraries:
-    def prepare_product(self, product: Product) -> None:
-        return None
-
-    def prepare_convolution(self, convolution: Convolution) -> None:
-        return None
+def _convolution_workspace(libraries: Libraries | None, problem: Convolution) -> int | None:
+    convolve = libraries.prepare_convolution(problem) if libraries else None
+    return int(convolve.workspace_bytes) if convolve else None
 
 
 class ShapesOnly(Recorder):
     """For a node of which only the shape is read, such as one that a fused node has replaced. It records nothing."""
 
     def __init__(self) -> None:
-        super().__init__(NoLibraries())
+        super().__init__(None)
 
     def add(self, step: Step) -> None:
         pass

@@ -1,18 +1,71 @@
-"""The kinds of work in a plan, and how each is handed to a device."""
+"""The two kinds of work in a plan: launches of our kernels, and calls of the device's libraries."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
 
-from ..device.protocol import Convolve, Device, Dimensions, Multiply
+import numpy as np
+
+from ..device.protocol import Convolution, Device, Dimensions, Product
 from ..kernels import Module
-from .strides import words
-from .tensor import Buffer, Tensor
+from .structs import to_words
+from .tensor import Tensor
 
-# A Tensor is passed as its address, None as a null pointer, and a tuple as a struct of pointers.
-Operand = Tensor | None | int | float | bytes | tuple[Tensor | None, ...]
+Operand = Any  # a number, a Tensor, None for a null pointer, or a struct (structs.py)
 Bases = Sequence[int]  # the address of each region
+
+
+class Variant(NamedTuple):
+    """One of several kernels with the same parameters. Sizes may choose between them without needing another plan."""
+
+    stem: str
+    suffix: Callable[[int], object]
+    width: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.stem}_{self.suffix(self.width)}"
+
+
+def by_unit(stem: str, unit: int) -> Variant:
+    return Variant(stem, int, unit)
+
+
+def _packing(lanes: int) -> str:
+    return "packed" if lanes > 1 else "scalar"
+
+
+def by_lanes(stem: str, lanes: int) -> Variant:
+    return Variant(stem, _packing, lanes)
+
+
+class Launch:
+    def __init__(
+        self, module: Module, kernel: str | Variant, operands: Sequence[Operand], grid: Dimensions, block: Dimensions
+    ) -> None:
+        self.module, self.kernel = module, kernel
+        self.geometry = (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3])
+        self.arguments = list(map(to_words, operands))
+        self.tensors = [word for words in self.arguments for word in words if type(word) is Tensor]
+
+
+# Gives our own kernel for a product, on y, a, b, c and the bias, or on their addresses.
+Fallback = Callable[[Product, Sequence[Operand]], Launch]
+
+
+class LibraryCall:
+    """A product's operands are y, a, b, c and the bias. A convolution's are those of `Convolve.enqueue`."""
+
+    def __init__(
+        self, problem: Product | Convolution, operands: Sequence[Tensor | None], fallback: Fallback | None = None
+    ) -> None:
+        self.problem, self.operands, self.fallback = problem, operands, fallback
+        self.tensors = list(filter(None, operands))
+
+
+Step = Launch | LibraryCall
 
 
 def address(tensor: Tensor, bases: Bases) -> int:
@@ -21,75 +74,10 @@ def address(tensor: Tensor, bases: Bases) -> int:
     return bases[buffer.region] + buffer.offset + tensor.offset
 
 
-def _pointers(operands: Sequence[Operand]) -> list[tuple[int, int, int]]:
-    """For each Tensor: its position, its region, and its offset in that."""
-    return [
-        (at, x.buffer.region or 0, x.buffer.offset + x.offset) for at, x in enumerate(operands) if type(x) is Tensor
-    ]
-
-
-def _resolved(arguments: Sequence[Any], pointers: Sequence[tuple[int, int, int]], bases: Bases) -> list[Any]:
-    resolved = list(arguments)
-    for at, region, offset in pointers:
-        resolved[at] = bases[region] + offset
-    return resolved
-
-
-class Launch:
-    """Its buffers are all placed before it is first enqueued, so it sorts its operands out then."""
-
-    def __init__(
-        self, module: Module, kernel: str, operands: Sequence[Operand], grid: Dimensions, block: Dimensions
-    ) -> None:
-        self.module, self.kernel, self.operands, self.grid, self.block = module, kernel, operands, grid, block
-        self._arguments: list[Any] | None = None
-
-    def enqueue(self, device: Device, bases: Bases) -> None:
-        if self._arguments is None:
-            operands = self.operands
-            self._pointers = _pointers(operands)
-            self._tables = [(at, [0] * len(x), _pointers(x)) for at, x in enumerate(operands) if type(x) is tuple]
-            self._arguments = [device.struct(x) if type(x) is bytes else 0 if x is None else x for x in operands]
-        arguments = _resolved(self._arguments, self._pointers, bases)
-        for at, nulls, pointers in self._tables:
-            arguments[at] = device.struct(words(*_resolved(nulls, pointers, bases)))
-        device.launch(self.module, self.kernel, self.grid, self.block, arguments)
-
-
-class LibraryProduct:
-    def __init__(
-        self, multiply: Multiply | None, operands: Sequence[Tensor | None], fallback: Callable[[], Launch]
-    ) -> None:
-        """The operands are y, a, b, c and the bias. `fallback` gives our own kernel on the same ones."""
-        self._multiply, self.operands, self._fallback = multiply, operands, fallback
-        self._pointers: list[tuple[int, int, int]] = []
-
-    def enqueue(self, device: Device, bases: Bases) -> None:
-        self._pointers = self._pointers or _pointers(self.operands)
-        if self._multiply is None or not self._multiply(*_resolved((0, 0, 0, 0, 0), self._pointers, bases)):
-            self._multiply = None  # a library can refuse at the call what it accepted when it was asked
-            self._fallback().enqueue(device, bases)
-
-
-class LibraryConvolution:
-    def __init__(self, convolve: Convolve, operands: Sequence[Tensor | None]) -> None:
-        self._convolve, self.operands = convolve, operands
-
-    def enqueue(self, device: Device, bases: Bases) -> None:
-        self._convolve.enqueue(*[address(x, bases) if x else 0 for x in self.operands])
-
-
-Step = Launch | LibraryProduct | LibraryConvolution
-# A template's step comes with its own regions: for each, a buffer and where in that it starts.
-PlacedStep = tuple[Step, Sequence[Buffer] | None, Sequence[int]]
-
-
-def enqueue_all(steps: Sequence[PlacedStep], device: Device, bases: Bases) -> None:
-    current, regions = None, bases
-    for step, buffers, starts in steps:
-        if buffers is not current:  # a buffer with no region is one that no step touches
-            current = buffers
-            regions = (
-                [bases[x.region or 0] + x.offset + start for x, start in zip(buffers, starts)] if buffers else bases
-            )
-        step.enqueue(device, regions)
+def launch_now(device: Device, launch: Launch, bases: Bases = (0,)) -> None:
+    """Outside any plan."""
+    words = np.array([address(x, bases) if type(x) is Tensor else x for x in chain(*launch.arguments)], np.int64)
+    starts = accumulate(map(len, launch.arguments), initial=0)
+    pointers = words.ctypes.data + 8 * np.fromiter(starts, np.int64)
+    kernel = device.kernel(launch.module, launch.kernel if isinstance(launch.kernel, str) else launch.kernel.name)
+    device.launch([[kernel, *launch.geometry, pointers.ctypes.data, words.nbytes]])

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import struct
 from collections.abc import Iterator, Sequence
 from math import prod
 
 from cpu_ep.dtypes import Shape
+from cpu_ep.shapes.size import derived, gcd
 
+from .structs import Padded, struct
 from .tensor import Tensor
 
 MAX_RANK, MAX_COORDINATES = 8, 32
@@ -18,7 +18,6 @@ BLOCK = 256  # threads, as in kernels/common.cuh
 Axis = tuple[int, ...]  # its extent, then each tensor's stride
 
 
-@functools.lru_cache(512)
 def collapse(shape: Shape, *strides: Shape) -> Sequence[Axis]:
     """The fewest axes that visit the same elements in the same order, innermost first. There is always one."""
     axes: list[Axis] = []
@@ -47,25 +46,22 @@ def pieces(axes: Sequence[Axis], tensors: Sequence[Tensor]) -> Iterator[tuple[Se
         yield axes[:MAX_RANK], [tensor.view((), (), skip) for tensor, skip in zip(tensors, skips)]
 
 
-@functools.cache
-def _words(length: int) -> struct.Struct:
-    return struct.Struct(f"{length}q")
+@struct("layout.cuh")
+class Layout:
+    count: int
+    rank: int
+    axes: Padded
+
+    @classmethod
+    def of(cls, axes: Sequence[Axis]) -> Layout:
+        return cls(count=count(axes), rank=len(axes), axes=Padded(axes, MAX_RANK))
 
 
-def words(*values: int) -> bytes:
-    """A C struct of i64 fields."""
-    return _words(len(values)).pack(*values)
+def lanes_dividing(lanes: int, *sizes: int) -> int:
+    """`lanes` if it divides all the sizes, and else 1."""
+    return _all_or_one(lanes, gcd(lanes, *sizes))
 
 
-def encode(axes: Sequence[Axis]) -> bytes:
-    used = words(count(axes), len(axes), *itertools.chain(*axes))
-    return used.ljust(8 * (2 + MAX_RANK * len(axes[0])), b"\0")
-
-
-def ceil_div(threads: int, per_block: int) -> int:
-    return -(-threads // per_block)
-
-
-def power_of_two_above(number: int) -> int:
-    """The smallest power of two that is not below `number`."""
-    return 1 << max(number - 1, 0).bit_length()
+@derived
+def _all_or_one(lanes: int, divisor: int) -> int:
+    return lanes if divisor == lanes else 1

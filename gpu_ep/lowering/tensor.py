@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
-from math import gcd, prod
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from cpu_ep import errors
 from cpu_ep.dtypes import Array, DType, Shape
+from cpu_ep.shapes.axes import Span
+from cpu_ep.shapes.size import gcd
+from cpu_ep.shapes.size_array import SizeArray
 
 BYTE = np.dtype(np.uint8)
 _IMPOSSIBLE_BYTES = 1 << 48
 PACK_BYTES = 16  # the widest load, and the alignment that every buffer has at least
+ALIGNMENT = 256  # of slots and allocations
 
-# A buffer's address is its region's plus its offset. Regions from FIRST_SLOT on are a segment's values from the pool.
-ABSOLUTE, ARENA, FIRST_SLOT = 0, 1, 2
+# A buffer's address is its region's plus its offset. From FIRST_VALUE on come the values that enter and leave a
+# segment on the device, and then the slots of its temporaries.
+ABSOLUTE, ARENA, FIRST_VALUE = 0, 1, 2
 
 
 class Buffer:
-    """Bytes that are written once. One without a region is given room in the arena when its plan is complete."""
+    """Bytes that are written once. One without a region is given a slot of the arena when its plan is complete."""
 
     first_use = last_use = -1
     # Some are written only if a kernel needs their address, since many readers can do without.
@@ -35,13 +39,15 @@ class Buffer:
         if nbytes >= _IMPOSSIBLE_BYTES:
             raise errors.InvalidArgument(f"a tensor of {nbytes:,} bytes is too large for any device")
         self.nbytes, self.region, self.offset = nbytes, region, offset
+        self.room = nbytes  # or more, if a library reaches beyond its end
 
 
 def scalar_bits(array: Array) -> int | None:
-    return int.from_bytes(array.tobytes(), "little", signed=True) if array.size == 1 else None
+    if array.size != 1:
+        return None
+    return array.bits[0] if isinstance(array, SizeArray) else int.from_bytes(array.tobytes(), "little", signed=True)
 
 
-@functools.lru_cache(512)
 def dense_strides(shape: Shape) -> Shape:
     strides, step = [], 1
     for extent in reversed(shape):
@@ -112,11 +118,12 @@ class Tensor:
     def unpermute(self, order: Sequence[int]) -> Tensor:
         return self.permute(sorted(range(len(order)), key=order.__getitem__))
 
-    def take(self, axis: int, indices: range) -> Tensor:
+    def take(self, axis: int, indices: Span) -> Tensor:
         shape, strides = list(self.shape), list(self.strides)
-        skip = indices.start * strides[axis] if indices else 0
-        shape[axis] = len(indices)
-        strides[axis] *= indices.step if len(indices) > 1 else 1  # a lone element's step may be enormous
+        skip = indices.start * strides[axis] if indices.length else 0
+        shape[axis] = indices.length
+        if indices.step != 1 and indices.length > 1:  # a lone element's step may be enormous
+            strides[axis] *= indices.step
         return self.view(tuple(shape), tuple(strides), skip)
 
     def broadcast_strides(self, shape: Shape) -> Shape:

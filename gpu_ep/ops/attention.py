@@ -8,20 +8,22 @@ import numpy as np
 
 from cpu_ep.domains import OWN
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, Shape
-from cpu_ep.shapes.axes import broadcast
+from cpu_ep.shapes.axes import Span, broadcast
 from cpu_ep.shapes.products import multiplied
+from cpu_ep.shapes.size import ceil_div, largest, power_of_two_above, smallest
 from partitioner.fusion.chain import Input, Step
 
 from ..lowering import copying
 from ..lowering.in_place import behind_copy, split_batch
 from ..lowering.recorder import Recorder
 from ..lowering.steps import Operand
-from ..lowering.strides import BLOCK, ceil_div, collapse, count, encode, pieces, power_of_two_above, words
+from ..lowering.strides import BLOCK, Layout, collapse, count, pieces
+from ..lowering.structs import struct
 from ..lowering.tensor import PACK_BYTES, Tensor
 from .elementwise import DIVISION, links
 from .formula import Formula, Link, generate, listed, pass_inputs
 from .registry import Lower, Site, Unsupported, lowering
-from .rows import BLOCKS_TO_FILL_A_CARD, WARP
+from .rows import WARP, parts_to_fill_a_card
 
 _WIDEST_HEAD = 128  # whose sums still fit in registers
 _LIKELY_HEADS = (64, _WIDEST_HEAD)  # compiled when the size is not known at load
@@ -29,6 +31,18 @@ _TILE_THREADS, _TILE_QUERIES = 128, 64
 _LONGEST_STEP = 1 << 24  # within a tile, offsets have 32 bits
 _FEW_QUERIES = 4  # a tile would be nearly empty
 _LEAST_KEYS_OF_A_BLOCK = 256
+
+
+@struct("attention.cuh")
+class _Problem:
+    queries: int
+    keys: int
+    head: int
+    value_head: int
+    zero_nan_rows: int
+    sources: int
+    row_strides: Sequence[int]
+    column_strides: Sequence[int]
 
 
 @lowering("Attention", since=1, domain=OWN, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
@@ -62,20 +76,28 @@ def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: i
         tensors = _in_place(plan, [y, q, k, v, *[x.broadcast_to((*batch, queries, keys)) for x in operands]])
         tensors[1:4] = [_whole_packs(plan, x, lanes, zero) for x in tensors[1:4]]
         tensors[4:] = [x if abs(x.strides[-1]) <= _LONGEST_STEP else plan.dense(x) for x in tensors[4:]]
-        sizes = (queries, keys, tensors[1].shape[-1], y.shape[-1])
-        strides = [x.strides[-2] for x in tensors] + [x.strides[-1] for x in tensors]
-        module = next((module for size, module in tiled.items() if size >= max(sizes[2:])), None)
+        width = largest(tensors[1].shape[-1], y.shape[-1])
+        module = next((module for size, module in tiled.items() if size >= width), None)
         for axes, parts in pieces(collapse(tensors[0].shape[:-2], *[x.strides[:-2] for x in tensors]), tensors):
             sources, passed = pass_inputs(parts[4:])
-            problem = words(*sizes, zero_nan_rows, sources, *strides)
-            arguments: tuple[Operand, ...] = (encode(axes), problem, numbers, *parts[:4], *passed)
+            problem = _Problem(
+                queries=queries,
+                keys=keys,
+                head=tensors[1].shape[-1],
+                value_head=y.shape[-1],
+                zero_nan_rows=zero_nan_rows,
+                sources=sources,
+                row_strides=[x.strides[-2] for x in tensors],
+                column_strides=[x.strides[-1] for x in tensors],
+            )
+            arguments: tuple[Operand, ...] = (Layout.of(axes), problem, numbers, *parts[:4], *passed)
             if module and queries > _FEW_QUERIES:
                 grid = count(axes) * ceil_div(queries, _TILE_QUERIES)
                 plan.launch(module, "attention_tiles", arguments, (grid,), (_TILE_THREADS,))
                 continue
             rows, packs = count(axes) * queries, y.shape[-1] // lanes
-            group = min(power_of_two_above(max(sizes[2:]) // lanes), WARP)
-            splits = max(min(BLOCKS_TO_FILL_A_CARD // rows, ceil_div(keys, _LEAST_KEYS_OF_A_BLOCK)), 1)
+            group = smallest(power_of_two_above(width // lanes), WARP)
+            splits = parts_to_fill_a_card(rows, ceil_div(keys, _LEAST_KEYS_OF_A_BLOCK))
             partial = plan.empty((rows, splits, packs, 2 + lanes), FLOAT32) if splits > 1 else None
             space = (rows, splits, ceil_div(packs, group))
             plan.launch(split, "attention_split", (partial, *arguments), space, (group, BLOCK // group))
@@ -111,8 +133,8 @@ def _whole_packs(plan: Recorder, x: Tensor, lanes: int, zero: Tensor) -> Tensor:
     width = x.shape[-1]
     if width % lanes == 0 and x.strides[-1] == 1 and x.has_aligned_rows and abs(x.strides[-2]) <= _LONGEST_STEP:
         return x
-    padded = plan.empty((*x.shape[:-1], lanes * ceil_div(max(width, 1), lanes)), x.dtype)
-    filled, rest = (padded.take(-1, part) for part in (range(width), range(width, padded.shape[-1])))
+    padded = plan.empty((*x.shape[:-1], lanes * ceil_div(largest(width, 1), lanes)), x.dtype)
+    filled, rest = (padded.take(-1, part) for part in (Span(0, width), Span(width, padded.shape[-1] - width)))
     if rest.size:
         plan.extend(copying.copy_together([(filled, x), (rest, zero.broadcast_to(rest.shape))]))
     else:

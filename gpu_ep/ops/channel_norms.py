@@ -6,18 +6,42 @@ from math import prod
 
 from cpu_ep.dtypes import FLOATS, arithmetic_type
 from cpu_ep.shapes.images import channel_groups, channel_window
+from cpu_ep.shapes.size import ceil_div, power_of_two_above, smallest
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.steps import by_lanes
+from ..lowering.strides import BLOCK
+from ..lowering.structs import Bits, struct
 from ..lowering.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map
 from .registry import Lower, Site, lowering
-from .rows import BLOCKS_TO_FILL_A_CARD, WARP, lanes_of, row_geometry
+from .rows import WARP, lanes_of, parts_to_fill_a_card, row_geometry
 from .sampler import Sampler, coordinate, is_channels_last
 from .windows import channels_last
 
 _LEAST_PACKS = 8  # for each thread, below which joining the moments costs more than finding them
+
+
+@struct("moments.cu")
+class _Groups:
+    count: int
+    members: int
+    parts: int
+    channels: int
+    sharing: int
+
+
+@struct("local_response.cu")
+class _Response:
+    channels: int
+    stride: int
+    before: int
+    after: int
+    bias: Bits
+    factor: Bits
+    exponent: Bits
+    unused: Bits
 
 
 class _GroupNorm:
@@ -36,10 +60,11 @@ class _GroupNorm:
         (images, channels), (partials, parts) = image.shape[:2], self._partials(plan, image)
         members, each_channel = channels // groups, (images, channels) + (1,) * (image.ndim - 2)
         means, factors, shifts = (plan.empty(each_channel, self._real) for _ in range(3))
-        sizes = words(images * groups, members, parts, channels, channels // gain.size)
+        sizes = _Groups(
+            count=images * groups, members=members, parts=parts, channels=channels, sharing=channels // gain.size
+        )
         operands = (means, factors, shifts, partials, plan.dense(gain), plan.dense(bias), sizes, self._epsilon)
-        _, grid, block = row_geometry(images * groups, members * parts)
-        plan.launch(self._module, "moments_of_groups", operands, (grid,), block)
+        plan.launch(self._module, "moments_of_groups", operands, *row_geometry(images * groups, members * parts))
         return plan.reshape(self._apply(plan, image, means, factors, shifts), x.shape)
 
     def _partials(self, plan: Recorder, x: Tensor) -> tuple[Tensor, int]:
@@ -47,18 +72,20 @@ class _GroupNorm:
         if is_channels_last(x):
             x = plan.dense(x.permute(channels_last(x.ndim)))
             lanes = lanes_of(x, channels)
-            sharing = min(BLOCK // min(power_of_two_above(channels // lanes), WARP), power_of_two_above(pixels))
+            sharing = smallest(
+                BLOCK // smallest(power_of_two_above(channels // lanes), WARP), power_of_two_above(pixels)
+            )
             block = (BLOCK // sharing, sharing)
-            kernel, grid = f"columns_{'packed' if lanes > 1 else 'scalar'}", ceil_div(rows // lanes, block[0])
+            kernel, grid = "moments_of_columns", ceil_div(rows // lanes, block[0])
             sizes, packs = [rows, pixels, channels], pixels // sharing
         else:
             x = plan.dense(x)
             lanes = lanes_of(x, pixels)
-            variant, grid, block = row_geometry(rows, pixels, lanes)
-            kernel, sizes, packs = f"rows_{variant}", [rows, pixels], pixels // lanes // block[0]
-        parts = max(min(BLOCKS_TO_FILL_A_CARD // grid, packs // _LEAST_PACKS), 1)
+            (grid,), block = row_geometry(rows, pixels, lanes)
+            kernel, sizes, packs = "moments_of_rows", [rows, pixels], pixels // lanes // block[0]
+        parts = parts_to_fill_a_card(grid, packs // _LEAST_PACKS)
         partials = plan.empty((rows, parts, 3), self._real)
-        plan.launch(self._module, f"moments_of_{kernel}", (partials, x, *sizes), (grid, parts), block)
+        plan.launch(self._module, by_lanes(kernel, lanes), (partials, x, *sizes), (grid, parts), block)
         return partials, parts
 
 
@@ -85,8 +112,17 @@ def local_response_norm(site: Site, *, size: int, alpha: float = 1e-4, beta: flo
     sample = Sampler(site, "local_response.cu")
 
     def lower(plan: Recorder, x: Tensor) -> Tensor:
-        window = channel_window(x.shape, size)
-        problem = words(x.shape[1], x.strides[1], *window) + sample.reals(bias, alpha / size, -beta, 0)
+        before, after = channel_window(x.shape, size)
+        problem = _Response(
+            channels=x.shape[1],
+            stride=x.strides[1],
+            before=before,
+            after=after,
+            bias=sample.real(bias),
+            factor=sample.real(alpha / size),
+            exponent=sample.real(-beta),
+            unused=sample.real(0),
+        )
         return sample(plan, "respond", x, x.shape, [1], [coordinate(1, x.ndim)], problem)
 
     return lower

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from cpu_ep.dtypes import INT32, INT64, Array
+from cpu_ep.dtypes import INT32, INT64, INTEGERS, Array
 from cpu_ep.ops.creation import fill_value
 from cpu_ep.shapes.axes import extents, range_length
+from cpu_ep.shapes.size import ceil_div, computed
 
 from ..lowering.recorder import Recorder
 from ..lowering.steps import Launch
-from ..lowering.strides import BLOCK, ceil_div
+from ..lowering.strides import BLOCK
 from ..lowering.tensor import Tensor, scalar_bits
 from .registry import Lower, Site, lowering
 
@@ -23,7 +24,9 @@ def arange(site: Site, *, stash_type: int = 1) -> Lower:
     module = site.module("range.cu", T=site.dtype)
 
     def lower(plan: Recorder, start: Array, limit: Array, delta: Array) -> Tensor:
-        y = plan.empty((range_length(start, limit, delta),), start.dtype)
+        is_whole = start.dtype in INTEGERS
+        length = range_length(start, limit, delta) if is_whole else computed(range_length, start, limit, delta)
+        y = plan.empty((length,), start.dtype)
         if y.size:
             bounds, grid = (y.size, scalar_bits(start), scalar_bits(delta)), (ceil_div(y.size, BLOCK),)
             y.buffer.write_later = lambda to: [

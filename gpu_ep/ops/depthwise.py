@@ -5,16 +5,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, DType
+from cpu_ep.shapes.size import ceil_div
 from cpu_ep.shapes.windows import Sweep
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import ceil_div, words
+from ..lowering.steps import by_lanes
+from ..lowering.strides import lanes_dividing
+from ..lowering.structs import struct
 from ..lowering.tensor import PACK_BYTES, Tensor
 from .formula import Link, generate
 from .registry import Site
-from .windows import channels_last, encode_window
+from .windows import Window, channels_last
 
 _PIXELS = 2  # of a thread
+
+
+@struct("depthwise.cu")
+class _Sizes:
+    threads: int
+    filters: int
+    channels: int
 
 
 def taps_first(rank: int) -> list[int]:
@@ -40,12 +50,11 @@ class Depthwise:
                 plan.dense(w.permute(taps_first(w.ndim))),
                 bias and plan.dense(bias),
             )
-            lanes, width = PACK_BYTES // x.dtype.itemsize, y.shape[-2]
-            aligned = all(each.alignment == PACK_BYTES for each in operands if each)
-            kernel, lanes = (
-                ("packed", lanes) if aligned and filters == channels and not filters % lanes else ("scalar", 1)
-            )
+            width = y.shape[-2]
+            is_aligned = all(each.alignment == PACK_BYTES for each in operands if each)
+            lanes = lanes_dividing(PACK_BYTES // x.dtype.itemsize, filters) if is_aligned and filters == channels else 1
             threads = y.size // (width * lanes) * ceil_div(width, _PIXELS)
-            arguments = (y, *operands, encode_window(window), words(threads, filters, channels), self._numbers)
-            plan.launch_threads(self._module, f"depthwise_{kernel}", arguments, threads)
+            sizes = _Sizes(threads=threads, filters=filters, channels=channels)
+            arguments = (y, *operands, Window.of(window), sizes, self._numbers)
+            plan.launch_threads(self._module, by_lanes("depthwise", lanes), arguments, threads)
         return y.unpermute(order)

@@ -12,7 +12,7 @@ from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from partitioner.fusion.chain import Input, Operand, Result
 
 from ..kernels import c_type
-from ..lowering.strides import words
+from ..lowering.structs import struct
 from ..lowering.tensor import PACK_BYTES, Tensor, scalar_bits
 
 _SCALAR, _COUNTING = 1, 2
@@ -40,9 +40,14 @@ class Link(NamedTuple):
     dtype: DType
 
 
+@struct("operands.cuh")
+class Numbers:
+    bits: Sequence[int]
+
+
 class Function(NamedTuple):
     code: str
-    numbers: bytes  # the argument that holds its scalars
+    numbers: Numbers  # the argument that holds its scalars
 
 
 def alone(formula: Formula, arity: int, result: DType) -> list[Link]:
@@ -89,7 +94,7 @@ def generate(chain: Sequence[Link], inputs: Sequence[DType], exact: Input | None
         f"    constexpr bool ROUNDED = {int(exact is None)};\n"
         f"{''.join(lines)}    return {f't{len(chain) - 1}' if chain else 'in0'};\n}}\n"
     )
-    return Function(code, words(*bits))
+    return Function(code, Numbers(bits=bits))
 
 
 def pass_inputs(inputs: Sequence[Tensor]) -> tuple[int, list[Any]]:

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from cpu_ep.dtypes import FLOAT64
+from cpu_ep.shapes.size import ceil_div, power_of_two_above
 from cpu_ep.shapes.spectra import Transform
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.strides import BLOCK
+from ..lowering.structs import Padded, struct
 from ..lowering.tensor import Tensor
 from .registry import Site
 
@@ -20,6 +22,45 @@ _POINTS_PER_BLOCK = 1024  # short rows share a block
 _SHORT_RADIX, _LONG_RADIX = 4, 16  # a pass costs its radix for each point, and a long one a trip through memory too
 _LARGEST_PRIME = 128  # in a long row; beyond it the chirp is cheaper
 _LONGEST = 1 << 30
+
+
+@struct("fourier.cu")
+class _Rows:
+    points: int
+    parts: int
+    outer_stride: int
+    inner_stride: int
+    point_stride: int
+    part_stride: int
+
+    @classmethod
+    def of(cls, x: Tensor) -> _Rows:
+        outer, inner, point, part = x.strides
+        return cls(
+            points=x.shape[2],
+            parts=x.shape[3],
+            outer_stride=outer,
+            inner_stride=inner,
+            point_stride=point,
+            part_stride=part,
+        )
+
+
+@struct("fourier.cu")
+class _Problem:
+    rows: int
+    inner: int
+    length: int
+    inverse: int
+    mirrored: int
+    x: _Rows
+    y: _Rows
+
+
+@struct("fourier.cu")
+class _Radices:
+    count: int
+    each: Padded
 
 
 @functools.lru_cache(256)
@@ -49,14 +90,21 @@ class Fourier:
         """x and y are [outer, inner, points, parts], with any strides."""
         if not y.size:
             return
-        rows, n = y.shape[0] * y.shape[1], transform.length
+        rows, n = y.shape[0] * y.shape[1], int(transform.length)  # its factors decide the passes
         if n > _LONGEST:
             raise ValueError(f"the transform has {n} points; expected {_LONGEST} at most")
-        problem = words(rows, y.shape[1], n, transform.inverse, transform.to_real)
-        problem += words(*x.shape[2:], *x.strides, *y.shape[2:], *y.strides)
+        problem = _Problem(
+            rows=rows,
+            inner=y.shape[1],
+            length=n,
+            inverse=transform.inverse,
+            mirrored=transform.to_real,
+            x=_Rows.of(x),
+            y=_Rows.of(y),
+        )
         if n * self._complex.itemsize <= _SHARED_BYTES:
             radices, together = _radices(n, _SHORT_RADIX), max(_POINTS_PER_BLOCK // n, 1)
-            passes = words(len(radices), *radices).ljust(8 * (1 + _MAX_PASSES), b"\0")
+            passes = _Radices(count=len(radices), each=Padded(radices, _MAX_PASSES))
             operands = (y, x, window, self._roots(plan, n), problem, passes, together)
             return plan.launch(self._module, "transform_short", operands, (ceil_div(rows, together),), (BLOCK,))
 

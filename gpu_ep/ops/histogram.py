@@ -6,9 +6,10 @@ import numpy as np
 
 from cpu_ep.domains import CALIBRATION
 from cpu_ep.dtypes import FLOAT32, INT64
+from cpu_ep.shapes.size import ceil_div, smallest
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, ceil_div
+from ..lowering.strides import BLOCK
 from ..lowering.tensor import Tensor
 from .registry import Lower, Site, Unsupported, lowering
 
@@ -25,7 +26,7 @@ def histogram(site: Site, *, bins: int) -> Lower:
     def lower(plan: Recorder, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
         if (low.size, high.size) != (1, 1):
             raise ValueError("the limits must be scalars")
-        count = min(ceil_div(x.size, _LEAST_SHARE), _MOST_PARTS)
+        count = smallest(ceil_div(x.size, _LEAST_SHARE), _MOST_PARTS)
         y, parts = plan.empty((bins,), INT64), plan.empty((count, bins), np.dtype(np.uint32))
         x = plan.dense(x.permute(x.memory_order()))
         plan.launch(module, "histogram_parts", (parts, x, low, high, x.size, bins), (count,), (BLOCK,))

@@ -2,20 +2,40 @@
 
 from __future__ import annotations
 
-from math import gcd, prod
+from math import prod
 
 import numpy as np
 
 from cpu_ep.dtypes import INT64, Shape
-from cpu_ep.shapes.axes import OUT_OF_RANGE, check_gather_elements, gathered_nd, normal_axis
+from cpu_ep.shapes.axes import OUT_OF_RANGE, Span, check_gather_elements, gathered_nd, normal_axis
+from cpu_ep.shapes.size import gcd
 
 from ..kernels import Module
 from ..lowering.recorder import Recorder
-from ..lowering.strides import MAX_COORDINATES, collapse, count, encode, pieces, words
+from ..lowering.steps import by_unit
+from ..lowering.strides import MAX_COORDINATES, Layout, collapse, count, pieces
+from ..lowering.structs import Padded, struct
 from ..lowering.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map, positions
 from .registry import Lower, Site, lowering
+
+
+@struct("indexed.cuh")
+class Indexed:
+    index_bytes: int
+    depth: int
+    extents: Padded
+
+
+@struct("gather.cu")
+class _Picks:
+    count: int
+    picks: int
+    slice: int
+    outer_stride: int
+    indices_per_outer: int
+    indexed: Indexed
 
 
 def pass_indices(indices: Tensor) -> tuple[Tensor | int, int]:
@@ -24,12 +44,12 @@ def pass_indices(indices: Tensor) -> tuple[Tensor | int, int]:
     return (indices, indices.dtype.itemsize) if start is None else (start, 0)
 
 
-def pass_indexed(indices: Tensor, extents: Shape) -> tuple[Tensor | int, bytes]:
-    """The pointer or what stands in for it, and the Indexed of kernels/indexed.cuh."""
+def pass_indexed(indices: Tensor, extents: Shape) -> tuple[Tensor | int, Indexed]:
+    """The pointer or what stands in for it, and how to read the indices."""
     if len(extents) > MAX_COORDINATES:
         raise ValueError(f"at most {MAX_COORDINATES} axes can be indexed at once")
     passed, index_bytes = pass_indices(indices)
-    return passed, words(index_bytes, len(extents), *extents).ljust(8 * (2 + MAX_COORDINATES), b"\0")
+    return passed, Indexed(index_bytes=index_bytes, depth=len(extents), extents=Padded(extents, MAX_COORDINATES))
 
 
 def gather_slices(
@@ -44,11 +64,16 @@ def gather_slices(
     slice_bytes = prod(data.shape[axes.stop :]) * data.dtype.itemsize
     unit = gcd(data.alignment, slice_bytes)
     units, total = slice_bytes // unit, y.nbytes // unit
-    indices_per_outer = indices.size // outer if batched else 0
-    sizes = words(total, total // (outer * units), units, prod(extents) * units, indices_per_outer)
     passed, indexed = pass_indexed(indices, extents)
-    operands = (y, data, passed, sizes + indexed, *plan.check(OUT_OF_RANGE))
-    plan.launch_threads(module, f"gather_{unit}", operands, total)
+    picks = _Picks(
+        count=total,
+        picks=total // (outer * units),
+        slice=units,
+        outer_stride=prod(extents) * units,
+        indices_per_outer=indices.size // outer if batched else 0,
+        indexed=indexed,
+    )
+    plan.launch_threads(module, by_unit("gather", unit), (y, data, passed, picks, *plan.check(OUT_OF_RANGE)), total)
     return y
 
 
@@ -61,7 +86,7 @@ def gather(site: Site, *, axis: int = 0) -> Lower:
         shape = data.shape[:along] + indices.shape + data.shape[along + 1 :]
         index, extent = indices.buffer.scalar, data.shape[along]
         if index is not None and indices.size == 1 and -extent <= index < extent:  # such as a sentence's first token
-            return plan.reshape(data.take(along, range(index % extent, index % extent + 1)), shape)
+            return plan.reshape(data.take(along, Span(index + extent if index < 0 else index, 1)), shape)
         return gather_slices(plan, module, data, indices, range(along, along + 1), shape, batched=False)
 
     return lower
@@ -90,7 +115,7 @@ def gather_elements(site: Site, *, axis: int = 0) -> Lower:
         others = tuple(0 if each == along else stride for each, stride in enumerate(data.strides))
         rest = (indices.dtype.itemsize, data.shape[along], data.strides[along], *plan.check(OUT_OF_RANGE))
         for axes, tensors in pieces(collapse(y.shape, y.strides, indices.strides, others), (y, indices, data)):
-            plan.launch_threads(module, "gather_elements", (*tensors, encode(axes), *rest), count(axes))
+            plan.launch_threads(module, "gather_elements", (*tensors, Layout.of(axes), *rest), count(axes))
         return y
 
     return lower

@@ -16,8 +16,10 @@ import numpy as np
 from cpu_ep.domains import OWN
 from cpu_ep.dtypes import INT8, INT32, INT64, UINT8
 from cpu_ep.registry import attributes_of
+from cpu_ep.shapes.axes import Span
 from cpu_ep.shapes.products import multiplied
 from cpu_ep.shapes.quantization import conv_zero_points, product_zero_point
+from cpu_ep.shapes.size_array import array_of
 from cpu_ep.shapes.windows import ConvOptions
 
 from ..lowering.recorder import Recorder
@@ -65,7 +67,7 @@ def matmul_integer(site: Site) -> Lower:
         a, b = (to_signed(plan, x) if to_signed and x.dtype == UINT8 else x for x in matrices)
         sums = add_up(plan, a, [a.ndim - 1], keepdims=True), add_up(plan, b, [b.ndim - 2], keepdims=True)
         raw = batched_product(plan, multiply, a, b, INT32)
-        return plan.reshape(correct(plan, raw, *sums, *zeros, plan.literal(np.array(depth))), shape)
+        return plan.reshape(correct(plan, raw, *sums, *zeros, plan.literal(array_of([depth]))), shape)
 
     return lower
 
@@ -119,7 +121,7 @@ def centred_conv(site: Site, *, options: ConvOptions, nhwc: bool) -> Lower:
 
 def _columns(y: Tensor, columns: int, outputs: int) -> list[Tensor]:
     """The products, and from the weights' column of ones after them, the sums of the input."""
-    return [y.take(-1, part) for part in (range(columns), range(columns, columns + 1))[:outputs]]
+    return [y.take(-1, part) for part in (Span(0, columns), Span(columns, 1))[:outputs]]
 
 
 @lowering("IntegerMatMul", since=1, domain=OWN, dtypes=frozenset({INT8}))
@@ -132,7 +134,7 @@ def prepared_matmul(site: Site, *, depth: int, columns: int) -> Lower:
         multiplied(x.shape, (depth, columns))
         if depth != weights.shape[0]:
             padded = plan.empty((*x.shape[:-1], weights.shape[0]), INT8)
-            plan.copy(padded.take(-1, range(depth)), x)
+            plan.copy(padded.take(-1, Span(0, depth)), x)
             x = padded
         return _columns(batched_product(plan, multiply, x, weights, INT32), columns, outputs)
 

@@ -5,15 +5,27 @@ from __future__ import annotations
 from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOAT32, FLOAT64, INT64
 from cpu_ep.ops.learned import AGGREGATES, UNKNOWN_CATEGORY, check_features
+from cpu_ep.shapes.size import ceil_div, largest, power_of_two_above, smallest
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.strides import BLOCK
+from ..lowering.structs import struct
 from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering
 from .rows import WARP
 
 _TILE = 8
 _ENOUGH_THREADS = 1 << 18  # to fill a GPU
+
+
+@struct("forest.cu")
+class _Sizes:
+    rows: int
+    features: int
+    groups: int
+    trees: int
+    width: int
+    aggregate: int
 
 
 @lowering("Forest", since=1, domain=OWN, dtypes=frozenset({FLOAT32, FLOAT64}))
@@ -27,9 +39,10 @@ def forest(site: Site, *, aggregate: str, features: int) -> Lower:
         (groups, trees), width = roots.shape, weights.shape[1]
         y, rows = plan.empty((x.shape[0], groups * width), x.dtype), x.shape[0] * groups * ceil_div(width, _TILE)
         # With many samples a warp's threads walk the same few trees, and so read the same branches.
-        threads = power_of_two_above(min(trees, BLOCK, ceil_div(_ENOUGH_THREADS, max(rows, 1))))
+        threads = power_of_two_above(smallest(trees, BLOCK, ceil_div(_ENOUGH_THREADS, largest(rows, 1))))
         together = BLOCK // threads if threads <= WARP else 1
-        operands = (y, plan.dense(x), branches, thresholds, roots, weights, words(*x.shape, groups, trees, width, mode))
+        sizes = _Sizes(rows=x.shape[0], features=x.shape[1], groups=groups, trees=trees, width=width, aggregate=mode)
+        operands = (y, plan.dense(x), branches, thresholds, roots, weights, sizes)
         plan.launch(module, "walk_trees", operands, (ceil_div(rows, together),), (threads, together))
         return y
 

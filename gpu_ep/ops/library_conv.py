@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cpu_ep.shapes.axes import Span
+from cpu_ep.shapes.size import largest
 from cpu_ep.shapes.windows import Sweep
 
 from ..device.protocol import Convolution
 from ..lowering.recorder import Recorder
-from ..lowering.steps import LibraryConvolution
+from ..lowering.steps import LibraryCall
 from ..lowering.tensor import BYTE, Tensor
 
 
@@ -21,15 +23,18 @@ def convolve_by_library(plan: Recorder, problem: Convolution, y: Tensor, *operan
     window = tuple(filter(None, map(_evened, problem.window)))
     if not x.size or len(window) < len(problem.window):
         return False
-    convolve = plan.libraries.prepare_convolution(problem._replace(window=window))
-    if not convolve and not problem.transposed and any(each.pad_begin != each.pad_end for each in window):
+    problem = problem._replace(window=window)
+    nbytes = plan.convolution_workspace(problem)
+    if nbytes is None and not problem.transposed and any(each.pad_begin != each.pad_end for each in window):
         padded = [each._replace(extent=_padded_extent(each), pad_begin=0, pad_end=0) for each in window]
-        if convolve := plan.libraries.prepare_convolution(problem._replace(window=tuple(padded))):
+        problem = problem._replace(window=tuple(padded))
+        if (nbytes := plan.convolution_workspace(problem)) is not None:
             x = _with_zeros(plan, x, window)  # fewer engines take uneven pads
-    if convolve:
-        workspace = plan.empty((convolve.workspace_bytes,), BYTE) if convolve.workspace_bytes else None
-        plan.add(LibraryConvolution(convolve, (y, *[each and plan.aligned(each) for each in (x, *others)], workspace)))
-    return bool(convolve)
+    if nbytes is None:
+        return False
+    workspace = plan.empty((nbytes,), BYTE)
+    plan.add(LibraryCall(problem, (y, *[each and plan.aligned(each) for each in (x, *others)], workspace)))
+    return True
 
 
 def _padded_extent(sweep: Sweep) -> int:
@@ -38,7 +43,7 @@ def _padded_extent(sweep: Sweep) -> int:
 
 def _evened(sweep: Sweep) -> Sweep | None:
     """The same windows, with equal pads if a stride leaves room for that. None if it takes a negative pad."""
-    for end in (sweep.pad_begin, max(sweep.pad_end, 0)):
+    for end in (sweep.pad_begin, largest(sweep.pad_end, 0)):
         room = sweep.pad_begin + sweep.extent + end - (sweep.kernel - 1) * sweep.dilation - 1
         if room // sweep.stride + 1 == sweep.outputs:
             return sweep._replace(pad_end=end)
@@ -48,7 +53,7 @@ def _evened(sweep: Sweep) -> Sweep | None:
 def _with_zeros(plan: Recorder, x: Tensor, window: Sequence[Sweep]) -> Tensor:
     inside = padded = plan.empty((x.shape[0], *map(_padded_extent, window), x.shape[-1]), x.dtype)
     for axis, each in enumerate(window, 1):
-        inside = inside.take(axis, range(each.pad_begin, each.pad_begin + each.extent))
+        inside = inside.take(axis, Span(each.pad_begin, each.extent))
     plan.copy(padded, plan.literal(np.zeros((), x.dtype)).broadcast_to(padded.shape))
     plan.copy(inside, x)
     return padded

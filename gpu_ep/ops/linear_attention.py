@@ -4,14 +4,28 @@ from __future__ import annotations
 
 from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
 from cpu_ep.shapes.linear_attention import measure
+from cpu_ep.shapes.size import ceil_div
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import ceil_div, words
+from ..lowering.structs import struct
 from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering
 from .rows import WARP
 
 _THREADS, _COLUMNS, _ROWS_IN_REGISTERS = 128, 8, 128
+
+
+@struct("linear_attention.cu")
+class _Sizes:
+    batch: int
+    length: int
+    query_heads: int
+    key_heads: int
+    heads: int
+    key_width: int
+    value_width: int
+    decay_width: int
+    beta_width: int
 
 
 @lowering("LinearAttention", since=27, dtypes=FLOATS - {FLOAT64})
@@ -34,9 +48,10 @@ def linear_attention(
         y, present = plan.empty(n.output, site.dtype), plan.empty(n.state, state_type)
         states = plan.empty((n.batch, n.length, *n.state[1:]), state_type) if traced else None
         overflow = plan.empty(n.state, FLOAT32) if n.key_width > _ROWS_IN_REGISTERS else None
-        sizes = words(*n, *(x.shape[2] if x else 0 for x in inputs[4:]))
+        decay_width, beta_width = (x.shape[2] if x else 0 for x in inputs[4:])
+        sizes = _Sizes(**n._asdict(), decay_width=decay_width, beta_width=beta_width)
         grid = ceil_div(n.batch * n.heads * ceil_div(n.value_width, _COLUMNS) * WARP, _THREADS)
-        operands = (y, present, states, overflow, *inputs, sizes, n.factor(scale))
+        operands = (y, present, states, overflow, *inputs, sizes, float(n.factor(scale)))
         plan.launch(module, "linear_attention", operands, (grid,), (_THREADS,))
         return [y, present, states] if states else [y, present]
 

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from cpu_ep.dtypes import INT64, DType, Shape
 from cpu_ep.shapes.axes import broadcast
+from cpu_ep.shapes.size import ceil_div
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import Axis, ceil_div, collapse, count, encode, pieces
+from ..lowering.steps import by_lanes
+from ..lowering.strides import Axis, Layout, collapse, count, lanes_dividing, pieces
 from ..lowering.tensor import PACK_BYTES, Tensor
 from .formula import Formula, Link, alone, generate, lanes_for, listed, pass_inputs
 from .registry import Site
@@ -47,9 +49,9 @@ class Map:
         check = plan.check(self._complaint) if self._complaint else (None, 0)
         for axes, tensors in pieces(walk, (y, *inputs)):
             sources, passed = pass_inputs(tensors[1:])
-            kernel, lanes = ("map_packed", self._lanes) if _can_pack(axes, tensors, self._lanes) else ("map_scalar", 1)
-            operands = (*check, encode(axes), self._numbers, sources, tensors[0], *passed)
-            plan.launch_threads(self._module, kernel, operands, ceil_div(count(axes), lanes))
+            lanes = _usable_lanes(axes, tensors, self._lanes)
+            operands = (*check, Layout.of(axes), self._numbers, sources, tensors[0], *passed)
+            plan.launch_threads(self._module, by_lanes("map", lanes), operands, ceil_div(count(axes), lanes))
         return y
 
 
@@ -60,15 +62,16 @@ def positions(plan: Recorder, shape: Shape) -> Tensor:
     return counting
 
 
-def _can_pack(axes: Sequence[Axis], tensors: Sequence[Tensor], lanes: int) -> bool:
+def _usable_lanes(axes: Sequence[Axis], tensors: Sequence[Tensor], lanes: int) -> int:
+    """`lanes` if every tensor can be read in whole, aligned packs; else 1."""
     inner, *outer = axes
-    if outer and inner[0] % lanes:
-        return False
+    multiples = [inner[0]] if outer else []
     for number, tensor in enumerate(tensors, 1):
-        if inner[number] and (
-            inner[number] != 1
-            or tensor.offset % min(lanes * tensor.dtype.itemsize, PACK_BYTES)
-            or any(axis[number] % lanes for axis in outer)
-        ):
-            return False
-    return True
+        if not inner[number]:
+            continue
+        if inner[number] != 1:
+            return 1
+        itemsize = tensor.dtype.itemsize
+        loads = ceil_div(lanes * itemsize, PACK_BYTES)  # of one pack, which need only be aligned for each
+        multiples += [tensor.offset // itemsize * loads, *[axis[number] for axis in outer]]
+    return lanes_dividing(lanes, *multiples)

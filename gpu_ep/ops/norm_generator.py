@@ -8,11 +8,14 @@ from typing import Any
 
 from cpu_ep.dtypes import FLOAT32, FLOAT64, DType, Shape
 from cpu_ep.shapes.axes import OUT_OF_RANGE, broadcast, normal_axis
+from cpu_ep.shapes.size import smallest
 
 from ..kernels import c_type
 from ..lowering import faults
 from ..lowering.recorder import Recorder
-from ..lowering.strides import MAX_RANK, collapse, encode, words
+from ..lowering.steps import by_lanes
+from ..lowering.strides import MAX_RANK, Layout, collapse
+from ..lowering.structs import struct
 from ..lowering.tensor import Tensor
 from .formula import lanes_for
 from .indexing import pass_indices
@@ -20,6 +23,18 @@ from .registry import Site
 from .rows import row_geometry
 
 Term = tuple[Tensor, Tensor | None]  # a tensor; or a table, and the indices of its rows
+
+
+@struct("norm.cu", "Tables.of")
+class _Table:
+    index_bytes: int
+    rows: int
+    check: int
+
+
+@struct("norm.cu")
+class _Tables:
+    of: Sequence[_Table]
 
 
 class Norm:
@@ -73,31 +88,30 @@ class Norm:
             axes = collapse(lead, *[x.strides[:first] for x in walked])
 
         pointers: list[Any] = [walked[-2] if gain else None, walked[-1] if bias else None]
-        rows, tables = list(filter(None, pointers)), b""
+        rows, tables = list(filter(None, pointers)), []
         for (x, ids), view, node in zip(terms, walked, self._lookups):
             if ids is None:
-                indices, lookup = None, words(0, 0, 0)
+                indices, lookup = None, _Table(index_bytes=0, rows=0, check=0)
             else:
                 indices, index_bytes = pass_indices(view)
-                lookup = words(index_bytes, x.shape[0], plan.check(OUT_OF_RANGE, node)[1])
+                lookup = _Table(index_bytes=index_bytes, rows=x.shape[0], check=plan.check(OUT_OF_RANGE, node)[1])
                 view = plan.dense(x.broadcast_to((x.shape[0], width)))
             rows.append(view)
             pointers += [view, indices]
-            tables += lookup
+            tables.append(lookup)
 
         lanes = self._lanes if width % self._lanes == 0 and all(x.has_aligned_rows for x in rows) else 1
-        variant, grid, block = row_geometry(prod(lead), width, lanes)
         results = (y, summed, *[*statistics, None, None][:2])
         operands = (
-            encode(axes),
-            tables,
+            Layout.of(axes),
+            _Tables(of=tables),
             width,
             self._epsilon,
             faults.RECORD if any(self._lookups) else None,
             *results,
             *pointers,
         )
-        plan.launch(self._module, f"norm_{variant}", operands, (grid,), block)
+        plan.launch(self._module, by_lanes("norm", lanes), operands, *row_geometry(prod(lead), width, lanes))
         return list(filter(None, (y, summed and summed.view(own, summed.strides), *statistics)))
 
 
@@ -106,7 +120,7 @@ def _as_rows(plan: Recorder, x: Tensor, shape: Shape, first: int) -> Tensor:
     x = x.broadcast_to(shape)
     if first + 1 == len(shape) and x.strides[-1] == 1:
         return x
-    distinct = tuple(extent if stride else min(extent, 1) for extent, stride in zip(shape[:first], x.strides))
+    distinct = tuple(extent if stride else smallest(extent, 1) for extent, stride in zip(shape[:first], x.strides))
     width = prod(shape[first:])
     rows = plan.dense(x.view(distinct + shape[first:], x.strides)).view((*distinct, width))
     return rows.broadcast_to((*shape[:first], width))

@@ -10,6 +10,7 @@ from cpu_ep.shapes.axes import flattened, normal_axis
 from partitioner.fusion.norms import NORM_NAMES
 
 from ..lowering.recorder import Recorder
+from ..lowering.steps import by_lanes
 from ..lowering.tensor import Tensor
 from .norm_generator import Norm
 from .registry import Lower, Site, Unsupported, lowering
@@ -25,8 +26,8 @@ def _register_softmax(op_type: str, logarithm: bool) -> None:
             x = plan.dense(x.permute(order))
             y = plan.empty(x.shape, x.dtype)
             if y.size:
-                variant, grid, block = row_geometry(y.size // width, width, lanes_of(x, width))
-                plan.launch(module, f"softmax_{variant}", (y, x, y.size // width, width), (grid,), block)
+                rows, lanes = y.size // width, lanes_of(x, width)
+                plan.launch(module, by_lanes("softmax", lanes), (y, x, rows, width), *row_geometry(rows, width, lanes))
             return y.unpermute(order)
 
         return lower

@@ -10,6 +10,7 @@ import numpy as np
 from cpu_ep.dtypes import FLOATS, INT64, Array
 from cpu_ep.shapes.axes import flattened, normal_axis
 from cpu_ep.shapes.selection import check_matrix, one_hot_axis
+from cpu_ep.shapes.size_array import array_of
 
 from ..lowering.recorder import Recorder
 from ..lowering.tensor import Tensor
@@ -34,7 +35,7 @@ def one_hot(site: Site, *, axis: int = -1) -> Lower:
         values = plan.reshape(values, (2,))
         counting = _positions_along(plan, classes, along, indices.ndim)
         off, on = values.view(()), values.view((), (), values.strides[0])
-        return apply(plan, indices, counting, plan.literal(np.array(classes)), off, on)
+        return apply(plan, indices, counting, plan.literal(array_of([classes])), off, on)
 
     return lower
 

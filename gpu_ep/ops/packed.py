@@ -7,10 +7,12 @@ from math import prod
 from cpu_ep.domains import MICROSOFT
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT8
 from cpu_ep.shapes.packed import SMALLEST_BLOCK, PackedMatrix, PackedTable
+from cpu_ep.shapes.size import ceil_div, power_of_two_above
 
 from ..device.protocol import Dimensions
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.strides import BLOCK
+from ..lowering.structs import struct
 from ..lowering.tensor import PACK_BYTES, Tensor
 from .indexing import pass_indices
 from .registry import Lower, Site, Unsupported, lowering
@@ -20,6 +22,30 @@ _LANES = 8
 _STREAMS = {"one_row": (1, 8), "few_rows": (4, 4), "narrow": (1, 4)}  # the rows and columns of each kernel's threads
 _MOST_STREAMED_ROWS = 16  # beyond, reading the weights again for every four rows costs more than a tile's idle part
 _FEWEST_LARGE_TILES = 96  # fewer would leave much of a GPU idle
+
+
+@struct("packed_matmul.cu")
+class _Sizes:
+    m: int
+    n: int
+    k: int
+    blocks: int
+    block_shift: int
+
+
+@struct("packed_gather.cu")
+class _Table:
+    count: int
+    picks: int
+    extent: int
+    slice: int
+    length: int
+    after: int
+    block_shift: int
+    columns: int
+    scale_columns: int
+    bits: int
+    index_bytes: int
 
 
 def _choose_kernel(matrix: PackedMatrix, m: int, a: Tensor) -> tuple[str, Dimensions, Dimensions]:
@@ -59,7 +85,7 @@ def matmul_n_bits(
         a, m = plan.dense(a), prod(a.shape[:-1])
         name, grid, block = _choose_kernel(matrix, m, a)
         parameters = [each and plan.dense(each) for each in (scales, zero_points, bias)]
-        sizes = words(m, N, K, matrix.blocks, block_size.bit_length() - 1)
+        sizes = _Sizes(m=m, n=N, k=K, blocks=matrix.blocks, block_shift=block_size.bit_length() - 1)
         plan.launch(module, f"packed_{name}", (y, a, plan.aligned(b), *parameters, sizes), grid, block)
         return y
 
@@ -81,11 +107,19 @@ def gather_block_quantized(
         y = plan.empty(table.gathered(indices.shape), scales.dtype)
         lanes = _LANES if picked < blocked == len(shape) - 1 and shape[-1] % _LANES == 0 else 1
         passed, index_bytes = pass_indices(plan.dense(indices))
-        sizes = words(
-            y.size, indices.size, shape[picked], prod(shape[picked + 1 :]),
-            shape[blocked], prod(shape[blocked + 1 :]), block_size.bit_length() - 1,
-            shape[-1], scales.shape[-1], bits, index_bytes,
-        )  # fmt: skip
+        sizes = _Table(
+            count=y.size,
+            picks=indices.size,
+            extent=shape[picked],
+            slice=prod(shape[picked + 1 :]),
+            length=shape[blocked],
+            after=prod(shape[blocked + 1 :]),
+            block_shift=block_size.bit_length() - 1,
+            columns=shape[-1],
+            scale_columns=scales.shape[-1],
+            bits=bits,
+            index_bytes=index_bytes,
+        )
         stored = [each and plan.dense(each) for each in (data, scales, zero_points)]
         plan.launch_threads(module, f"packed_gather_{lanes}", (y, *stored, passed, sizes), y.size // lanes)
         return y

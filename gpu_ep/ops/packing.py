@@ -8,13 +8,24 @@ from cpu_ep.dtypes import UINT8, Array, Shape
 from cpu_ep.shapes.packing import Packing
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import words
+from ..lowering.structs import struct
 from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering
 
 
-def _describe(form: Packing, y: Tensor, codes: Shape, packed: Shape, axis: int) -> bytes:
-    return words(*form, y.size, codes[axis], packed[axis], prod(codes[axis:][1:]))
+@struct("packing.cu")
+class _Form:
+    radix: int
+    group: int
+    width: int
+    size: int
+    codes: int
+    words: int
+    inner: int
+
+
+def _describe(form: Packing, y: Tensor, codes: Shape, packed: Shape, axis: int) -> _Form:
+    return _Form(**form._asdict(), size=y.size, codes=codes[axis], words=packed[axis], inner=prod(codes[axis:][1:]))
 
 
 @lowering("Pack", since=29)

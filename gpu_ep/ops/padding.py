@@ -22,7 +22,7 @@ def pad(site: Site, *, mode: str = "constant") -> Lower:
         padded = {}
         for axis, (kept, before, outputs) in enumerate(rules.margins(x.shape, pads, axes, mode)):
             x = x.take(axis, kept)
-            if outputs != len(kept):
+            if outputs != kept.length:
                 padded[axis] = Rule(outputs, mode, before)
         if value is None or not value.size or mode != "constant":
             return remap(plan, x, padded, None)

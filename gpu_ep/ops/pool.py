@@ -10,17 +10,18 @@ from cpu_ep.shapes.images import check_power
 from cpu_ep.shapes.windows import PoolOptions
 
 from ..lowering.recorder import Recorder
-from ..lowering.tensor import PACK_BYTES, Tensor
+from ..lowering.steps import by_lanes
+from ..lowering.tensor import Tensor
 from .reduce_generator import Reduce
 from .registry import Lower, Site, lowering
-from .windows import channels_last, encode_window, require_spatial_axes
+from .rows import lanes_of
+from .windows import Window, channels_last, require_spatial_axes
 
 
 def _pool(site: Site, options: PoolOptions, kind: str, option: int) -> Lower:
     """`kind` and `option` are those of kernels/pool.cu."""
     require_spatial_axes(len(options.kernel_shape))
     module = site.module("pool.cu", f"#define KIND {kind}\n", T=site.dtype)
-    lanes = PACK_BYTES // site.dtype.itemsize
 
     def lower(plan: Recorder, x: Tensor) -> list[Tensor]:
         if kind == "NORM":
@@ -31,9 +32,9 @@ def _pool(site: Site, options: PoolOptions, kind: str, option: int) -> Lower:
         x = plan.dense(x.permute(order))
         y = plan.empty(tuple(shape[axis] for axis in order), x.dtype)
         indices = plan.empty(y.shape, INT64) if kind == "MAX_AND_INDEX" else None
-        packed = channels % lanes == 0 and x.alignment == PACK_BYTES
-        kernel, threads = ("pool_packed", y.size // lanes) if packed else ("pool_scalar", y.size)
-        plan.launch_threads(module, kernel, (y, indices, x, encode_window(window), y.size, channels, option), threads)
+        lanes = lanes_of(x, channels)
+        operands = (y, indices, x, Window.of(window), y.size, channels, option)
+        plan.launch_threads(module, by_lanes("pool", lanes), operands, y.size // lanes)
         return [each.unpermute(order) for each in (y, indices) if each]
 
     return lower

@@ -8,12 +8,14 @@ import onnx
 
 from cpu_ep.dtypes import FLOAT32, INT32, NARROW_INTEGERS, NUMBERS, UINT8, DType
 from cpu_ep.ops.quantization import integer_range
-from cpu_ep.shapes.axes import normal_axis
+from cpu_ep.shapes.axes import Span, normal_axis
 from cpu_ep.shapes.quantization import parameter_shape
+from cpu_ep.shapes.size import ceil_div, largest, smallest
 
 from ..kernels import c_type
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, ceil_div, words
+from ..lowering.strides import BLOCK
+from ..lowering.structs import struct
 from ..lowering.tensor import PACK_BYTES, Tensor
 from .elementwise import mapped
 from .formula import Formula
@@ -21,6 +23,12 @@ from .map_generator import Map
 from .registry import Lower, Site, Unsupported, lowering
 
 _MOST_RANGES, _LEAST_WORK = 512, 16 * BLOCK  # blocks, and the elements of each
+
+
+@struct("dynamic_quantize.cu")
+class _Sizes:
+    count: int
+    packs: int
 
 
 def _integer(name: str, dtype: DType | None) -> str:
@@ -63,13 +71,13 @@ def _in_blocks(
 ) -> Tensor:
     """The axis is split into blocks and their elements. A short last block costs a copy of the parameters."""
     before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    count, size = ceil_div(extent, size), min(size, extent)
+    count, size = ceil_div(extent, size), smallest(size, extent)
     split = (*before, count, size, *after)
     repeated = [plan.reshape(each, (*before, count, 1, *after)).broadcast_to(split) for each in parameters]
     if count * size == extent:
         return plan.reshape(apply(plan, plan.reshape(x, split), *repeated), x.shape)
     joined = [plan.reshape(each, (*before, count * size, *after)) for each in repeated]
-    return apply(plan, x, *[each.take(axis, range(extent)) for each in joined])
+    return apply(plan, x, *[each.take(axis, Span(0, extent)) for each in joined])
 
 
 @lowering("QuantizeLinear", since=10, dtypes=NUMBERS, also=NARROW_INTEGERS)
@@ -104,8 +112,8 @@ def dynamic_quantize_linear(site: Site) -> Lower:
         order = x.memory_order()
         x = plan.dense(x.permute(order))
         y, scale, zero_point = plan.empty(x.shape, dtype), plan.empty((), FLOAT32), plan.empty((), dtype)
-        grid = min(max(x.size // _LEAST_WORK, 1), _MOST_RANGES)
-        sizes = words(x.size, x.size // 4 if x.alignment == PACK_BYTES else 0)
+        grid = smallest(largest(x.size // _LEAST_WORK, 1), _MOST_RANGES)
+        sizes = _Sizes(count=x.size, packs=x.size // 4 if x.alignment == PACK_BYTES else 0)
         ranges = plan.empty((grid, 2), FLOAT32) if grid > 1 else None
         if ranges:
             plan.launch(module, "find_ranges", (ranges, x, sizes), (grid,), (BLOCK,))

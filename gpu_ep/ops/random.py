@@ -9,9 +9,10 @@ import numpy as np
 from cpu_ep.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, DType, Shape, arithmetic_type
 from cpu_ep.ops.random import BAD_RATIO, check_logits, largest_uniform, stream_key
 from cpu_ep.shapes.axes import extents
+from cpu_ep.shapes.size import ceil_div
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, ceil_div
+from ..lowering.strides import BLOCK
 from ..lowering.tensor import Tensor
 from .formula import Formula
 from .map_generator import Map
@@ -38,7 +39,7 @@ class _Draw:
             raise Unsupported(f"does not give {dtype}")
         site.state = np.append(stream_key(seed), np.uint64(0))
         self._module, self._dtype = site.module("random.cu", T=dtype), dtype
-        self._distribution = (int(normal), float(scale), float(shift), limit)
+        self._distribution = (int(normal), float(scale), float(shift), float(limit))
 
     def __call__(self, plan: Recorder, stream: Tensor, shape: Shape) -> Tensor:
         y = plan.empty(shape, self._dtype)

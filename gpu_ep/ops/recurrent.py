@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from typing import Any
 
 from cpu_ep.dtypes import FLOATS, arithmetic_type
 from cpu_ep.registry import takes_attributes_of
+from cpu_ep.shapes.axes import Span
 from cpu_ep.shapes.recurrent import ACTIVATIONS, BAD_LENGTH, CELLS, Recurrence
+from cpu_ep.shapes.size import ceil_div, smallest
 
 from ..lowering.recorder import Recorder
 from ..lowering.steps import Operand, Step
-from ..lowering.strides import ceil_div, words
+from ..lowering.structs import Padded, struct
 from ..lowering.tensor import Tensor
 from .products import Multiplier
 from .registry import Lower, Site, Unsupported, lowering
@@ -24,13 +25,61 @@ _MAX_BLOCK_BYTES, _MAX_STEP_BYTES = 1 << 20, 32 << 20
 _TURNED, _SWAPPED = (0, 2, 1), (1, 0, 2)
 
 
-def _encode(rule: Recurrence) -> bytes:
-    directions = (
-        b"".join(struct.pack("qdd", list(ACTIVATIONS).index(name), *rest) for name, *rest in each).ljust(72, b"\0")
+@struct("recurrent.cu")
+class _Tensors:
+    y: Tensor
+    h: Tensor
+    c: Tensor | None
+    inputs: Tensor
+    r: Tensor
+    bias: Tensor | None
+    lengths: Tensor | None
+    initial_h: Tensor | None
+    initial_c: Tensor | None
+    peepholes: Tensor | None
+
+
+@struct("recurrent.cu")
+class _Sizes:
+    steps: int
+    batch: int
+    hidden: int
+    directions: int
+    rows_per_step: int
+    rows_per_sample: int
+
+
+@struct("recurrent.cu")
+class _Activation:
+    kind: int
+    alpha: float
+    beta: float
+
+
+@struct("recurrent.cu")
+class _Rule:
+    gates: int
+    last_is_backwards: int
+    input_forget: int
+    resets_first: int
+    clip: float
+    activations: Padded
+
+
+def _encode(rule: Recurrence) -> _Rule:
+    kinds = list(ACTIVATIONS)
+    directions = [
+        Padded([_Activation(kind=kinds.index(name), alpha=float(a), beta=float(b)) for name, a, b in each], 3)
         for each in rule.activations
+    ]
+    return _Rule(
+        gates=rule.gates,
+        last_is_backwards=rule.backwards[-1],
+        input_forget=rule.input_forget,
+        resets_first=rule.resets_first,
+        clip=float(rule.clip),
+        activations=Padded(directions, 2),
     )
-    flags = words(rule.gates, rule.backwards[-1], rule.input_forget, rule.resets_first)
-    return flags + struct.pack("d", rule.clip) + b"".join(directions).ljust(144, b"\0")
 
 
 class _Layer:
@@ -58,13 +107,23 @@ class _Layer:
 
         h, r = plan.empty((directions, batch, hidden), x.dtype), plan.dense(r.permute(_TURNED))
         c = plan.empty(h.shape, x.dtype) if rule.gates == 4 else None
-        given = [each and plan.dense(each) for each in (bias, lengths, first_h, first_c, peepholes)]
-        sizes = words(steps, batch, hidden, directions, step_rows, sample_rows)
+        given = {"bias": bias, "lengths": lengths, "initial_h": first_h, "initial_c": first_c, "peepholes": peepholes}
+        tensors = _Tensors(
+            y=y, h=h, c=c, inputs=inputs, r=r, **{name: x and plan.dense(x) for name, x in given.items()}
+        )
+        sizes = _Sizes(
+            steps=steps,
+            batch=batch,
+            hidden=hidden,
+            directions=directions,
+            rows_per_step=step_rows,
+            rows_per_sample=sample_rows,
+        )
         check = plan.check(BAD_LENGTH) if lengths else (None, 0)
-        layer: Sequence[Operand] = ((y, h, c, inputs, r, *given), sizes, self._encoded, *check)
+        layer: Sequence[Operand] = (tensors, sizes, self._encoded, *check)
         fits = hidden <= _MAX_HIDDEN and width <= _MAX_WIDTH and r.nbytes <= directions * _MAX_BLOCK_BYTES
         if h.size and fits and batch * r.nbytes <= _MAX_STEP_BYTES:
-            threads = min(ceil_div(width, WARP) * WARP, _MAX_THREADS)
+            threads = smallest(ceil_div(width, WARP) * WARP, _MAX_THREADS)
             plan.launch(self._module, "whole_sequences", layer, (directions * batch,), (threads,))
         elif h.size:
             self._step_by_step(plan, layer, h, r, steps)
@@ -74,29 +133,29 @@ class _Layer:
         return [y, *states]
 
     def _step_by_step(self, plan: Recorder, layer: Sequence[Operand], h: Tensor, r: Tensor, steps: int) -> None:
-        hidden, width = r.shape[1:]
+        hidden, width = map(int, r.shape[1:])
         products = plan.empty((*h.shape[:2], width), h.dtype)
         c = plan.empty(h.shape, arithmetic_type(h.dtype)) if self._rule.gates == 4 else None
         reset_h = plan.empty(h.shape, h.dtype) if self._rule.resets_first else None
-        known: dict[range, list[Step]] = {}
+        known: dict[Span, list[Step]] = {}
 
         def take_step(step: int, only_into: Tensor | None = None) -> None:
             plan.launch_threads(self._module, "take_step", (*layer, products, c, only_into, step), h.size)
 
-        def multiply(state: Tensor, columns: range) -> None:
+        def multiply(state: Tensor, columns: Span) -> None:
             """It is the same at every step, so it is worked out once."""
             if columns in known:
                 return plan.extend(known[columns])
             start = len(plan.steps)
             self._multiply(plan, products.take(2, columns), state, r.take(2, columns))
-            known[columns] = [step for step, *_ in plan.steps[start:]]
+            known[columns] = plan.steps[start:]
 
         take_step(-1)
         for step in range(steps):
-            multiply(h, range(2 * hidden if reset_h else width))
+            multiply(h, Span(0, 2 * hidden if reset_h else width))
             if reset_h:
                 take_step(step, reset_h)
-                multiply(reset_h, range(2 * hidden, width))
+                multiply(reset_h, Span(2 * hidden, width - 2 * hidden))
             take_step(step)
 
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from math import prod
 
+from cpu_ep.shapes.size import ceil_div, power_of_two_above, smallest
+
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, ceil_div, power_of_two_above
+from ..lowering.steps import Variant, by_lanes
+from ..lowering.strides import BLOCK
 from ..lowering.tensor import BYTE, Tensor
 from .registry import Site
-from .rows import BLOCKS_TO_FILL_A_CARD, WARP, lanes_of, row_geometry
+from .rows import WARP, lanes_of, parts_to_fill_a_card, row_geometry
 
 _LEAST_WORK = 32  # elements for each thread, below which a second launch costs more than it saves
 STATE_BYTES = 16  # of a reducer
@@ -37,19 +40,20 @@ class Reduce:
     def _launch(self, plan: Recorder, y: Tensor, x: Tensor, width: int, inner: int) -> None:
         outputs = y.size
         if inner == 1:
-            variant, grid, block = row_geometry(outputs, width, lanes_of(x, width))
+            lanes = lanes_of(x, width)
+            (grid,), block = row_geometry(outputs, width, lanes)
+            kernel: str | Variant = by_lanes("reduce", lanes)
             sharing, sizes = block[0], [outputs, width]
         else:
-            sharing = min(BLOCK // min(power_of_two_above(outputs), WARP), power_of_two_above(width))
+            sharing = smallest(BLOCK // smallest(power_of_two_above(outputs), WARP), power_of_two_above(width))
             block = (BLOCK // sharing, sharing)
-            variant, grid, sizes = "columns", ceil_div(outputs, block[0]), [outputs, width, inner]
-
-        parts = max(min(BLOCKS_TO_FILL_A_CARD // grid, width // (sharing * _LEAST_WORK)), 1)
+            kernel, grid, sizes = "reduce_columns", ceil_div(outputs, block[0]), [outputs, width, inner]
+        parts = parts_to_fill_a_card(grid, width // (sharing * _LEAST_WORK))
         partials = plan.empty((outputs * parts * STATE_BYTES,), BYTE) if parts > 1 else None
-        plan.launch(self._module, f"reduce_{variant}", (y, partials, x, *sizes), (grid, parts), block)
+        plan.launch(self._module, kernel, (y, partials, x, *sizes), (grid, parts), block)
         if partials is not None:
-            _, grid, block = row_geometry(outputs, parts)
-            plan.launch(self._module, "reduce_partials", (y, partials, outputs, parts, width), (grid,), block)
+            operands = (y, partials, outputs, parts, width)
+            plan.launch(self._module, "reduce_partials", operands, *row_geometry(outputs, parts))
 
 
 def _grouped(x: Tensor, axes: Collection[int]) -> list[int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import Any
 
 from cpu_ep.dtypes import FLOATS, Shape
@@ -11,7 +10,7 @@ from cpu_ep.registry import attributes_of
 from cpu_ep.shapes import sampling as rules
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import words
+from ..lowering.structs import Bits, struct
 from ..lowering.tensor import Tensor
 from .registry import Lower, Site, lowering
 from .sampler import Sampler, coordinate
@@ -19,14 +18,49 @@ from .sampler import Sampler, coordinate
 Pool = Callable[[Recorder, Tensor, Shape, Tensor, Tensor | None], Tensor]
 
 
+@struct("regions.cu")
+class _Side:
+    extent: int
+    stride: int
+    bins: int
+
+
+@struct("regions.cu")
+class _Regions:
+    images: int
+    image_stride: int
+    height: _Side
+    width: _Side
+    image_check: int
+    size_check: int
+    sampling_ratio: int
+    most_samples: int
+    half_pixel: int
+    maximum: int
+    scale: Bits
+    unused: Bits
+
+
 def _pool(site: Site, kernel: str, scale: float, ratio: int = 0, half_pixel: bool = False, peak: bool = False) -> Pool:
     sample = Sampler(site, "regions.cu")
 
     def pool(plan: Recorder, x: Tensor, shape: Shape, rois: Tensor, images: Tensor | None) -> Tensor:
         (record, image_check), (_, size_check) = plan.check(rules.BAD_IMAGE), plan.check(rules.HUGE_REGION)
-        sides = chain(*zip(x.shape[2:], x.strides[2:], shape[2:]))
-        options = (image_check, size_check, ratio, rules.most_samples(x.shape), half_pixel, peak)
-        problem = words(x.shape[0], x.strides[0], *sides, *options) + sample.reals(scale, 0)
+        height, width = (_Side(extent=x.shape[axis], stride=x.strides[axis], bins=shape[axis]) for axis in (2, 3))
+        problem = _Regions(
+            images=x.shape[0],
+            image_stride=x.strides[0],
+            height=height,
+            width=width,
+            image_check=image_check,
+            size_check=size_check,
+            sampling_ratio=ratio,
+            most_samples=rules.most_samples(x.shape),
+            half_pixel=half_pixel,
+            maximum=peak,
+            scale=sample.real(scale),
+            unused=sample.real(0),
+        )
         sampled, others = (0, 2, 3), [plan.dense(rois), record, images and plan.dense(images)]
         return sample(plan, kernel, x, shape, sampled, [coordinate(axis, 4) for axis in sampled], problem, others)
 

@@ -2,7 +2,7 @@
 
 A lowering works in two stages. The outer function runs once for each node: it reads types and attributes, asks for
 the modules that it may launch, and raises Unsupported if it cannot serve. The function that it returns runs once for
-each input shape, and only records launches. So no shape can cause a compile.
+each family of shapes, on Sizes (cpu_ep/shapes/size.py), and only records launches. So no shape can cause a compile.
 """
 
 from __future__ import annotations
@@ -39,7 +39,6 @@ class Site:
     _dims: list[tuple[int | None, ...] | None]
     modules: list[Module] = field(default_factory=list)
     storage_orders: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    facts_read: list[object] = field(default_factory=list)
     formula: Formula | None = None  # of an elementwise node, which lets it be fused
     state: Array | None = None  # starts device memory that is the node's own across runs; it precedes the inputs
 
@@ -67,13 +66,10 @@ class Site:
         return index < len(self.input_types) and self.input_types[index] is not None
 
     def constant(self, index: int) -> Array | None:
-        array = None if (weight := self._constants[index]) is None else computed(weight)
-        self.facts_read.append(array)
-        return array
+        return None if (weight := self._constants[index]) is None else computed(weight)
 
     def dims(self, index: int) -> tuple[int | None, ...] | None:
         """What is known of an input's shape at load."""
-        self.facts_read.append(self._dims[index])
         return self._dims[index]
 
     def module(self, file: str, code: str = "", **types: DType | str) -> Module:

@@ -2,23 +2,61 @@
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Mapping
-from math import gcd
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from cpu_ep.dtypes import FLOAT32, DType
 from cpu_ep.shapes.images import PAD_MODES
 from cpu_ep.shapes.resizing import Line
+from cpu_ep.shapes.size import ceil_div, derived, gcd
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import MAX_RANK, ceil_div, words
+from ..lowering.steps import by_unit
+from ..lowering.strides import MAX_RANK
+from ..lowering.structs import Bits, Padded, real, real_bits, struct
 from ..lowering.tensor import PACK_BYTES, Tensor
 from .registry import Site
 from .sampler import empty_in_order, image_order
 
 _RULES = (*PAD_MODES, "nearest", "nearest inside")
-_AXIS = struct.Struct("5q5f4x")
 _NARROW_UNITS_PER_THREAD = 4
+
+
+@struct("line.cuh", "Line")
+class LineBits:
+    shift: Bits
+    numerator: Bits
+    denominator: Bits
+    offset: Bits
+
+    @classmethod
+    def of(cls, bits: Sequence[int], dtype: DType) -> LineBits:
+        """From those of a Line's fields."""
+        return cls(**{name: Bits(each, dtype.itemsize) for name, each in zip(Line._fields, bits)})
+
+
+def line_bits(line: Line, dtype: DType) -> tuple[int, ...]:
+    return tuple([real_bits(each, dtype) for each in line])
+
+
+@struct("remap.cu", "Axis")
+class _EncodedAxis:
+    outputs: int
+    extent: int
+    stride: int
+    rule: int
+    before: int
+    line: LineBits
+    threshold: Bits
+    unused: Bits
+
+
+@struct("remap.cu")
+class _Walk:
+    threads: int
+    threads_per_row: int
+    rank: int
+    axes: Padded
 
 
 class Rule(NamedTuple):
@@ -27,7 +65,7 @@ class Rule(NamedTuple):
     outputs: int
     name: str = "constant"
     before: int = 0
-    line: Line = Line()
+    line: Sequence[int] = line_bits(Line(), FLOAT32)
     threshold: float = 0.0
 
 
@@ -40,9 +78,18 @@ class _Axis(NamedTuple):
     def outputs(self) -> int:
         return self.rule.outputs if self.rule else self.extent
 
-    def encode(self) -> bytes:
+    def encode(self) -> _EncodedAxis:
         outputs, name, before, line, threshold = self.rule or Rule(self.extent)
-        return _AXIS.pack(outputs, self.extent, self.stride, _RULES.index(name), before, *line, threshold)
+        return _EncodedAxis(
+            outputs=outputs,
+            extent=self.extent,
+            stride=self.stride,
+            rule=_RULES.index(name),
+            before=before,
+            line=LineBits.of(line, FLOAT32),
+            threshold=real(threshold, FLOAT32),
+            unused=real(0, FLOAT32),
+        )
 
 
 class Remap:
@@ -68,14 +115,20 @@ class Remap:
             for axis, rule in rules.items():
                 x = self(plan, plan.dense(x), {axis: rule}, filling)
             return x
-        per_row = ceil_div(axes[0].outputs, 1 if unit == PACK_BYTES else _NARROW_UNITS_PER_THREAD)
+        per_row = ceil_div(axes[0].outputs, _units_per_thread(unit))
         threads = y.nbytes // unit // axes[0].outputs * per_row
-        encoded = b"".join(axis.encode() for axis in axes).ljust(MAX_RANK * _AXIS.size, b"\0")
+        encoded = Padded([axis.encode() for axis in axes], MAX_RANK)
+        walk = _Walk(threads=threads, threads_per_row=per_row, rank=len(axes), axes=encoded)
         bits = filling.buffer.scalar if filling else 0
         value = (filling, 0) if bits is None else (None, bits)
-        operands = (y, x if x.size else None, words(threads, per_row, len(axes)) + encoded, *value, itemsize)
-        plan.launch_threads(self._module, f"remap_{unit}", operands, threads)
+        operands = (y, x if x.size else None, walk, *value, itemsize)
+        plan.launch_threads(self._module, by_unit("remap", unit), operands, threads)
         return y
+
+
+@derived
+def _units_per_thread(unit: int) -> int:
+    return 1 if unit == PACK_BYTES else _NARROW_UNITS_PER_THREAD
 
 
 def _merged(axes: list[_Axis]) -> list[_Axis]:

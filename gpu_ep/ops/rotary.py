@@ -7,6 +7,7 @@ import numpy as np
 from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOATS, INT64, Shape
 from cpu_ep.shapes.axes import broadcast, concatenated, normal_axis
+from cpu_ep.shapes.size_array import array_of
 
 from ..lowering.recorder import Recorder
 from ..lowering.tensor import Tensor
@@ -44,7 +45,7 @@ def rotary_embedding(site: Site, *, axis: int) -> Lower:
         swapped, size = _both(second, first, along), second.shape[along]
         if swapped is None:
             side = positions(plan, (joined[along], *trailing))
-            return apply(plan, x, cos, join(plan, second, first), sin, side, plan.literal(np.array(size)))
+            return apply(plan, x, cos, join(plan, second, first), sin, side, plan.literal(array_of([size])))
         at = len(shape) - 1 - len(trailing)
         halved = (*shape[:at], 2, size, *shape[at + 1 :])
         x, cos, sin = (plan.reshape(each.broadcast_to(shape), halved) for each in (x, cos, sin))

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-import numpy as np
-
 from cpu_ep.dtypes import DType, Shape, arithmetic_type
+from cpu_ep.shapes.size import gcd
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import MAX_RANK, collapse, encode
-from ..lowering.tensor import PACK_BYTES, Tensor
+from ..lowering.steps import Operand, by_lanes
+from ..lowering.strides import MAX_RANK, Layout, collapse
+from ..lowering.structs import Bits, Padded, real, struct
+from ..lowering.tensor import Tensor
 from .registry import Site
+from .rows import lanes_of
 from .windows import channels_last
 
 _MAX_OTHERS = 3
+
+
+@struct("sampling.cuh")
+class _Others:
+    tensor: Padded
 
 
 def is_channels_last(x: Tensor) -> bool:
@@ -45,9 +52,9 @@ class Sampler:
         self._module = site.module(file, "", T=site.dtype, **types)
         self._real = arithmetic_type(site.dtype)
 
-    def reals(self, *values: float) -> bytes:
-        """Fields of type Real. There must be an even number, to fill whole words."""
-        return np.array(values, self._real).tobytes()
+    def real(self, value: float) -> Bits:
+        """A field of type Real."""
+        return real(value, self._real)
 
     def __call__(
         self,
@@ -57,7 +64,7 @@ class Sampler:
         shape: Shape,
         sampled: Collection[int],
         finds: Sequence[Shape],
-        problem: bytes,
+        problem: Operand,
         others: Sequence[Tensor | None] = (),
         order: Sequence[int] | None = None,
     ) -> Tensor:
@@ -70,11 +77,9 @@ class Sampler:
         axes = collapse(*(tuple(each[axis] for axis in order) for each in (shape, followed, *finds)))
         check_rank(axes)
 
-        lanes, (extent, stride, *rest) = PACK_BYTES // x.dtype.itemsize, axes[0]
+        extent, stride, *rest = axes[0]
         steps = [*(axis[1] for axis in axes[1:]), *(x.strides[axis] for axis in sampled if x.shape[axis] > 1)]
-        packed = stride == 1 and not any(rest) and x.alignment == PACK_BYTES
-        packed = packed and all(each % lanes == 0 for each in (extent, *steps))
-        variant, threads = ("packed", y.size // lanes) if packed else ("scalar", y.size)
-        operands = (y, x if x.size else None, encode(axes), problem, (*others, *[None] * (_MAX_OTHERS - len(others))))
-        plan.launch_threads(self._module, f"{kernel}_{variant}", operands, threads)
+        lanes = lanes_of(x, gcd(extent, *steps)) if stride == 1 and not any(rest) else 1
+        operands = (y, x if x.size else None, Layout.of(axes), problem, _Others(tensor=Padded(others, _MAX_OTHERS)))
+        plan.launch_threads(self._module, by_lanes(kernel, lanes), operands, y.size // lanes)
         return y

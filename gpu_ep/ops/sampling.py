@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
-from itertools import chain
 from math import prod
 
-from cpu_ep.dtypes import FLOATS, Array
+from cpu_ep.dtypes import FLOAT64, FLOATS, Array
 from cpu_ep.shapes import sampling as rules
+from cpu_ep.shapes.size import ceil_div, computed, smallest
 from cpu_ep.shapes.windows import Sweep, sweeps
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import ceil_div, words
+from ..lowering.structs import Bits, Padded, real_bits, struct
 from ..lowering.tensor import Tensor, dense_strides
 from .formula import Formula
 from .map_generator import Map
@@ -24,17 +23,82 @@ from .windows import channels_last
 _MAX_RANK = 6  # of spatial axes
 
 
-def _by_axis(rows: Sequence[Sequence[int]]) -> bytes:
-    """An array of structs, one for each spatial axis, innermost first."""
-    if len(rows) > _MAX_RANK:
+@struct("interpolation.cuh", "Image.axes")
+class _ImageAxis:
+    extent: int
+    stride: int
+
+
+@struct("interpolation.cuh")
+class _Image:
+    rank: int
+    taps: int
+    padding: int
+    aligned: int
+    axes: Padded
+
+
+@struct("grid_sample.cu")
+class _Grid:
+    image: _Image
+    coordinate_stride: int
+
+
+@struct("affine_grid.cu", "Lines.of")
+class _Line:
+    extent: int
+    first: Bits
+    step: Bits
+
+
+@struct("affine_grid.cu")
+class _Lines:
+    of: Sequence[_Line]
+
+
+@struct("fold.cu", "Folding.axes")
+class _FoldedAxis:
+    sweep: Sweep
+    covering: int
+    tap_stride: int
+    block_stride: int
+
+
+@struct("fold.cu")
+class _Folding:
+    rank: int
+    candidates: int
+    axes: Padded
+
+
+@struct("deform.cu")
+class _Deformation:
+    image: _Image
+    move_stride: int
+    sweeps: Padded
+
+
+def _by_axis(structs: Sequence[object]) -> Padded:
+    """One for each spatial axis, innermost first."""
+    if len(structs) > _MAX_RANK:
         raise ValueError(f"the GPU kernel takes at most {_MAX_RANK} spatial axes")
-    return words(*chain(*reversed(rows))).ljust(8 * _MAX_RANK * len(rows[0]), b"\0")
+    return Padded(structs[::-1], _MAX_RANK)
 
 
-def _image(x: Tensor, taps: int, padding: str = "zeros", aligned: int = 0) -> bytes:
-    """The Image of kernels/interpolation.cuh."""
-    axes = list(zip(x.shape[2:], x.strides[2:]))
-    return words(len(axes), taps, rules.PADDINGS.index(padding), aligned) + _by_axis(axes)
+def _image(x: Tensor, taps: int, padding: str = "zeros", aligned: int = 0) -> _Image:
+    axes = [_ImageAxis(extent=extent, stride=stride) for extent, stride in zip(x.shape[2:], x.strides[2:])]
+    return _Image(
+        rank=len(axes), taps=taps, padding=rules.PADDINGS.index(padding), aligned=aligned, axes=_by_axis(axes)
+    )
+
+
+def _grid_line_bits(extent: int, align_corners: int) -> list[int]:
+    return [real_bits(each, FLOAT64) for each in rules.grid_line(extent, align_corners)]
+
+
+def _line(extent: int, align_corners: int) -> _Line:
+    first, step = computed(_grid_line_bits, extent, align_corners)
+    return _Line(extent=extent, first=Bits(first, 8), step=Bits(step, 8))
 
 
 @lowering("GridSample", since=16)
@@ -43,7 +107,7 @@ def grid_sample(site: Site, *, align_corners: int = 0, mode: str = "linear", pad
 
     def lower(plan: Recorder, x: Tensor, grid: Tensor) -> Tensor:
         shape, taps = rules.grid_sampled(x.shape, grid.shape), rules.grid_taps(mode, padding_mode)
-        problem = _image(x, taps, padding_mode, align_corners) + words(grid.strides[-1])
+        problem = _Grid(image=_image(x, taps, padding_mode, align_corners), coordinate_stride=grid.strides[-1])
         in_grid = (grid.strides[0], 0, *grid.strides[1:-1])
         return sample(plan, "grid_sample", x, shape, range(2, x.ndim), [in_grid], problem, [grid])
 
@@ -57,7 +121,7 @@ def affine_grid(site: Site, *, align_corners: int = 0) -> Lower:
     def lower(plan: Recorder, theta: Tensor, size: Array) -> Tensor:
         y = plan.empty(rules.affine_grid(theta.shape, size), theta.dtype)
         extents = [*reversed(y.shape[1:-1]), 1][:3]
-        lines = b"".join(struct.pack("q2d", extent, *rules.grid_line(extent, align_corners)) for extent in extents)
+        lines = _Lines(of=[_line(extent, align_corners) for extent in extents])
         plan.launch_threads(module, "affine_grid", (y, plan.dense(theta), lines, y.size, y.shape[-1]), y.size)
         return y
 
@@ -73,12 +137,15 @@ class Fold:
     def __call__(self, plan: Recorder, x: Tensor, window: Sequence[Sweep]) -> Tensor:
         """x is [images, channels, taps, blocks]."""
         kernel, places = tuple(each.kernel for each in window), tuple(each.outputs for each in window)
-        covering = [min(ceil_div((each.kernel - 1) * each.dilation + 1, each.stride), each.outputs) for each in window]
+        covering = [
+            smallest(ceil_div((each.kernel - 1) * each.dilation + 1, each.stride), each.outputs) for each in window
+        ]
         axes = [
-            (*each, most, tap * x.strides[2], place * x.strides[3])
+            _FoldedAxis(sweep=each, covering=most, tap_stride=tap * x.strides[2], block_stride=place * x.strides[3])
             for each, most, tap, place in zip(window, covering, dense_strides(kernel), dense_strides(places))
         ]
-        problem, extents = words(len(window), prod(covering)) + _by_axis(axes), [each.extent for each in window]
+        problem = _Folding(rank=len(window), candidates=prod(covering), axes=_by_axis(axes))
+        extents = [each.extent for each in window]
         y = self._sample(plan, "fold", x, (*x.shape[:2], 1, prod(extents)), (2, 3), [coordinate(3, 4)], problem)
         return plan.reshape(y, (*x.shape[:2], *extents))
 
@@ -120,7 +187,7 @@ def deform_conv(
     separate_bias = site.has_input(3) and group > 1
     add_bias = Map.of(site, Formula("x0 + x1"), [site.dtype] * 2, site.dtype) if separate_bias else None
 
-    def unfold(plan: Recorder, x: Tensor, offsets: Tensor, mask: Tensor | None, taps: int, window: bytes) -> Tensor:
+    def unfold(plan: Recorder, x: Tensor, offsets: Tensor, mask: Tensor | None, taps: int, window: Padded) -> Tensor:
         """Gives [images, pixels, taps, offset groups, their channels], and an axis of size 1 for each spatial one."""
         order, rank, pixels = channels_last(x.ndim), x.ndim - 2, prod(offsets.shape[2:])
         x, members = plan.dense(x.permute(order)).unpermute(order), x.shape[1] // offset_group
@@ -132,7 +199,8 @@ def deform_conv(
         finds += [
             (*(each.strides[axis] for axis in (0, 4, 2, 1)), 0, *[0] * rank) for each in (offsets, mask or offsets)
         ]
-        problem, spatial = _image(x, 2) + words(offsets.strides[3]) + window, range(5, repeated.ndim)
+        problem = _Deformation(image=_image(x, 2), move_stride=offsets.strides[3], sweeps=window)
+        spatial = range(5, repeated.ndim)
         shape, others = lead + (1,) * rank, [offsets, mask]
         return sample(plan, "deform", repeated, shape, spatial, finds, problem, others, range(repeated.ndim))
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from cpu_ep.dtypes import FLOATS, Array, DType
 from cpu_ep.shapes.axes import normal_axis
+from cpu_ep.shapes.size import ceil_div, largest, smallest
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import ceil_div, words
+from ..lowering.structs import struct
 from ..lowering.tensor import BYTE, Tensor
 from .reduce_generator import STATE_BYTES
 from .registry import Lower, Site, lowering
@@ -14,6 +15,16 @@ from .rows import warp_geometry
 
 _WARPS_TO_FILL_A_CARD = 4096
 _SHORTEST_PART = 1024  # elements
+
+
+@struct("scan.cu")
+class _Scan:
+    rows: int
+    width: int
+    parts: int
+    part_width: int
+    exclusive: int
+    reverse: int
 
 
 class Scan:
@@ -28,8 +39,10 @@ class Scan:
             return
         width = x.shape[-1]
         rows = x.size // width
-        parts = max(min(_WARPS_TO_FILL_A_CARD // rows, width // _SHORTEST_PART), 1)
-        sizes = words(rows, width, parts, ceil_div(width, parts), exclusive, reverse)
+        parts = largest(smallest(_WARPS_TO_FILL_A_CARD // rows, width // _SHORTEST_PART), 1)
+        sizes = _Scan(
+            rows=rows, width=width, parts=parts, part_width=ceil_div(width, parts), exclusive=exclusive, reverse=reverse
+        )
         totals = plan.empty((rows * parts * STATE_BYTES,), BYTE) if parts > 1 else None
         if totals:
             plan.launch(self._module, "scan_totals", (totals, x, sizes), *warp_geometry(rows * parts))

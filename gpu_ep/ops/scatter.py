@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import gcd, isqrt, prod
+from math import isqrt, prod
 
 import numpy as np
 
@@ -19,9 +19,12 @@ from cpu_ep.shapes.scatter import (
     check_scatter_elements,
     check_scatter_nd,
 )
+from cpu_ep.shapes.size import derived, gcd, largest
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import Axis, collapse, count, encode, pieces, words
+from ..lowering.steps import by_unit
+from ..lowering.strides import Axis, Layout, collapse, count, pieces
+from ..lowering.structs import struct
 from ..lowering.tensor import BYTE, Tensor, dense_strides
 from .indexing import pass_indexed
 from .reduce_generator import STATE_BYTES
@@ -30,6 +33,34 @@ from .sorting import Sorter
 
 _WINNER = np.dtype(np.uint32)
 _SHORTEST_CHUNK = 64
+_isqrt = derived(isqrt)
+
+
+@struct("scatter_reduce.cu")
+class _Problem:
+    picks: int
+    slice: int
+    chunk: int
+    reduction: int
+
+
+@struct("steps.cu")
+class _Cache:
+    count: int
+    between: int
+    steps: int
+    slice: int
+    updated: int
+    circular: int
+
+
+@struct("steps.cu")
+class _Sequences:
+    count: int
+    inner: int
+    slice: int
+    steps: int
+    time_first: int
 
 
 class _Scatter:
@@ -65,7 +96,7 @@ class _Scatter:
         check = plan.check(OUT_OF_RANGE)
         for number, (axes, (part, slots)) in enumerate(pieces(walk, (indices, y))):
             found, steps = count(axes), (indices.strides[-1], slots.offset // y.dtype.itemsize, slot_step)
-            operands = (targets.view((), (), number * found), winners, *pass_indexed(part, extents), encode(axes))
+            operands = (targets.view((), (), number * found), winners, *pass_indexed(part, extents), Layout.of(axes))
             plan.launch_threads(self._module, "find_targets", (*operands, *steps, *check), found)
         if self._reduction == "none":
             self._replace(plan, y, updates, targets, winners)
@@ -81,12 +112,12 @@ class _Scatter:
         slice_bytes = updates.nbytes // targets.size
         unit = gcd(updates.alignment, slice_bytes)
         operands = (y, updates, targets, winners, updates.nbytes // unit, slice_bytes // unit)
-        plan.launch_threads(self._module, f"scatter_{unit}", operands, updates.nbytes // unit)
+        plan.launch_threads(self._module, by_unit("scatter", unit), operands, updates.nbytes // unit)
 
     def _reduce(self, plan: Recorder, y: Tensor, updates: Tensor, targets: Tensor) -> None:
         picks, width = updates.shape
-        chunk = max(isqrt(picks), _SHORTEST_CHUNK)
-        problem = words(picks, width, chunk, REDUCTIONS.index(self._reduction))
+        chunk = largest(_isqrt(picks), _SHORTEST_CHUNK)
+        problem = _Problem(picks=picks, slice=width, chunk=chunk, reduction=REDUCTIONS.index(self._reduction))
         operands = (updates, *self._sort.sorted(plan, targets), problem)
         sums = picks // chunk * width
         partials = plan.empty((sums * STATE_BYTES,), BYTE) if picks >= 2 * chunk else None
@@ -130,9 +161,18 @@ def tensor_scatter(site: Site, *, axis: int = -2, mode: str = "linear") -> Lower
         y, past, update = plan.empty(past.shape, past.dtype), plan.dense(past), plan.dense(update)
         slice_bytes = prod(y.shape[along + 1 :]) * y.dtype.itemsize
         unit = gcd(past.alignment, update.alignment, slice_bytes)
-        sizes = (prod(y.shape[1:along]), y.shape[along], slice_bytes // unit, update.shape[along], mode == "circular")
-        operands = (y, past, update, starts and plan.dense(starts), words(y.nbytes // unit, *sizes))
-        plan.launch_threads(module, f"update_cache_{unit}", (*operands, *plan.check(BAD_START)), y.nbytes // unit)
+        sizes = _Cache(
+            count=y.nbytes // unit,
+            between=prod(y.shape[1:along]),
+            steps=y.shape[along],
+            slice=slice_bytes // unit,
+            updated=update.shape[along],
+            circular=mode == "circular",
+        )
+        operands = (y, past, update, starts and plan.dense(starts), sizes)
+        plan.launch_threads(
+            module, by_unit("update_cache", unit), (*operands, *plan.check(BAD_START)), y.nbytes // unit
+        )
         return y
 
     return lower
@@ -147,9 +187,15 @@ def reverse_sequence(site: Site, *, batch_axis: int = 1, time_axis: int = 0) -> 
         y, x = plan.empty(x.shape, x.dtype), plan.dense(x)
         slice_bytes = prod(y.shape[2:]) * y.dtype.itemsize
         unit = gcd(x.alignment, slice_bytes)
-        sizes = words(y.nbytes // unit, y.shape[1], slice_bytes // unit, y.shape[time_axis], time_axis == 0)
+        sizes = _Sequences(
+            count=y.nbytes // unit,
+            inner=y.shape[1],
+            slice=slice_bytes // unit,
+            steps=y.shape[time_axis],
+            time_first=time_axis == 0,
+        )
         operands = (y, x, plan.dense(lengths), sizes, *plan.check(BAD_LENGTH))
-        plan.launch_threads(module, f"reverse_{unit}", operands, y.nbytes // unit)
+        plan.launch_threads(module, by_unit("reverse", unit), operands, y.nbytes // unit)
         return y
 
     return lower

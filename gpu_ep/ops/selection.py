@@ -14,12 +14,14 @@ import numpy as np
 
 from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOAT32, INT64, Array
-from cpu_ep.shapes.axes import normal_axis
+from cpu_ep.shapes.axes import Span, normal_axis
 from cpu_ep.shapes.selection import OVERLAP_RANGE, check_suppression, compressed_length
+from cpu_ep.shapes.size import ceil_div
 
 from ..kernels import Module
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, MAX_COORDINATES, ceil_div, words
+from ..lowering.strides import BLOCK, MAX_COORDINATES
+from ..lowering.structs import Padded, struct
 from ..lowering.tensor import Tensor
 from .indexing import gather_slices
 from .registry import Lower, Site, lowering
@@ -29,6 +31,18 @@ from .sorting import Sorter, describe_keys
 
 _PART = 1024  # as in kernels/nonzero.cu
 Counted = tuple[Tensor, Tensor]
+
+
+@struct("nonzero.cu", "Coordinates.axes")
+class _Axis:
+    extent: int
+    row: int
+
+
+@struct("nonzero.cu")
+class _Coordinates:
+    rank: int
+    axes: Padded
 
 
 def _total(plan: Recorder, ends: Tensor) -> Tensor:
@@ -54,10 +68,10 @@ def count_nonzero(site: Site) -> Callable[[Recorder, Tensor], Counted]:
 def _list_nonzero(plan: Recorder, module: Module, x: Tensor, ends: Tensor, count: Array) -> Tensor:
     y = plan.empty((x.ndim, count.item()), INT64)
     if y.size:
-        axes = [words(extent, row) for row, extent in enumerate(x.shape) if extent != 1][::-1]
+        axes = [_Axis(extent=extent, row=row) for row, extent in enumerate(x.shape) if extent != 1][::-1]
         if len(axes) > MAX_COORDINATES:
             raise ValueError(f"at most {MAX_COORDINATES} axes can be longer than 1")
-        coordinates = words(len(axes)) + b"".join(axes).ljust(16 * MAX_COORDINATES, b"\0")
+        coordinates = _Coordinates(rank=len(axes), axes=Padded(axes, MAX_COORDINATES, blank=_Axis(extent=0, row=0)))
         operands = (y, ends, plan.dense(x), describe_keys(x.dtype), x.size, x.ndim, y.shape[1], coordinates)
         plan.launch(module, "list_nonzero", operands, *warp_geometry(ends.size))
     return y
@@ -70,7 +84,7 @@ def nonzero(site: Site) -> Lower:
 
 
 def _covering(condition: Tensor, x: Tensor, axis: int | None) -> Tensor:
-    return condition.take(0, range(compressed_length(x.shape, condition.shape, axis)))
+    return condition.take(0, Span(0, compressed_length(x.shape, condition.shape, axis)))
 
 
 def _pick(plan: Recorder, module: Module, x: Tensor, indices: Tensor, axis: int | None) -> Tensor:
@@ -109,7 +123,7 @@ def count_unique(site: Site, *, axis: int | None = None, sorted: int = 1) -> Low
             items = plan.dense(turned).view((turned.shape[0], prod(turned.shape[1:])))
         count, depth = items.shape
         notes, marks = plan.empty((3, count), INT64), plan.empty((2, count), INT64)
-        order, numbers = notes.view((count,)), notes.take(0, range(1, 3))
+        order, numbers = notes.view((count,)), notes.take(0, Span(1, 2))
         sort(plan, items, order)
         operands = (marks, order, items, describe_keys(x.dtype, depth=depth), count)
         plan.launch_threads(module, "mark_groups", operands, count)
@@ -126,7 +140,7 @@ def unique(site: Site, *, axis: int | None = None, sorted: int = 1) -> Lower:
     def lower(plan: Recorder, x: Tensor, notes: Tensor, count: Array) -> list[Tensor]:
         items = notes.shape[1]
         firsts, inverse, sizes = (plan.empty((length,), INT64) for length in (count.item(), items, count.item()))
-        operands = (firsts, inverse, sizes, notes, notes.take(0, range(1, 3)), items, sorted)
+        operands = (firsts, inverse, sizes, notes, notes.take(0, Span(1, 2)), items, sorted)
         plan.launch_threads(module, "list_groups", operands, items)
         return [_pick(plan, gathering, x, firsts, axis), firsts, inverse, sizes][: len(site.output_types)]
 
@@ -135,7 +149,7 @@ def unique(site: Site, *, axis: int | None = None, sorted: int = 1) -> Lower:
 
 def _split_notes(notes: Tensor, groups: int) -> tuple[Tensor, Tensor]:
     """The running sums of how many boxes each class of each image keeps, and then those boxes."""
-    return notes.take(0, range(groups)), notes.take(0, range(groups, notes.size))
+    return notes.take(0, Span(0, groups)), notes.take(0, Span(groups, notes.size - groups))
 
 
 @lowering("CountNonMaxSuppression", since=1, domain=OWN)

@@ -2,38 +2,53 @@
 
 from __future__ import annotations
 
-import functools
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from cpu_ep.dtypes import FLOATS, INT64, NUMBERS, Array, DType
 from cpu_ep.shapes.axes import normal_axis
 from cpu_ep.shapes.selection import top_count
+from cpu_ep.shapes.size import ceil_div, largest, power_of_two_above, smallest
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.strides import BLOCK
+from ..lowering.structs import struct
 from ..lowering.tensor import Tensor, scalar_bits
 from .registry import Lower, Site, lowering, with_inputs
 
 _LONGEST_TILE, _MERGED_RUNS = 1024, 4  # as in the kernels
 
 
-@functools.lru_cache(256)
-def describe_keys(dtype: DType, descending: bool = False, depth: int = 1) -> bytes:
-    """The Keys of kernels/keys.cuh."""
-    sign = 0 if dtype.kind in "bu" else -(1 << 63) if dtype.itemsize == 8 else 1 << (8 * dtype.itemsize - 1)
-    infinity = scalar_bits(np.array(np.inf, dtype)) if dtype in FLOATS else 0
-    return words(dtype.itemsize, sign, infinity or 0, descending, depth)
+@struct("keys.cuh")
+class Keys:
+    bytes: int
+    sign: int
+    infinity: int
+    descending: int
+    depth: int
 
 
-class _Runs(NamedTuple):
+@struct("sort.cu")
+class _Runs:
     rows: int
     width: int
-    runs: int
+    count: int
     span: int
     kept: int
+
+
+@struct("sort.cu")
+class _Sorted:
+    keys: Tensor | None
+    order: Tensor
+    values: Tensor | None
+
+
+def describe_keys(dtype: DType, descending: bool = False, depth: int = 1) -> Keys:
+    sign = 0 if dtype.kind in "bu" else -(1 << 63) if dtype.itemsize == 8 else 1 << (8 * dtype.itemsize - 1)
+    infinity = scalar_bits(np.array(np.inf, dtype)) if dtype in FLOATS else 0
+    return Keys(bytes=dtype.itemsize, sign=sign, infinity=infinity or 0, descending=descending, depth=depth)
 
 
 class Sorter:
@@ -54,21 +69,21 @@ class Sorter:
         rows, wanted, width = prod(order.shape[:-1]), order.shape[-1], x.shape[order.ndim - 1]
         keys = describe_keys(x.dtype, descending, prod(x.shape[order.ndim :]))
 
-        def start_pass(span: int) -> tuple[_Runs, tuple[Tensor | None, ...]]:
-            runs = _Runs(rows, width, ceil_div(width, span), span, min(wanted, span))
-            if runs.runs == 1:
-                return runs, (None, order, values)
-            shape = (rows, runs.runs, runs.kept)
-            return runs, (plan.empty(shape, INT64), plan.empty(shape, INT64), None)
+        def start_pass(span: int) -> tuple[_Runs, _Sorted]:
+            runs = _Runs(rows=rows, width=width, count=ceil_div(width, span), span=span, kept=smallest(wanted, span))
+            if runs.count == 1:
+                return runs, _Sorted(keys=None, order=order, values=values)
+            shape = (rows, runs.count, runs.kept)
+            return runs, _Sorted(keys=plan.empty(shape, INT64), order=plan.empty(shape, INT64), values=None)
 
-        runs, written = start_pass(min(power_of_two_above(width), _LONGEST_TILE))
-        threads = max(runs.span, BLOCK) // 2
-        grid = (ceil_div(rows * runs.runs * runs.span, 2 * threads),)
-        plan.launch(self._module, "sort_tiles", (written, x, keys, words(*runs)), grid, (threads,))
-        while runs.runs > 1:
+        runs, written = start_pass(smallest(power_of_two_above(width), _LONGEST_TILE))
+        threads = largest(runs.span, BLOCK) // 2
+        grid = (ceil_div(rows * runs.count * runs.span, 2 * threads),)
+        plan.launch(self._module, "sort_tiles", (written, x, keys, runs), grid, (threads,))
+        while runs.count > 1:
             merged, to = start_pass(runs.span * _MERGED_RUNS)
-            operands = (to, *written[:2], x, keys, words(*merged), words(*runs))
-            plan.launch_threads(self._module, "merge_runs", operands, rows * runs.runs * runs.kept)
+            operands = (to, written.keys, written.order, x, keys, merged, runs)
+            plan.launch_threads(self._module, "merge_runs", operands, rows * runs.count * runs.kept)
             runs, written = merged, to
 
     def sorted(self, plan: Recorder, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,18 +6,31 @@ Tensors here have their channels as the last axis.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from math import gcd, prod
+from math import prod
 
+from cpu_ep.shapes.axes import Span
+from cpu_ep.shapes.size import ceil_div, gcd, largest, power_of_two_above, smallest
 from cpu_ep.shapes.windows import Sweep
 
 from ..lowering.recorder import Recorder
-from ..lowering.strides import BLOCK, ceil_div, power_of_two_above, words
+from ..lowering.steps import by_unit
+from ..lowering.strides import BLOCK
+from ..lowering.structs import struct
 from ..lowering.tensor import Tensor
 from .registry import Site
-from .windows import encode_window
+from .windows import Window
 
 MAX_UNFOLDED_BYTES = 128 << 20  # more is done in several passes
 _UNITS_PER_THREAD = 4
+
+
+@struct("unfold.cu")
+class _Rows:
+    first: int
+    count: int
+    groups: int
+    group_channels: int
+    pitch: int
 
 
 def is_pointwise(window: Sequence[Sweep]) -> bool:
@@ -37,7 +50,7 @@ class Unfold:
         groups: int,
         fill: Tensor | None = None,
         depth: int | None = None,
-    ) -> Iterator[tuple[range, Tensor]]:
+    ) -> Iterator[tuple[Span, Tensor]]:
         """Output pixels, and their rows as [groups, pixels, depth].
 
         Padding reads as the byte `fill`. With one group, `depth` may ask for rows that are longer than the window.
@@ -46,16 +59,24 @@ class Unfold:
         depth = depth or channels * prod(each.kernel for each in window)
         if not depth or (is_pointwise(window) and depth == channels):
             rows = plan.reshape(x, (pixels, groups, depth)) if depth else plan.empty((pixels, groups, 0), x.dtype)
-            yield range(pixels), rows.permute((1, 0, 2))
+            yield Span(0, pixels), rows.permute((1, 0, 2))
             return
         x, itemsize = plan.dense(x), x.dtype.itemsize
         unit, row_bytes = gcd(x.alignment, channels * itemsize, depth * itemsize), groups * depth * itemsize
-        threads = min(power_of_two_above(ceil_div(row_bytes // unit, _UNITS_PER_THREAD)), BLOCK)
-        most = max(MAX_UNFOLDED_BYTES // row_bytes, 1)
-        for first in range(0, pixels, most):
-            count = min(most, pixels - first)
+        threads = smallest(power_of_two_above(ceil_div(row_bytes // unit, _UNITS_PER_THREAD)), BLOCK)
+        most = largest(MAX_UNFOLDED_BYTES // row_bytes, 1)
+        passes = int(ceil_div(pixels, most))
+        for number in range(passes):
+            first = number * most
+            count = most if number + 1 < passes else pixels - first
             rows = plan.empty((count, groups, depth), x.dtype)
-            sizes = words(first, count, groups, channels * itemsize // unit, row_bytes // unit)
+            sizes = _Rows(
+                first=first,
+                count=count,
+                groups=groups,
+                group_channels=channels * itemsize // unit,
+                pitch=row_bytes // unit,
+            )
             grid, block = (ceil_div(count, BLOCK // threads),), (threads, BLOCK // threads)
-            plan.launch(self._module, f"unfold_{unit}", (rows, x, fill, encode_window(window), sizes), grid, block)
-            yield range(first, first + count), rows.permute((1, 0, 2))
+            plan.launch(self._module, by_unit("unfold", unit), (rows, x, fill, Window.of(window), sizes), grid, block)
+            yield Span(first, count), rows.permute((1, 0, 2))

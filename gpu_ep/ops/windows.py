@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain
 
 from cpu_ep.shapes.windows import Sweep
 
-from ..lowering.strides import words
+from ..lowering.structs import mirror, struct
 from .registry import Unsupported
 
 MAX_SPATIAL_AXES = 3
@@ -19,10 +18,21 @@ def require_spatial_axes(count: int) -> None:
         raise Unsupported(f"takes 1 to {MAX_SPATIAL_AXES} spatial axes, not {count}")
 
 
-def encode_window(window: Sequence[Sweep]) -> bytes:
-    if len(window) > MAX_SPATIAL_AXES:  # the rank was not known at load
-        raise ValueError(f"the GPU kernel takes at most {MAX_SPATIAL_AXES} spatial axes")
-    return words(*chain(*[_NO_AXIS] * (MAX_SPATIAL_AXES - len(window)), *window))
+mirror(Sweep, "window.cuh", "Sweep", Sweep._fields)
+
+
+@struct("window.cuh")
+class Window:
+    depth: Sweep
+    height: Sweep
+    width: Sweep
+
+    @classmethod
+    def of(cls, window: Sequence[Sweep]) -> Window:
+        if len(window) > MAX_SPATIAL_AXES:  # the rank was not known at load
+            raise ValueError(f"the GPU kernel takes at most {MAX_SPATIAL_AXES} spatial axes")
+        depth, height, width = [_NO_AXIS] * (MAX_SPATIAL_AXES - len(window)) + list(window)
+        return cls(depth=depth, height=height, width=width)
 
 
 def channels_last(rank: int) -> list[int]:

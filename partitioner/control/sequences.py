@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep import errors
-from cpu_ep.ops.sequences import part_ranges
+from cpu_ep.ops.sequences import part_count
 
 from ..nodes import constant, known_dims, producer
 from .subgraphs import source_of
@@ -100,7 +100,7 @@ def _parts(split: ir.Node, op: Writer) -> list[ir.Value | None] | None:
         count = dims[0]
     elif (extent := (known_dims(x) or ())[axis:][:1]) and extent[0] and (not sizes or constant(sizes) is not None):
         try:
-            count = len(part_ranges(extent[0], constant(sizes)))
+            count = part_count(extent[0], constant(sizes))
         except errors.OPERAND_ERRORS:
             return None  # a run reports it
     else:

@@ -34,5 +34,5 @@ def _view_shape(node: ir.Node, shape: ir.Shape) -> ir.Shape:
     length = None if node.inputs[2] else 1
     if position is not None and sizes is not None and (sizes.ndim or isinstance(shape[axis], int)):
         extent = shape[axis]
-        length = len(part_at(extent if isinstance(extent, int) else int(sizes.sum()), sizes, position))
+        length = part_at(extent if isinstance(extent, int) else int(sizes.sum()), sizes, position).length
     return ir.Shape([*shape[:axis], *[length] * options["keepdims"], *shape[axis + 1 :]])

@@ -73,7 +73,7 @@ def _slice(node: ir.Node, shape: ir.Shape) -> None:
         return
     for axis, taken in slice_ranges(tuple(size or 0 for size in dims), starts, ends, axes, steps).items():
         if dims[axis] is not None:
-            shape[axis] = len(taken)
+            shape[axis] = taken.length
 
 
 def _squeeze(node: ir.Node, shape: ir.Shape) -> None:

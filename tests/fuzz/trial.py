@@ -10,6 +10,7 @@ from partitioner import save
 from partitioner.loading.load import load
 from partitioner.stages import unobserved
 from tests.support.backends import open_session
+from tests.support.fresh_plans import checking_plans
 
 from . import basic, control, layers, transformer
 from .maker import Maker, Unfit
@@ -34,9 +35,9 @@ class Trial:
         for port in proto.graph.output:
             port.CopyFrom(declared.get(port.name, port))
         self.model, self._is_saved = proto.SerializeToString(), m.chance(0.2)
-        sizes = [m.sizes(), m.sizes()]
-        # A shape's first run launches directly, its second captures, and its third replays. Values always change.
-        self.feeds = [m.feeds(sizes[which]) for which in (0, 1, 0, 0, 1)]
+        sizes = [m.sizes() for _ in range(6)]
+        # A plan's first run launches directly, its second captures, and later ones patch. Values always change.
+        self.feeds = [m.feeds(sizes[which]) for which in (0, 1, 0, 2, 3, 0, 4, 5, 1)]
         self.feeds[1] |= {x.name: m.array(x.shape, x.dtype, bound=x.bound) for x in overridable}
 
     def _try(self, piece):
@@ -88,8 +89,11 @@ class Trial:
             self.compare([x.numpy() for x in got], want, f"{backend}, bound", slice(None, None, 2))
 
     def check(self, backend):
-        """Optimised, and at times saved, against unoptimised. On a device, also forced, replayed and bound."""
-        wanted = self.reference()
+        """Optimised, and at times saved, against unoptimised. On a device, also forced, patched and bound."""
+        with checking_plans():
+            self._check(backend, self.reference())
+
+    def _check(self, backend, wanted):
         if backend == "cpu" and self._is_saved:
             session = open_session(self.saved(), backend, optimize=False)
             for feeds, want in zip(self.feeds[:2], wanted):
@@ -101,6 +105,9 @@ class Trial:
                 self.compare(got, want, what)
             for first, again in zip(results[0], session.run(None, self.feeds[0])):
                 np.testing.assert_array_equal(again, first, f"{what}: a replay differs from the first run")
+            if backend != "cpu" and not cpu:
+                for last, alone in zip(results[-2], open_session(self.model, backend).run(None, self.feeds[-2])):
+                    np.testing.assert_array_equal(last, alone, f"{what}: a result depends on the shapes before it")
             assert cpu or backend == "cpu" or not session.last_run.cpu_nodes, f"{what}: nodes ran on the CPU"
             if backend != "cpu":
                 self.check_bound(session, backend, wanted)

@@ -146,7 +146,7 @@ def test_changing_addresses_are_replayed_from_one_graph(device):
         kept += session.run_with_ort_values(None, {"x": x})
         assert_array_equal(kept[-2].numpy(), -x.numpy()[::-1])
         assert session.last_run.graph_launches == (seed > 0)
-    assert (len(captures), session.last_run.device_copies) == (1, 3)
+    assert (len(captures), session.last_run.device_copies) == (1, 0)
 
 
 def test_steady_addresses_are_replayed_with_no_copy(device):

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import gpu_ep
-from gpu_ep.executor.plan import cache as plan_cache
 from gpu_ep.ops import unfolding
 from tests.cases import CASES
 from tests.cases.case import normal
@@ -173,30 +172,6 @@ def test_only_the_outputs_asked_for_are_computed(device):
     assert_close(session.run([small, small], feeds), [feeds["x"].max(keepdims=True)] * 2)
     assert (session.last_run.launches, session.last_run.download_bytes) == (1, 4)
     assert_close(session.run([large, small], feeds), [np.exp(feeds["x"]), feeds["x"].max(keepdims=True)])
-
-
-def test_the_plan_cache_is_bounded_and_keeps_what_is_used(device, monkeypatch):
-    monkeypatch.setattr(plan_cache, "MAX_PLANS", 2)
-    g = Graph()
-    session = open_session(g.model(g.Neg(g.input("x", ["n"]))), device)
-
-    def replays(length):
-        assert_close(session.run(None, {"x": normal(length)}), [-normal(length)])
-        return session.last_run.graph_launches
-
-    assert [replays(length) for length in (9, 2, 9, 2, 5, 6, 7, 9, 3, 3, 9, 2)] == [0, 0, 1, 1, 0, 0, 0, 1, 0, 1, 1, 0]
-
-
-def test_the_plan_cache_fills_at_once_and_serves_every_set_of_outputs(device, monkeypatch):
-    monkeypatch.setattr(plan_cache, "MAX_PLANS", 6)
-    g = Graph()
-    outputs = g.Neg(x := g.input("x", ["n"])), g.Abs(x)
-    session, sizes = open_session(g.model(*outputs), device), []
-    for length in range(1, 7):
-        for name, function in zip(outputs, (np.negative, np.abs)):
-            assert_close(session.run([name], {"x": normal(length)}), [function(normal(length))])
-        sizes.append(sum(len(each.repeated) + len(each._seen_once) for each in session._loaded.context.plans.values()))
-    assert sizes == [2, 4, 6, 6, 6, 6]
 
 
 def test_an_index_out_of_range_raises_and_the_session_goes_on(backend):

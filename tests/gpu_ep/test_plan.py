@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from cpu_ep.shapes.axes import Span
 from gpu_ep.executor.plan import arena
 from gpu_ep.lowering.tensor import Buffer, Tensor
 
@@ -18,7 +19,7 @@ def test_a_reshape_is_a_view_exactly_when_numpy_finds_one():
     whole = Tensor(Buffer(memory.nbytes), memory.dtype, (2, 3, 8))
     shapes = [shape for n in (1, 2, 4) for shape in itertools.product((1, 2, 3, 4, 6, 8, 12, 24), repeat=n)]
     for order, taken in itertools.product(
-        itertools.permutations(range(3)), (range(4), range(0, 8, 2), range(7, 3, -1))
+        itertools.permutations(range(3)), (Span(0, 4), Span(0, 4, 2), Span(7, 4, -1))
     ):
         view = whole.take(2, taken).permute(order)
         for shape in (shape for shape in shapes if np.prod(shape) == 24):
@@ -34,8 +35,10 @@ def test_buffers_that_live_together_never_overlap_and_room_is_reused(largest):
     for step in range(300):
         buffers.append(buffer := Buffer(int(random.integers(largest))))
         buffer.first_use, buffer.last_use = step, step + int(random.integers(12))
-    size = arena.lay_out(buffers, 300)
-    for a, b in itertools.combinations(buffers, 2):
-        assert a.last_use < b.first_use or a.offset + a.nbytes <= b.offset or b.offset + b.nbytes <= a.offset
-    assert all(each.offset >= 300 and each.offset % 256 == 0 and each.offset + each.nbytes <= size for each in buffers)
-    assert size < sum(each.nbytes for each in buffers) / 10
+    needs = [300, *arena.assign_slots(buffers, 1)]
+    (layout := arena.Arena(needs)).grow(needs)
+    placed = [(each, layout.starts[each.region - 1]) for each in buffers]
+    for (a, a_start), (b, b_start) in itertools.combinations(placed, 2):
+        assert a.last_use < b.first_use or a_start + a.nbytes <= b_start or b_start + b.nbytes <= a_start
+    assert all(start >= 300 and start % 256 == 0 and start + each.nbytes <= layout.nbytes for each, start in placed)
+    assert layout.nbytes < sum(each.nbytes for each in buffers) / 10

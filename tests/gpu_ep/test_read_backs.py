@@ -45,32 +45,16 @@ def test_a_fault_from_a_segment_with_no_download_is_still_reported(device):
         assert len(session.run(None, {"x": normal(200), "at": [[7]], "keep": keep})[0]) == keep[0]
 
 
-def captures_and_replays(counts):
-    """Of the segment whose sizes these decide."""
+def test_sizes_that_depend_on_data_share_a_plan_and_a_graph(device):
     g = Graph()
     x = g.input("x", [400])
-    session = open_session(g.model(g.Neg(g.Compress(x, g.Greater(x, 0.0)))), "emulated")
-    captures, capture, launched = [], session._loaded.device.capture, 0
-    session._loaded.device.capture = lambda enqueue: captures.append(enqueue) or capture(enqueue)
-    for count in [400, *counts]:  # the first gives the buffers their full size
+    session, runs = open_session(g.model(g.Neg(g.Compress(x, g.Greater(x, 0.0)))), device), []
+    for count in [400, *np.random.default_rng(0).permutation(np.arange(2, 40))]:
         x = np.where(np.arange(400) < count, 2, -1).astype(np.float32)
         assert_close(session.run(None, {"x": x}), [-x[:count]])
-        launched += session.last_run.graph_launches
-    return len(captures) - 1, launched - len(counts) - (len(captures) - 1)
-
-
-def test_sizes_that_never_repeat_are_never_captured():
-    assert captures_and_replays(range(1, 60)) == (0, 0)
-
-
-def test_sizes_that_repeat_by_chance_are_seldom_captured():
-    captures, _ = captures_and_replays(np.random.default_rng(0).integers(1, 100, 100))
-    assert captures <= 4
-
-
-def test_a_few_sizes_that_keep_coming_are_all_replayed():
-    captures, replays = captures_and_replays(np.random.default_rng(0).integers(1, 6, 100))
-    assert captures == 5 and replays > 80
+        runs.append(session.last_run)
+    assert [run.plans_made for run in runs] == [2] + [0] * 38
+    assert {run.graph_launches for run in runs[2:]} == {2}
 
 
 def test_the_pool_repeats_its_addresses_and_frees_what_lies_idle(monkeypatch):

@@ -1,13 +1,10 @@
 """What expansions refuse, and how they behave where the rows of tests/cases do not reach."""
 
-from unittest.mock import Mock
-
 import numpy as np
 import onnx
 import pytest
 
 from cpu_ep import errors
-from gpu_ep.executor.run import segments
 from tests.cases import contrib as rows
 from tests.cases.case import Case, normal
 from tests.cases.contrib import BATCH, HEAD, HEADS, HIDDEN, KV_HEADS, POSITIONS, angles, by_head, contrib, hidden, i32
@@ -130,13 +127,11 @@ def decoder(total_is_fed):
 
 @pytest.mark.parametrize("total_is_fed", [False, True], ids=["mask", "lengths"])
 @pytest.mark.parametrize("capacity", [0, 12], ids=["growing", "fixed"])
-def test_decoding_follows_onnxruntime(capacity, total_is_fed, device, monkeypatch):
-    make_plan = Mock(wraps=segments.make_plan)
-    monkeypatch.setattr(segments, "make_plan", make_plan)
+def test_decoding_follows_onnxruntime(capacity, total_is_fed, device):
     model = decoder(total_is_fed)
     session = open_session(model, device)
     ours = theirs = [np.zeros((BATCH, KV_HEADS, capacity, HEAD), np.float32)] * 2
-    mask = np.array([[1, 1, 1, 1], [1, 1, 0, 0]])
+    mask, plans = np.array([[1, 1, 1, 1], [1, 1, 0, 0]]), []
     for index, length in enumerate([4, 1, 1, 1, 1]):
         feeds = {"qkv": hidden(length, HIDDEN + 2 * KV_HEADS * HEAD, seed=index)}
         lengths = {"last": mask.sum(1, np.int32) - 1, "total": np.array(mask.shape[1], np.int32)}
@@ -145,6 +140,6 @@ def test_decoding_follows_onnxruntime(capacity, total_is_fed, device, monkeypatc
         want = run_onnxruntime(model, {**feeds, "past_key": theirs[0], "past_value": theirs[1]})
         assert_close(got, want)
         assert_all_on_gpu(session)
+        plans.append(session.last_run.plans_made)
         ours, theirs, mask = got[1:], want[1:], np.pad(mask, [(0, 0), (0, 1)], constant_values=1)
-    if capacity and total_is_fed:
-        assert make_plan.call_count == 2  # the prompt, and every step after it
+    assert plans == [1, 1, 0, 0, 0]  # the prompt, and every step after it

@@ -15,12 +15,11 @@ import numpy as np
 from cupy_backends.cuda.libs import nvtx
 
 from cpu_ep import errors
-from cpu_ep.dtypes import Array
 
 from ...kernels import Module
 from .. import cache
-from ..protocol import Argument, Convolution, Convolve, Dimensions, Memory, Multiply, Product, Replay
-from . import failures, nvrtc
+from ..protocol import Convolution, Convolve, Graph, Head, Memory, Multiply, Product
+from . import failures, launching, nvrtc
 from .cublaslt import CublasLt, Scratch, open_cublaslt
 from .cudnn import Cudnn, open_cudnn
 
@@ -73,7 +72,7 @@ class _Active:
 class CudaDevice:
     def __init__(self, index: int) -> None:
         self._index, self.scratch_bytes = index, 0
-        self._functions: dict[tuple[Module, str], Any] = {}
+        self._kernels, self.kernel_names = dict[tuple[Module, str], int](), dict[int, str]()
         properties = runtime.getDeviceProperties(index)
         self._capability = 10 * properties["major"] + properties["minor"]
         self._target = nvrtc.choose_target(self._capability)
@@ -97,9 +96,9 @@ class CudaDevice:
         memory = _allocated(cupy.cuda.Memory, nbytes)
         return Memory(memory.ptr, nbytes, memory)
 
-    def allocate_pinned(self, nbytes: int) -> Array:
+    def allocate_pinned(self, nbytes: int) -> Memory:
         memory = _allocated(cupy.cuda.PinnedMemory, nbytes)  # CuPy's pool would round up to a power of two
-        return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes)
+        return Memory(memory.ptr, nbytes, np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes))
 
     def upload(self, to: int, host_address: int, nbytes: int) -> None:
         runtime.memcpyAsync(to, host_address, nbytes, runtime.memcpyHostToDevice, self._stream.ptr)
@@ -127,16 +126,17 @@ class CudaDevice:
                 loaded.compile()  # for a file, this loads it
                 _modules[self._index, module] = loaded
 
-    def struct(self, data: bytes) -> Argument:
-        return np.frombuffer(data, _struct(len(data)))[0]
+    def kernel(self, module: Module, name: str) -> int:
+        if (handle := self._kernels.get((module, name))) is None:
+            handle = _modules[self._index, module].get_function(name).kernel.ptr  # it lasts as long as its module
+            self.kernel_names[handle], self._kernels[module, name] = name, handle
+        return handle
 
-    def launch(
-        self, module: Module, kernel: str, grid: Dimensions, block: Dimensions, arguments: Sequence[Argument]
-    ) -> None:
-        function = self._functions.get((module, kernel))
-        if function is None:
-            function = self._functions[module, kernel] = _modules[self._index, module].get_function(kernel).kernel
-        function(grid, block, tuple(arguments), 0, self._stream)
+    def launch(self, heads: Sequence[Head]) -> None:
+        launching.launch(heads, self._stream.ptr)
+
+    def captured_node(self) -> int:
+        return launching.captured_node(self._stream.ptr)
 
     @functools.cached_property
     def _cublaslt(self) -> CublasLt | None:
@@ -154,7 +154,7 @@ class CudaDevice:
     def prepare_convolution(self, convolution: Convolution) -> Convolve | None:
         return self._cudnn.prepare(convolution) if self._cudnn else None
 
-    def capture(self, enqueue: Callable[[], object]) -> Replay | None:
+    def capture(self, enqueue: Callable[[], object]) -> Graph | None:
         try:
             with _no_capture:
                 self._stream.begin_capture()
@@ -165,7 +165,7 @@ class CudaDevice:
         except (*_CUDA_ERRORS, errors.Fail) as error:  # another thread can ruin a capture by waiting for the device
             log.info("a CUDA graph capture failed, so the work is launched directly: %s", error)
             return None
-        return functools.partial(graph.launch, self._stream)
+        return launching.CudaGraph(graph, self._stream)
 
     def wait(self) -> None:
         self._stream.synchronize()
@@ -201,9 +201,3 @@ def _allocated(allocator: Callable[[int], Any], nbytes: int) -> Any:
         if error.status == _OUT_OF_MEMORY:
             raise MemoryError from error
         raise
-
-
-@functools.cache
-def _struct(nbytes: int) -> np.dtype[np.void]:
-    """CuPy passes a structured scalar by value, and three times faster than an array of one."""
-    return np.dtype([("words", np.int64, nbytes // 8)])

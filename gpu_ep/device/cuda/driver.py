@@ -17,10 +17,14 @@ class Driver(NamedTuple):
     capability: int = 0  # such as 86
 
 
+def driver_library() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+
+
 def query_driver() -> Driver | None:
     """None if there is none."""
     try:
-        library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        library = driver_library()
     except OSError:
         return None
     version, device, major, minor = (ctypes.c_int() for _ in range(4))

@@ -18,11 +18,12 @@ from cpu_ep.dtypes import FLOATS, INT8, Array
 
 from ...kernels import Module
 from .. import cache
-from ..protocol import Argument, Convolution, Convolve, Dimensions, Memory, Multiply, Product, Replay
+from ..protocol import Convolution, Convolve, Graph, Head, Memory, Multiply, Product
 from . import compiler, libraries
 
 _ALIGNMENT = 256
 _libraries: dict[Module, ctypes.CDLL] = {}
+_kernels: dict[int, tuple[str, int, int]] = {}  # by entry: its name, most threads, and bytes of arguments
 _lock = threading.Lock()  # the scheduler and shared memory are global, and ctypes releases the GIL
 
 
@@ -32,15 +33,32 @@ def _runtime() -> ctypes.CDLL:
     return ctypes.CDLL(str(path))
 
 
-def _pack(argument: Argument) -> bytes:
-    if isinstance(argument, np.generic):
-        return argument.tobytes().ljust(8, b"\0")
-    return argument if isinstance(argument, bytes) else struct.pack("d" if type(argument) is float else "q", argument)
-
-
 def _launch(entry: Any, arguments: bytes, sizes: bytes) -> None:
     with _lock:
         _runtime().launch(entry, arguments, sizes)
+
+
+def _bound(head: Head) -> Callable[[], None]:
+    """The launch, with a copy of its arguments."""
+    kernel, *sizes, pointers, nbytes = head
+    name, most_threads, argument_bytes = _kernels[kernel]
+    assert nbytes == argument_bytes, f"{name} takes {argument_bytes} bytes, not {nbytes}"
+    assert 0 < prod(sizes[3:]) <= most_threads and min(sizes) > 0, f"{name} cannot run as {sizes[:3]} of {sizes[3:]}"
+    arguments = ctypes.string_at(ctypes.c_int64.from_address(pointers).value, nbytes) if nbytes else b""
+    return functools.partial(_launch, ctypes.c_void_p(kernel), arguments, struct.pack("6I", *sizes))
+
+
+class _Graph(list[Callable[[], object]]):
+    """A node is a place in it."""
+
+    def launch(self) -> None:
+        for call in self:
+            call()
+
+    def patch(self, nodes: Sequence[int], heads: Array) -> bool:
+        for node, head in zip(nodes, heads.tolist()):
+            self[node] = _bound(head)
+        return True
 
 
 class EmulatedDevice:
@@ -48,7 +66,8 @@ class EmulatedDevice:
     scratch_bytes = 0
 
     def __init__(self) -> None:
-        self._recording: list[Callable[[], object]] | None = None
+        self._recording: _Graph | None = None
+        self.kernel_names: dict[int, str] = {}
         _runtime()
 
     def _enqueue(self, function: Callable[..., object], *arguments: object) -> None:
@@ -70,8 +89,9 @@ class EmulatedDevice:
         block = np.full(nbytes + _ALIGNMENT, 0xFF, np.uint8)  # NaN and -1, so that reading it unwritten shows
         return Memory(block.ctypes.data + -block.ctypes.data % _ALIGNMENT, nbytes, block)
 
-    def allocate_pinned(self, nbytes: int) -> Array:
-        return np.empty(nbytes, np.uint8)
+    def allocate_pinned(self, nbytes: int) -> Memory:
+        block = np.empty(nbytes, np.uint8)
+        return Memory(block.ctypes.data, nbytes, block)
 
     def upload(self, to: int, host_address: int, nbytes: int) -> None:
         self._enqueue(ctypes.memmove, to, host_address, nbytes)
@@ -93,18 +113,19 @@ class EmulatedDevice:
         for module, path in zip(missing, cache.built([compiler.module_build(module) for module in missing])):
             _libraries[module] = ctypes.CDLL(str(path))
 
-    def struct(self, data: bytes) -> Argument:
-        return data
+    def kernel(self, module: Module, name: str) -> int:
+        library = _libraries[module]
+        entry = ctypes.cast(getattr(library, f"{name}_entry"), ctypes.c_void_p).value or 0
+        most_threads, argument_bytes = (ctypes.c_int * 2).in_dll(library, f"{name}_limits")
+        _kernels[entry], self.kernel_names[entry] = (name, most_threads, argument_bytes), name
+        return entry
 
-    def launch(
-        self, module: Module, kernel: str, grid: Dimensions, block: Dimensions, arguments: Sequence[Argument]
-    ) -> None:
-        library, packed = _libraries[module], b"".join(map(_pack, arguments))
-        most_threads, argument_bytes = (ctypes.c_int * 2).in_dll(library, f"{kernel}_limits")
-        assert len(packed) == argument_bytes, f"{kernel} takes {argument_bytes} bytes, not {len(packed)}"
-        assert 0 < prod(block) <= most_threads and prod(grid) > 0, f"{kernel} cannot run as {grid} of {block}"
-        sizes = struct.pack("6I", *(*grid, 1, 1)[:3], *(*block, 1, 1)[:3])
-        self._enqueue(_launch, getattr(library, f"{kernel}_entry"), packed, sizes)
+    def launch(self, heads: Sequence[Head]) -> None:
+        for head in heads:
+            self._enqueue(_bound(head))
+
+    def captured_node(self) -> int:
+        return len(self._recording or ()) - 1
 
     def prepare_product(self, product: Product) -> Multiply | None:
         def enqueue(*addresses: int) -> bool:
@@ -116,19 +137,13 @@ class EmulatedDevice:
     def prepare_convolution(self, convolution: Convolution) -> Convolve | None:
         return Convolve(functools.partial(self._enqueue, libraries.convolve, convolution), 0)
 
-    def capture(self, enqueue: Callable[[], object]) -> Replay | None:
-        calls: list[Callable[[], object]] = []
-        self._recording = calls
+    def capture(self, enqueue: Callable[[], object]) -> Graph | None:
+        self._recording = graph = _Graph()
         try:
             enqueue()
         finally:
             self._recording = None
-
-        def replay() -> None:
-            for call in calls:
-                call()
-
-        return replay
+        return graph
 
     def wait(self) -> None:
         """Nothing is ever pending."""

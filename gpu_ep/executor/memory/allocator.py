@@ -11,12 +11,13 @@ from typing import Generic, Protocol, TypeVar
 
 from cpu_ep import errors
 from cpu_ep.dtypes import DType, Shape
+from cpu_ep.shapes.size import power_of_two_above
 
 from ...device import open_device
 from ...device.protocol import Device, Memory
 from ...lowering.copying import COPY
-from ...lowering.strides import power_of_two_above
-from .pool import DeviceArray, Idle, Pool, block_size
+from .device_tensor import DeviceTensor
+from .pool import Block, Idle, Pool, block_size
 from .workspace import OutOfMemory, Workspace, allocate
 
 T = TypeVar("T")
@@ -66,23 +67,29 @@ class Allocator:
         with self._device.activate(), self._lock:
             yield self._device
 
-    def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
-        """Raises OutOfMemory."""
-        values, size = self._values, value_size(shape, dtype)
+    def empty(self, shape: Shape, dtype: DType, count: int) -> list[DeviceTensor]:
+        """So many tensors. Raises OutOfMemory."""
+        values, size, tensors = self._values, value_size(shape, dtype), []
         with self._lock:
-            if array := values.take(size, shape, dtype):
-                return array
-            with self.stream() as device:
-                self._recall()
-                if array := values.take(size, shape, dtype):
-                    return array
-                if values.should_free_before(size):
-                    values.free_idle()
-                return values.add(allocate(device.allocate, "a tensor", size), shape, dtype)
+            home = values.idle[size]
+            for _ in range(count):
+                block = values.take(size) or self._another_block(size)
+                tensors.append(DeviceTensor(self, block[1].address, shape, dtype, block, None, home))
+        return tensors
 
-    def lend(self, array: DeviceArray) -> None:
+    def _another_block(self, size: int) -> Block:
+        values = self._values
+        with self.stream() as device:
+            self._recall()
+            if block := values.take(size):
+                return block
+            if values.should_free_before(size):
+                values.free_idle()
+            return values.add(allocate(device.allocate, "a tensor", size))
+
+    def lend(self, tensor: DeviceTensor) -> None:
         """Its address has left us, so its block is not used again before the whole GPU has been waited for."""
-        array.home = self._lent
+        tensor.home = self._lent
 
     def _recall(self) -> None:
         if blocks := [self._lent.pop() for _ in range(len(self._lent))]:

@@ -5,23 +5,27 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from math import prod
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from cpu_ep import errors
 from cpu_ep.dtypes import DType, Shape
 
 from ...device.protocol import Device, Memory
-from ..plan.cache import PlanCache
-from ..plan.planner import Plan
-from ..program.program import Program
 from .allocator import Allocator, empty_if_idle, value_size
-from .pool import DeviceArray, Pool, block_size
+from .device_tensor import DeviceTensor
+from .pool import Pool, block_size
 from .workspace import OutOfMemory, Workspace, allocate
 
 T = TypeVar("T")
 _SCRATCH_SHARE = 16  # of a limit, the most that cuBLASLt gets is one part in this many
+
+
+class Cache(Protocol):
+    """Plans and graphs, which can be made again."""
+
+    def drop_graphs(self) -> None: ...
 
 
 class ExecutionContext:
@@ -30,7 +34,7 @@ class ExecutionContext:
     def __init__(self, device: Device, allocator: Allocator, limit: int | None = None, user_stream: int = 0) -> None:
         self.device, self.allocator, self.user_stream, self._limit = device, allocator, user_stream, limit
         self.lock, self.is_closed = threading.Lock(), False
-        self.plans = dict[tuple[Program, int], PlanCache]()  # by phase
+        self.caches = dict[Hashable, Cache]()
         self.weights: dict[int, Memory] = {}  # by address
         self.workspace: Workspace | None = None  # from the start of a run until it has ended cleanly
         self.settle: Callable[[], None] | None = None  # waits for the current run's work, and reads its fault record
@@ -68,8 +72,10 @@ class ExecutionContext:
         if workspace is not None:
             workspace.release(self._token)
 
-    def fit(self, workspace: Workspace, plan: Plan, arena_bytes: int) -> None:
-        self.retry_after_freeing(lambda: workspace.fit(plan, arena_bytes, self.device, self.allocate, self._kept))
+    def fit(self, workspace: Workspace, arena_bytes: int, upload_bytes: int, download_bytes: int) -> None:
+        """Raises OutOfMemory."""
+        workspace.fit(arena_bytes, self.device, self.allocate, self._kept)
+        workspace.fit_pinned(upload_bytes, download_bytes, self.device)
 
     def admit(self, nbytes: int) -> int:
         if self._limit is not None and self.device_bytes + self._output_bytes + nbytes > self._limit:
@@ -79,28 +85,26 @@ class ExecutionContext:
     def allocate(self, nbytes: int) -> Memory:
         return self.device.allocate(self.admit(nbytes))
 
-    def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
+    def empty(self, shape: Shape, dtype: DType) -> DeviceTensor:
         """For a value that dies within the run."""
         pool, size = self._pool, block_size(prod(shape) * dtype.itemsize)
-        if array := pool.take(size, shape, dtype):
-            return array
-        if pool.should_free_before(size):
-            self._free_pool()
-        return pool.add(
-            self.retry_after_freeing(lambda: allocate(self.allocate, "intermediate values", size)), shape, dtype
-        )
+        if (block := pool.take(size)) is None:
+            if pool.should_free_before(size):
+                self._free_pool()
+            block = pool.add(self.retry_after_freeing(lambda: allocate(self.allocate, "intermediate values", size)))
+        return DeviceTensor(self.allocator, block[1].address, shape, dtype, block, None, pool.idle[size])
 
-    def empty_output(self, shape: Shape, dtype: DType) -> DeviceArray:
-        """For a value that the caller keeps. It counts towards the limit until the run ends."""
+    def empty_outputs(self, shape: Shape, dtype: DType, count: int) -> list[DeviceTensor]:
+        """For values that the caller keeps. They count towards the limit until the run ends."""
 
-        def attempt(nbytes: int) -> DeviceArray:
+        def attempt(nbytes: int) -> list[DeviceTensor]:
             self.admit(nbytes)
-            return self.allocator.empty(shape, dtype)
+            return self.allocator.empty(shape, dtype, count)
 
-        size = value_size(shape, dtype)
-        array = self.retry_after_freeing(lambda: allocate(attempt, "an output", size))
+        size = count * value_size(shape, dtype)
+        tensors = self.retry_after_freeing(lambda: allocate(attempt, "an output", size))
         self._output_bytes += size
-        return array
+        return tensors
 
     def retry_after_freeing(self, attempt: Callable[[], T]) -> T:
         """Makes room and tries again: first by dropping this session's caches, then those of all idle ones."""
@@ -128,13 +132,13 @@ class ExecutionContext:
 
     def _free_pool(self) -> None:
         self.device.wait()
-        for cache in self.plans.values():
+        for cache in self.caches.values():
             cache.drop_graphs()
         self._pool.free_idle()
 
     def _drop_caches(self) -> None:
         self._free_pool()
-        self.plans.clear()
+        self.caches.clear()
         for workspace in filter(None, {*self._kept, self._preferred()}):
             if workspace is self.workspace:
                 workspace.empty()
@@ -159,7 +163,7 @@ class ExecutionContext:
         """Waits for a run in progress, then frees everything. It makes no call that a faulted device would refuse."""
         with self.lock:
             self.is_closed = True
-            self.plans.clear()
+            self.caches.clear()
             self.weights.clear()
             for workspace in list(self._kept):
                 empty_if_idle(workspace)

@@ -1,11 +1,12 @@
-"""Tensors in device memory that the caller can see, and the copies to, from and between them."""
+"""Tensors in device memory outside the arena, and the copies to, from and between them that no plan makes."""
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,16 +15,22 @@ from cpu_ep.dtypes import BOOL, Array, DType, Shape, plain_truth
 
 from ...device.protocol import Device
 from ...lowering import copying
+from ...lowering.steps import launch_now
 from ...lowering.tensor import Buffer, Tensor
 from ..program.stats import RunStats
-from .allocator import Allocator
-from .pool import DeviceArray
+from .pool import Idle
+
+if TYPE_CHECKING:
+    from .allocator import Allocator
 
 
 class DeviceTensor:
-    """`owner` keeps the memory alive, unless the caller does. `strides` are in elements, and None if it is dense."""
+    """`owner` keeps the memory alive, unless the caller does. `strides` are in elements, and None if it is dense.
 
-    __slots__ = ("address", "allocator", "dtype", "owner", "shape", "strides")
+    If the owner is a pool's block, that goes `home` when nothing refers to the tensor, which one stream makes safe.
+    """
+
+    __slots__ = ("address", "allocator", "dtype", "home", "owner", "shape", "strides")
 
     def __init__(
         self,
@@ -31,19 +38,21 @@ class DeviceTensor:
         address: int,
         shape: Shape,
         dtype: DType,
-        owner: object = None,
+        owner: Any = None,
         strides: Shape | None = None,
+        home: Idle | None = None,
     ) -> None:
         self.allocator, self.address, self.shape, self.dtype, self.owner = allocator, address, shape, dtype, owner
         self.strides = None if strides is None or Tensor(Buffer(0), dtype, shape, strides).is_dense else strides
+        self.home = home
 
-    @classmethod
-    def of(cls, allocator: Allocator, array: DeviceArray) -> DeviceTensor:
-        return cls(allocator, array.address, array.shape, array.dtype, array)
+    def __del__(self) -> None:
+        if (home := getattr(self, "home", None)) is not None:  # Ctrl-C can stop __init__
+            heapq.heappush(home, self.owner)
 
     @classmethod
     def empty(cls, allocator: Allocator, shape: Shape, dtype: DType) -> DeviceTensor:
-        return cls.of(allocator, allocator.retry_after_freeing(lambda: allocator.empty(shape, dtype)))
+        return allocator.retry_after_freeing(lambda: allocator.empty(shape, dtype, 1))[0]
 
     @property
     def nbytes(self) -> int:
@@ -63,8 +72,8 @@ class DeviceTensor:
 
     def lend(self) -> int:
         """Its address, for code that may use it on any stream."""
-        if type(self.owner) is DeviceArray:
-            self.allocator.lend(self.owner)
+        if self.home is not None:
+            self.allocator.lend(self)
         return self.address
 
     @contextmanager
@@ -151,5 +160,5 @@ class Transfers:
         else:
             ends = [Tensor(Buffer(0, 0), x.dtype, x.shape, x.strides, x.address) for x in (to, source)]
             for launch in copying.copy(*ends):
-                launch.enqueue(self._device, (0,))
+                launch_now(self._device, launch)
                 self._stats.launches += 1

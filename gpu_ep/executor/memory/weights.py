@@ -9,11 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from cpu_ep.dtypes import Array
+from cpu_ep.shapes.size import aligned
 from partitioner.weights import Deferred, Stored, apply, computed, pieces
 
 from ...device.protocol import Device, Memory
-from ...lowering.tensor import ABSOLUTE, Buffer, Tensor, scalar_bits
-from ..plan.arena import aligned
+from ...lowering.tensor import ABSOLUTE, ALIGNMENT, Buffer, Tensor, scalar_bits
 from ..program.program import Weight
 from .allocator import SharedWeight
 from .context import ExecutionContext
@@ -59,7 +59,7 @@ def _upload_all(context: ExecutionContext, weights: Sequence[Weight], share: boo
     """One allocation holds all that are not shared with other sessions, since the driver rounds large ones to 2 MB."""
     firsts = _first_twins(weights)
     own = [weight for weight in set(firsts) if not (share and weight.shared)]
-    memory = _allocate(context, sum(aligned(weight.array.nbytes) for weight in own))
+    memory = _allocate(context, sum(aligned(weight.array.nbytes, ALIGNMENT) for weight in own))
     context.weights[memory.address] = memory
     tensors, end = {}, memory.address
     for weight in dict.fromkeys(firsts):
@@ -68,7 +68,7 @@ def _upload_all(context: ExecutionContext, weights: Sequence[Weight], share: boo
         if share and weight.shared:
             address = _find_or_upload(context, array)
         else:
-            address, end = end, end + aligned(array.nbytes)
+            address, end = end, end + aligned(array.nbytes, ALIGNMENT)
             _upload(context.device, array, address)
         buffer = Buffer(array.nbytes, ABSOLUTE, address)
         buffer.scalar = scalar_bits(array)
@@ -78,7 +78,9 @@ def _upload_all(context: ExecutionContext, weights: Sequence[Weight], share: boo
 
 
 def _allocate(context: ExecutionContext, nbytes: int) -> Memory:
-    return context.retry_after_freeing(lambda: allocate(context.allocate, "the weights", aligned(nbytes or 1)))
+    return context.retry_after_freeing(
+        lambda: allocate(context.allocate, "the weights", aligned(nbytes or 1, ALIGNMENT))
+    )
 
 
 def _upload(device: Device, array: Array, address: int) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 
 from ...device.protocol import Device, Memory
 from ...lowering import faults
-from ..plan.planner import Plan
 
 Allocation = TypeVar("Allocation")
 _NOTHING = Memory(0, 0, None)
@@ -32,8 +31,10 @@ def allocate(allocator: Callable[[int], Allocation], what: str, needed: int, had
     raise OutOfMemory(needed, what)
 
 
-class Placement:
-    """Lives for as long as a workspace's buffers stay where they are, which a captured graph depends on."""
+class Generation:
+    """Lasts as long as a workspace's device memory stays where it is, which a captured graph depends on."""
+
+    has_ended = False
 
 
 class Workspace:
@@ -42,6 +43,7 @@ class Workspace:
     def __init__(self) -> None:
         self._tenancy: dict[None, object] = {}
         self._keeper: Callable[[], set[Workspace] | None] = lambda: None
+        self.generation = Generation()
         self.empty()
 
     def lease(self, token: object) -> bool:
@@ -53,45 +55,41 @@ class Workspace:
             self._tenancy.clear()
 
     def _move(self) -> None:
-        self._placement = placement = Placement()
-        self.placement = weakref.ref(placement)
+        self.generation.has_ended, self.generation = True, Generation()
 
     def empty(self) -> None:
         self._move()
-        self._arena = self.scratch = _NOTHING
-        self.incoming = self.outgoing = np.empty(0, np.uint8)
-
-    @property
-    def bases(self) -> tuple[int, int]:
-        """Of the regions ABSOLUTE and ARENA."""
-        return 0, self._arena.address
+        self.arena = self.scratch = _NOTHING
+        self.incoming = self.outgoing = Memory(0, 0, np.empty(0, np.uint8))  # pinned
 
     @property
     def device_bytes(self) -> int:
-        return self._arena.nbytes + self.scratch.nbytes
+        return self.arena.nbytes + self.scratch.nbytes
 
-    def fits(self, plan: Plan, arena_bytes: int, device: Device) -> bool:
-        pinned = plan.upload_bytes <= len(self.incoming) and plan.download_bytes <= len(self.outgoing)
-        return pinned and arena_bytes <= self._arena.nbytes and device.scratch_bytes <= self.scratch.nbytes
+    def fits(self, arena_bytes: int, upload_bytes: int, download_bytes: int, device: Device) -> bool:
+        pinned = upload_bytes <= self.incoming.nbytes and download_bytes <= self.outgoing.nbytes
+        return pinned and arena_bytes <= self.arena.nbytes and device.scratch_bytes <= self.scratch.nbytes
 
-    def fit(
-        self, plan: Plan, arena_bytes: int, device: Device, allocator: Callable[[int], Memory], kept: set[Workspace]
-    ) -> None:
+    def fit(self, arena_bytes: int, device: Device, allocator: Callable[[int], Memory], kept: set[Workspace]) -> None:
         """The device must be idle. The arena's contents are dead between segments."""
-        self._move()
         if self.scratch.nbytes < device.scratch_bytes:
+            self._move()
             self.scratch = allocate(allocator, "the workspace of cuBLASLt", device.scratch_bytes)
-        if (had := self._arena.nbytes) < arena_bytes:
-            self._arena = _NOTHING  # freed first, to lower the peak
+        if (had := self.arena.nbytes) < arena_bytes:
+            self._move()
+            self.arena = _NOTHING  # freed first, to lower the peak
             (self._keeper() or set()).discard(self)
             self._keeper = weakref.ref(kept)
             kept.add(self)
-            self._arena = allocate(allocator, "intermediate values", arena_bytes, had)
+            self.arena = allocate(allocator, "intermediate values", arena_bytes, had)
             self.clear_fault(device)
-        for name, nbytes in (("incoming", plan.upload_bytes), ("outgoing", plan.download_bytes)):
-            if (had := len(getattr(self, name))) < nbytes:
+
+    def fit_pinned(self, upload_bytes: int, download_bytes: int, device: Device) -> None:
+        """The device must be idle."""
+        for name, nbytes in (("incoming", upload_bytes), ("outgoing", download_bytes)):
+            if (had := getattr(self, name).nbytes) < nbytes:
                 setattr(self, name, allocate(device.allocate_pinned, "pinned host memory", nbytes, had))
 
     def clear_fault(self, device: Device) -> None:
-        if self._arena.nbytes:
-            device.zero(self._arena.address, faults.HEADER_BYTES)
+        if self.arena.nbytes:
+            device.zero(self.arena.address, faults.HEADER_BYTES)

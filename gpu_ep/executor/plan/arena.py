@@ -1,85 +1,73 @@
-"""Gives each temporary buffer an offset in the arena, reusing the room of those that have died."""
+"""Lays out a plan's temporaries once, for every shape that it serves.
+
+Buffers whose lifetimes do not meet share a slot, which is as large as the largest of them. That is right for any sizes.
+A slot keeps its room from run to run, and grows in steps, so addresses seldom move.
+"""
 
 from __future__ import annotations
 
 import bisect
-import heapq
+import operator
 from collections.abc import Sequence
+from itertools import accumulate
 
-from ...lowering.tensor import ARENA, Buffer
+from cpu_ep.shapes.size import aligned, is_size, largest, peek, power_of_two_above
 
-ALIGNMENT = 256
-# Packing tightly takes quadratic time, which only a large arena repays.
-_WORTH_PACKING, _MOST_PACKED = 32 << 20, 1000
+from ...lowering.tensor import ALIGNMENT, Buffer
 
-
-def aligned(nbytes: int, alignment: int = ALIGNMENT) -> int:
-    return -(-nbytes // alignment) * alignment
+_TRIED_SLOTS = 48  # of the largest, and as many of the smallest, or a wide graph would take quadratic time
+_LEAST_ROOM, _LARGEST_DOUBLED = 4 << 10, 2 << 20
 
 
-class _Gaps:
-    """The free ranges below `top`, sorted."""
+class _Slot:
+    def __init__(self, region: int) -> None:
+        self.region, self.sizes = region, list[int]()
+        self._uses: list[int] = []  # each buffer's first and last, in order
 
-    def __init__(self, top: int) -> None:
-        self.top = top
-        self._gaps: list[tuple[int, int]] = []
-
-    def take(self, nbytes: int) -> int:
-        """The tightest gap that fits, or else room at the top."""
-        gaps = self._gaps
-        if fitting := [(end - start, index) for index, (start, end) in enumerate(gaps) if end - start >= nbytes]:
-            size, index = min(fitting)
-            start, end = gaps[index]
-            gaps[index : index + 1] = [(start + nbytes, end)] if size > nbytes else []
-            return start
-        start = gaps.pop()[0] if gaps and gaps[-1][1] == self.top else self.top
-        self.top = start + nbytes
-        return start
-
-    def give_back(self, start: int, end: int) -> None:
-        gaps = self._gaps
-        index = bisect.bisect(gaps, (start, end))
-        if index < len(gaps) and gaps[index][0] == end:
-            end = gaps.pop(index)[1]
-        if index and gaps[index - 1][1] == start:
-            index -= 1
-            start = gaps.pop(index)[0]
-        gaps.insert(index, (start, end))
+    def take(self, buffer: Buffer) -> bool:
+        """False if it is in use while the buffer lives."""
+        uses = self._uses
+        at = bisect.bisect_left(uses, buffer.first_use)
+        if at % 2 or (at < len(uses) and uses[at] <= buffer.last_use):
+            return False
+        uses[at:at] = buffer.first_use, buffer.last_use
+        self.sizes.append(buffer.room)
+        buffer.region = self.region
+        return True
 
 
-def lay_out(buffers: Sequence[Buffer], start: int) -> int:
-    """Places the buffers, which come in order of first use, from `start` on. Returns the arena's size."""
-    size = _in_order_of_use(buffers, start)
-    if size > _WORTH_PACKING and len(buffers) <= _MOST_PACKED:
-        offsets, packed_size = _largest_first(buffers, start)
-        if packed_size < size:
-            for buffer, offset in offsets.items():
-                buffer.offset = offset
-            return packed_size
-    return size
+def assign_slots(buffers: Sequence[Buffer], first_region: int) -> list[int]:
+    """Gives each buffer a slot as its region, and returns the bytes that each slot needs."""
+    slots: list[_Slot] = []
+    for buffer in sorted(buffers, key=lambda each: -peek(each.room)):
+        tried = slots if len(slots) <= 2 * _TRIED_SLOTS else slots[:_TRIED_SLOTS] + slots[-_TRIED_SLOTS:]
+        if not any(slot.take(buffer) for slot in tried):
+            slots.append(_Slot(first_region + len(slots)))
+            slots[-1].take(buffer)
+    return [largest(*slot.sizes) for slot in slots]
 
 
-def _largest_first(buffers: Sequence[Buffer], start: int) -> tuple[dict[Buffer, int], int]:
-    """Each goes as low as it can. Small buffers then cannot split the room that large ones take turns in."""
-    offsets, placed, top = {}, list[tuple[int, int, int, int]](), aligned(start)
-    for buffer in sorted(buffers, key=lambda each: -each.nbytes):
-        offset, nbytes, first, last = aligned(start), aligned(buffer.nbytes), buffer.first_use, buffer.last_use
-        for low, high in [(low, high) for low, high, since, until in placed if since <= last and first <= until]:
-            if offset + nbytes <= low:
-                break
-            offset = max(offset, high)
-        bisect.insort(placed, (offset, offset + nbytes, first, last))
-        offsets[buffer], top = offset, max(top, offset + nbytes)
-    return offsets, top
+class Arena:
+    """The room that each slot has now. The first holds the fault record and the results that are downloaded."""
+
+    def __init__(self, needs: Sequence[int]) -> None:
+        self._may_grow = list(map(is_size, needs))
+        self.fit_tightly([0] * len(needs))
+
+    def holds(self, needs: Sequence[int]) -> bool:
+        return all(map(operator.le, needs, self._rooms))
+
+    def grow(self, needs: Sequence[int]) -> None:
+        rooms = [_with_spare(need) if may_grow else need for need, may_grow in zip(needs, self._may_grow)]
+        self.fit_tightly(list(map(max, rooms, self._rooms)))
+
+    def fit_tightly(self, needs: Sequence[int]) -> None:
+        rooms = [aligned(need, ALIGNMENT) for need in needs]
+        _, *starts, nbytes = accumulate(rooms, initial=0)
+        self._rooms, self.starts, self.nbytes = rooms, tuple(starts), nbytes  # those after the first
 
 
-def _in_order_of_use(buffers: Sequence[Buffer], start: int) -> int:
-    gaps = _Gaps(aligned(start))
-    alive: list[tuple[int, int, int]] = []
-    for buffer in buffers:
-        while alive and alive[0][0] < buffer.first_use:
-            gaps.give_back(*heapq.heappop(alive)[1:])
-        nbytes = aligned(max(buffer.nbytes, 1))
-        buffer.region, buffer.offset = ARENA, gaps.take(nbytes)
-        heapq.heappush(alive, (buffer.last_use, buffer.offset, buffer.offset + nbytes))
-    return gaps.top
+def _with_spare(nbytes: int) -> int:
+    """Twice as much at most, and an eighth more at most for a large slot."""
+    above = power_of_two_above(nbytes)
+    return max(above, _LEAST_ROOM) if nbytes <= _LARGEST_DOUBLED else aligned(nbytes, above // 16)

@@ -2,185 +2,207 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cpu_ep.dtypes import Array, DType, Shape
+from cpu_ep.dtypes import Shape
+from cpu_ep.shapes.size import aligned, largest
+from cpu_ep.shapes.size_array import SizeArray
 from partitioner.placement import Role
 
-from ...device.protocol import Libraries
+from ...device.protocol import Libraries, Product
 from ...lowering import faults
 from ...lowering.recorder import Recorder, ShapesOnly
-from ...lowering.steps import PlacedStep
-from ...lowering.tensor import ARENA, BYTE, FIRST_SLOT, PACK_BYTES, Buffer, Tensor
-from ..program.blocks import Block
+from ...lowering.steps import Launch, LibraryCall, Step
+from ...lowering.tensor import ARENA, FIRST_VALUE, PACK_BYTES, Buffer, Tensor
 from ..program.node_error import NODE_ERRORS, node_error
 from ..program.program import Operation, Registers, holds
 from ..program.schedule import Segment
-from . import arena
+from . import arena, buckets, shape_arithmetic
+from .inputs import Inputs, plain_inputs, traced_inputs
+from .plan import Instance, Plan, StagingEntry, Transfer
+from .table import Stretch, Table
+from .trace import Trace
+
+log = logging.getLogger("gpu_ep")
+
+_FEWEST_STEPS_OF_A_GRAPH = 8  # for a part of a plan; fewer cost as little when launched directly
 
 
-class Key(NamedTuple):
-    """All that a plan may know about a run, in the order of the segment's lists."""
-
-    shape_inputs: tuple[Shape | None, ...]
-    value_inputs: tuple[tuple[Shape, DType, bytes] | None, ...]
-    live_in: tuple[Shape | None, ...]
-    unchecked: bool = False  # earlier work may have reported a fault
-
-
-class StagingEntry(NamedTuple):
-    """A register's place in pinned memory."""
-
-    register: int
-    shape: Shape
-    dtype: DType
-    offset: int
-
-
-class Transfer(NamedTuple):
-    """One copy between the device and pinned memory."""
-
-    device: Tensor
-    offset: int
-    nbytes: int
-    interior: bool
-
-
-@dataclass(eq=False)
-class Plan:
-    incoming: list[StagingEntry] = field(default_factory=list)
-    uploads: list[Transfer] = field(default_factory=list)
-    steps: Sequence[PlacedStep] = ()
-    owners: list[tuple[int, Operation]] = field(default_factory=list)  # each with the number of steps up to its end
-    has_checks: bool = False
-    downloads: list[Transfer] = field(default_factory=list)
-    outgoing: list[StagingEntry] = field(default_factory=list)
-    exported: dict[int, Array] = field(default_factory=dict)
-    live_out: list[tuple[int, Shape, DType]] = field(default_factory=list)
-    arena_bytes: int = 0
-    upload_bytes: int = 0  # of pinned memory
-    download_bytes: int = 0
-
-
-class _Measured(NamedTuple):
-    """Stands in for an array whose contents the key lacks, so that nothing can read them."""
+class _ShapeOnly(NamedTuple):
+    """Stands in for an array whose contents the inputs lack, so that nothing can read them."""
 
     shape: Shape
 
 
-def make_plan(segment: Segment, key: Key, registers: Registers, libraries: Libraries, checks: faults.Numbers) -> Plan:
-    """`registers` holds the constants and weights, and is this function's to fill."""
-    plan, recorder = Plan(), Recorder(libraries, checks)
-    dtypes: Sequence[Any] = segment.program.dtypes
-    for register, shape in zip(segment.shape_inputs, key.shape_inputs):
-        registers[register] = None if shape is None else _Measured(shape)
-    for register, known in zip(segment.value_inputs, key.value_inputs):
-        registers[register] = known and np.frombuffer(known[2], known[1]).reshape(known[0])
-    for region, (register, shape) in enumerate(zip(segment.live_in, key.live_in), FIRST_SLOT):
-        registers[register] = None if shape is None else Tensor(Buffer(0, region), dtypes[register], shape)
-
-    for group, interior in [(segment.feeds, False), *(([pair], True) for pair in segment.uploads)]:
-        _receive(plan, recorder, group, interior, registers, dtypes)
-    _lower(plan, segment, recorder, registers)
-    _send(plan, recorder, segment, registers, key.unchecked)
-    for region, register in enumerate(segment.live_out, FIRST_SLOT + len(segment.live_in)):
-        if (kept := registers[register]) is not None:
-            if register not in segment.shape_only:
-                recorder.deliver(kept, region, 0)
-            plan.live_out.append((register, kept.shape, kept.dtype))
-    for register in segment.exported:
-        if registers[register] is not None:
-            plan.exported[register] = array = np.array(registers[register])
-            array.flags.writeable = False
-
-    reserved = faults.HEADER_BYTES + plan.download_bytes - faults.RECORD_BYTES
-    plan.arena_bytes = arena.lay_out(recorder.temporaries(), reserved)
-    plan.steps, plan.has_checks = recorder.steps, bool(recorder.checks)
-    return plan
+def make_plan(
+    segment: Segment, inputs: Inputs, constants: Registers, device: Libraries, checks: faults.Numbers
+) -> tuple[Plan, Instance]:
+    """It is given the inputs and nothing else of the run, and they reach it only as Sizes, so it cannot be stale."""
+    try:
+        return Planner(segment, constants, device, checks).plan(inputs, traced_inputs)
+    except Exception as error:  # plain integers give the error that a user should see, or else a plan for one shape
+        cause = repr(error)
+    planned = Planner(segment, constants, device, checks).plan(inputs, plain_inputs)
+    log.info("a plan serves only one shape, since tracing it failed: %s", cause)
+    return planned
 
 
-def _receive(
-    plan: Plan,
-    recorder: Recorder,
-    pairs: Sequence[tuple[int, int]],
-    interior: bool,
-    registers: Registers,
-    dtypes: Sequence[Any],
-) -> None:
-    """Packs host values into one upload."""
-    block, start = Buffer(0), arena.aligned(plan.upload_bytes, PACK_BYTES)
-    for host, device in pairs:
-        if registers[host] is None:
-            continue
-        offset = arena.aligned(block.nbytes, PACK_BYTES)
-        registers[device] = tensor = Tensor(block, dtypes[device], registers[host].shape, offset=offset)
-        if tensor.nbytes:
-            plan.incoming.append(StagingEntry(host, tensor.shape, tensor.dtype, start + offset))
-            block.nbytes = offset + tensor.nbytes
-    if block.nbytes:
-        whole = Tensor(block, BYTE, (block.nbytes,))
-        recorder.use([block])
-        plan.uploads.append(Transfer(whole, start, block.nbytes, interior))
-        plan.upload_bytes = start + block.nbytes
+class Planner:
+    def __init__(self, segment: Segment, constants: Registers, device: Libraries, checks: faults.Numbers) -> None:
+        self._segment, self._registers, self._device = segment, list(constants), device
+        self._dtypes: Sequence[Any] = segment.program.dtypes
+        self._trace, self._recorder = Trace(), Recorder(device, checks)
+        self._incoming, self._outgoing = list[StagingEntry](), list[StagingEntry]()
+        self._uploads: list[tuple[Buffer, Transfer]] = []  # whose ends on the device are known once the slots are
+        self._upload_bytes, self._download_bytes = 0, faults.RECORD_BYTES
 
+    def plan(self, inputs: Inputs, read: Callable[[Segment, Inputs, Trace], Iterator[Any]]) -> tuple[Plan, Instance]:
+        segment, recorder, trace = self._segment, self._recorder, self._trace
+        self._enter(read(segment, inputs, trace))
+        for group, interior in [(segment.feeds, False), *(([pair], True) for pair in segment.uploads)]:
+            self._receive(group, interior)
+        with np.errstate(all="ignore"):
+            owners = [self._lower(each) for each in segment.operations if holds(each.predicate, self._registers)]
+        trace.node = "the outputs"
+        downloads, live_out = self._send(), self._keep()
+        is_steady = {step: self._bucket(step) for step in dict.fromkeys(recorder.steps)}  # a step may be repeated
+        steady = [is_steady[step] for step in recorder.steps]
 
-def _lower(plan: Plan, segment: Segment, recorder: Recorder, registers: Registers) -> None:
-    (templates := segment.templates).age()
-    with np.errstate(all="ignore"):
-        for block in segment.blocks:
-            if block.predicate and not holds(block.predicate, registers):
+        first_slot = FIRST_VALUE + len(segment.regions)
+        slots = arena.assign_slots(recorder.temporaries(), first_slot)
+        needs = (faults.RECORD.buffer.offset + self._download_bytes, *slots)
+        table = Table(recorder.steps, first_slot + len(slots), self._device, trace.source)
+        uploads = [each._replace(region=block.region or 0, start=block.offset) for block, each in self._uploads]
+        general = Instance(
+            sizes=tuple(table.sizes),
+            problems=table.problems,
+            most_blocks=largest(0, *[step.geometry[0] for step in recorder.steps if isinstance(step, Launch)]),
+            slot_bytes=needs,
+            incoming=self._incoming,
+            uploads=uploads,
+            upload_bytes=self._upload_bytes,
+            downloads=downloads,
+            outgoing=self._outgoing,
+            download_bytes=self._download_bytes,
+            live_out=live_out,
+            exported=self._export(),
+        )
+        del table.sizes, table.problems
+        plan = Plan(
+            segment=segment,
+            evaluate=trace.compile(len(inputs), general),
+            condition=trace.condition,
+            table=table,
+            arena=arena.Arena(needs),
+            whole=table.stretch(0, len(steady)),
+            thirds=_thirds(table, steady),
+            owners=owners,
+            has_checks=bool(recorder.checks),
+        )
+        instance = plan.evaluate(inputs)
+        assert isinstance(instance, Instance), "a plan must serve the shapes that it was made from"
+        for problem in instance.problems:
+            if isinstance(problem, Product):  # so that the device knows by now what scratch memory it needs
+                self._device.prepare_product(problem)
+        return plan, instance
+
+    def _enter(self, values: Iterator[Any]) -> None:
+        segment, registers = self._segment, self._registers
+        for register, shape in zip(segment.shape_inputs, values):
+            registers[register] = None if shape is None else _ShapeOnly(shape)
+        for (region, register), shape in zip(enumerate(segment.live_in, FIRST_VALUE), values):
+            registers[register] = None if shape is None else Tensor(Buffer(0, region), self._dtypes[register], shape)
+        for register, array in zip(segment.value_inputs, values):
+            registers[register] = array
+        self._trace.node = "the feeds"
+
+    def _receive(self, pairs: Sequence[tuple[int, int]], interior: bool) -> None:
+        """Packs host values into one upload."""
+        block, start, end = Buffer(0), aligned(self._upload_bytes, PACK_BYTES), 0
+        for host, device in pairs:
+            if self._registers[host] is None:
                 continue
-            inputs = [registers[register] for register in block.inputs]
-            outputs = templates.lower(recorder, block.kind, functools.partial(_lower_block, block, registers), inputs)
-            for register, value in zip((*block.inputs, *block.outputs), (*inputs, *outputs)):  # no stand-in may stay
-                registers[register] = value
-            plan.owners.append((len(recorder.steps), block.operations[-1]))
+            offset = aligned(end, PACK_BYTES)
+            tensor = Tensor(block, self._dtypes[device], self._registers[host].shape, offset=offset)
+            self._registers[device] = tensor
+            if tensor.nbytes:
+                self._incoming.append(StagingEntry(host, tensor.shape, tensor.dtype, start + offset))
+                end = offset + tensor.nbytes
+        if end:
+            block.nbytes = block.room = end
+            self._recorder.use([block])
+            self._uploads.append((block, Transfer(start, end, interior, region=0, start=0)))
+            self._upload_bytes = start + end
 
-
-def _lower_block(block: Block, registers: Registers, recorder: Recorder, inputs: Sequence[Any]) -> list[Any]:
-    read = registers.__getitem__
-    for register, value in zip(block.inputs, inputs):
-        registers[register] = value
-    for operation in block.operations:
+    def _lower(self, operation: Operation) -> tuple[int, Operation]:
+        recorder, inputs = self._recorder, [self._registers[register] for register in operation.inputs]
+        recorder.node = self._trace.node = operation.label
         try:
             if operation.role is Role.GPU:
-                recorder.node, target = operation.label, ShapesOnly() if operation.shape_only else recorder
-                results = operation.function(target, *map(read, operation.inputs))
+                results = operation.function(ShapesOnly() if operation.shape_only else recorder, *inputs)
             else:
-                results = operation.function(*map(read, operation.inputs))
+                results = shape_arithmetic.evaluate(operation, inputs)
         except NODE_ERRORS as error:
             raise node_error(operation, error) from error
         for register, result in zip(operation.outputs, (results,) if type(results) is Tensor else results):
-            registers[register] = result
-    return list(map(read, block.outputs))
+            self._registers[register] = result
+        return len(recorder.steps), operation
+
+    def _send(self) -> list[Transfer]:
+        """Results follow the fault record, as in pinned memory. Fetches share a download, as do read-backs."""
+        segment, record, downloads = self._segment, faults.RECORD.buffer.offset, []
+        groups: dict[object, list[tuple[int, int]]] = {}
+        for each in segment.downloads:
+            if holds(each.predicate, self._registers):
+                groups.setdefault(each.read_back or each, []).append((each.outputs[0], each.inputs[0]))
+        for group, interior in [(segment.fetches, False), *((pairs, True) for pairs in groups.values())]:
+            start = aligned(self._download_bytes, PACK_BYTES)
+            for host, device in group:
+                tensor = self._registers[device]
+                offset = aligned(self._download_bytes, PACK_BYTES) if tensor.nbytes else 0
+                self._outgoing.append(StagingEntry(host, tensor.shape, tensor.dtype, offset))
+                if tensor.nbytes:
+                    self._recorder.deliver(tensor, ARENA, record + offset)
+                    self._download_bytes = offset + tensor.nbytes
+            if self._download_bytes > start:
+                downloads.append(Transfer(start, self._download_bytes - start, interior, ARENA, record + start))
+        return downloads
+
+    def _keep(self) -> list[tuple[Shape, Any, list[int]]]:
+        segment, alike = self._segment, dict[str, tuple[Shape, Any, list[int]]]()
+        for region, register in enumerate(segment.live_out, FIRST_VALUE + len(segment.live_in)):
+            if (x := self._registers[register]) is not None:
+                if register not in segment.shape_only:
+                    self._recorder.deliver(x, region, 0)
+                alike.setdefault(self._trace.source((x.shape, x.dtype)), (x.shape, x.dtype, []))[2].append(register)
+        return list(alike.values())
+
+    def _export(self) -> list[tuple[int, Any]]:
+        exported = []
+        for register in self._segment.exported:
+            if (array := self._registers[register]) is not None:
+                if type(array) is not SizeArray:
+                    array = np.array(array)
+                    array.flags.writeable = False
+                exported.append((register, array))
+        return exported
+
+    def _bucket(self, step: Step) -> bool:
+        """Returns whether one graph can hold the step for many shapes."""
+        if not isinstance(step, LibraryCall):
+            return True
+        return buckets.is_steady(step, is_padded=self._segment.is_dynamic and buckets.pad_rows(step))
 
 
-def _send(plan: Plan, recorder: Recorder, segment: Segment, registers: Registers, unchecked: bool) -> None:
-    """Lays the results out after the fault record, as in pinned memory. Fetches share a download, as do read-backs."""
-    record = faults.RECORD.buffer
-    end = faults.RECORD_BYTES
-    spans: list[tuple[int, int, bool]] = []
-    groups: dict[object, list[tuple[int, int]]] = {}
-    for each in segment.downloads:
-        if holds(each.predicate, registers):
-            groups.setdefault(each.read_back or each, []).append((each.outputs[0], each.inputs[0]))
-    for group, interior in [(segment.fetches, False), *((pairs, True) for pairs in groups.values())]:
-        start = arena.aligned(end, PACK_BYTES)
-        for host, device in group:
-            tensor = registers[device]
-            offset = arena.aligned(end, PACK_BYTES) if tensor.nbytes else 0
-            plan.outgoing.append(StagingEntry(host, tensor.shape, tensor.dtype, offset))
-            if tensor.nbytes:
-                recorder.deliver(tensor, ARENA, record.offset + offset)
-                end = offset + tensor.nbytes
-        if end > start:
-            spans.append((start, end, interior))
-    if spans and (unchecked or recorder.checks):  # the record rides with the first download, or else waits for one
-        spans[0] = (0, *spans[0][1:])
-    plan.downloads = [Transfer(faults.RECORD.view((), (), at), at, to - at, interior) for at, to, interior in spans]
-    plan.download_bytes = end
+def _thirds(table: Table, steady: Sequence[bool]) -> tuple[Stretch, Stretch, Stretch] | None:
+    """The longest stretch of steady steps, and those on either side."""
+    edges = [-1, *(at for at, is_steady in enumerate(steady) if not is_steady), len(steady)]
+    before, stop = max(itertools.pairwise(edges), key=lambda pair: pair[1] - pair[0])
+    if all(steady) or stop - before <= _FEWEST_STEPS_OF_A_GRAPH:
+        return None
+    return table.stretch(0, before + 1), table.stretch(before + 1, stop), table.stretch(stop, len(steady))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import pickle
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -54,7 +53,9 @@ class _Builder:
                         program.outputs[position] = register = self._through_segment(register, loop, loop.phase + 1)
                     program.fetched[register] = self._new(program.dtypes[register], on_device=False)
                     program.names[program.fetched[register]] = graph.outputs[position].name or ""
-        program.names |= {register: value.name or "" for value, register in self._homes.items()}
+        twins = [(value, register) for (value, _), register in self._device_twins.items()]
+        for value, register in (*self._homes.items(), *twins):
+            program.names[register], program.dims[register] = value.name or "", nodes.known_dims(value)
         return program
 
     def _new(self, dtype: DType | None, on_device: bool) -> int:
@@ -132,9 +133,7 @@ class _Builder:
             self.program.modules |= dict.fromkeys((COPY, *claim.modules))
             if claim.state is not None:  # a weight that its kernels may change
                 inputs = (self._weight(claim.state, shared=False), *inputs)
-            operation = make(
-                claim.lower, inputs, kind=claim.kind, shape_only=placement.shape_only, has_kernel=bool(claim.modules)
-            )
+            operation = make(claim.lower, inputs, shape_only=placement.shape_only)
         elif nodes.is_loop(node):
             operation = self._with_body(node, make(tuple, inputs))
         elif role in (Role.UPLOAD, Role.DOWNLOAD):
@@ -142,9 +141,8 @@ class _Builder:
             if role is Role.UPLOAD:
                 self.program.sources[outputs[0]] = (inputs[0], Crossing.INTERIOR)
         else:
-            kernel = nodes.cpu_kernel(node)
-            kind = (kernel, len(outputs), pickle.dumps(nodes.attributes(node)) if role is Role.SHAPE else None)
-            operation = make(nodes.bind_cpu_kernel(node), inputs, kind=kind, metadata_only=kernel.metadata_only)
+            operator, metadata_only = (node.domain, node.op_type), nodes.cpu_kernel(node).metadata_only
+            operation = make(nodes.bind_cpu_kernel(node), inputs, operator=operator, metadata_only=metadata_only)
         self.program.operations.append(operation)
 
     def _with_body(self, node: ir.Node, operation: Operation) -> Operation:
@@ -175,6 +173,6 @@ class _Builder:
         """Only segments upload and download, so a feed on its way into a loop passes through one, as does a fetch."""
         result = self._new(self.program.dtypes[register], on_device=True)
         self.program.operations.append(
-            Operation(loop.label, Role.GPU, _view, (register,), (result,), phase, loop.predicate, _view)
+            Operation(loop.label, Role.GPU, _view, (register,), (result,), phase, loop.predicate)
         )
         return result

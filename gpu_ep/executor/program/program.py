@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,10 +44,9 @@ class Operation:
     outputs: tuple[int, ...]
     phase: int
     predicate: Predicate = ()  # unless it holds, the operation is skipped, and its outputs stay None
-    kind: Hashable = None  # operations of one kind do the same to the same inputs
+    operator: tuple[str, str] = ("", "")  # of a NumPy kernel: its domain and its name
     metadata_only: bool = False  # it reads only its inputs' shapes
     shape_only: bool = False  # only its results' shapes are read
-    has_kernel: bool = False  # unlike a view
     read_back: bool = False  # a download that shares a transfer with its like
     loop: Loop | None = None
     node: tuple[str | None, str] = ("", "")  # its name and operator in the model
@@ -78,7 +77,7 @@ class Weight:
 class Program:
     """A register holds a value on the host or one on the device. A value on both sides has one for each.
 
-    A device register holds a Tensor while a plan is made, and a DeviceArray between segments.
+    A device register holds a Tensor while a plan is made, and a DeviceTensor between segments.
     """
 
     is_body: bool  # then what it takes and gives may be on the device
@@ -94,7 +93,8 @@ class Program:
     # Device registers that are filled from a host register by the first segment that reads them.
     sources: dict[int, tuple[int, Crossing]] = field(default_factory=dict)
     modules: dict[Module, None] = field(default_factory=dict)  # its bodies' too
-    names: dict[int, str] = field(default_factory=dict)  # of the host registers that a transfer may carry
+    names: dict[int, str] = field(default_factory=dict)  # of the registers that may enter or leave a segment
+    dims: dict[int, tuple[int | None, ...] | None] = field(default_factory=dict)  # what inference found of those
 
     @functools.cached_property
     def input_twins(self) -> dict[int, int]:

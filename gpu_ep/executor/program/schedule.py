@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -9,9 +10,7 @@ from cpu_ep.dtypes import Array
 from partitioner.placement import Role
 
 from ...lowering.recorder import Recorder
-from ...lowering.templates import Templates
 from ...lowering.tensor import Tensor
-from .blocks import Block, cut_blocks
 from .phases import assign_phases, needed_operations
 from .program import ABSENT, Crossing, Operation, Program
 
@@ -27,10 +26,9 @@ class Segment:
 
     program: Program
     phase: int
-    templates: Templates = field(default_factory=Templates)
-    blocks: list[Block] = field(default_factory=list)  # GPU nodes, and the shape arithmetic among them
+    operations: list[Operation] = field(default_factory=list)  # GPU nodes, and the shape arithmetic among them
 
-    # A plan is keyed by these, and is made from its key alone, so it cannot be stale.
+    # A plan knows nothing of a run but these.
     shape_inputs: list[int] = field(default_factory=list)  # host values of which only the shape matters
     value_inputs: list[int] = field(default_factory=list)  # host values whose contents matter
     live_in: list[int] = field(default_factory=list)  # device values from before it
@@ -44,14 +42,18 @@ class Segment:
     shape_only: set[int] = field(default_factory=set)  # values that have only a shape, and no elements to copy
     exported: list[int] = field(default_factory=list)  # results of its shape arithmetic that are needed later
 
-    regions: list[int] = field(default_factory=list)  # the live_in and the kept values, from FIRST_SLOT on
+    regions: list[int] = field(default_factory=list)  # the live-in and live-out values, from FIRST_VALUE on
     dying: list[int] = field(default_factory=list)  # values that nothing reads afterwards
-    is_bound: bool = False  # some of its regions are the caller's memory
 
-    @property
-    def is_steady(self) -> bool:
-        """The feeds alone decide its plan, so a plan that repeats is likely to go on repeating."""
-        return self.phase == 1 and not self.program.is_body
+    @functools.cached_property
+    def shaped(self) -> list[int]:
+        return [*self.shape_inputs, *self.live_in]
+
+    @functools.cached_property
+    def is_dynamic(self) -> bool:
+        """Whether its sizes may differ from run to run."""
+        dims = map(self.program.dims.get, self.shaped)
+        return bool(self.value_inputs) or any(each is None or None in each for each in dims)
 
 
 Stage = HostPhase | Segment
@@ -69,7 +71,6 @@ def build_schedule(
 
     last_read = _last_reads(program, grouped)
     uploaded = {twin for twin, host in program.input_twins.items() if host in live_in}
-    outside = {*uploaded, *staying}
     stages: list[Stage] = []
     for phase, operations in enumerate(grouped):
         if not operations:
@@ -78,12 +79,8 @@ def build_schedule(
             stages.append(_host_phase(operations, phase, last_read, outputs))
             continue
         segment = Segment(program, phase)
-        work = _find_entries(segment, operations, uploaded)
+        segment.operations = _find_entries(segment, operations, uploaded)
         _find_exits(segment, operations, phase, last_read, outputs, staying)
-        segment.is_bound = not outside.isdisjoint(segment.regions)
-        leaving = {*(device for _, device in segment.fetches), *segment.live_out, *segment.exported}
-        leaving.update(register for download in segment.downloads for register in download.needs)
-        segment.blocks = cut_blocks(work, program.constants, leaving)
         stages.append(segment)
     return tuple(stages)
 
@@ -124,14 +121,16 @@ def _find_entries(segment: Segment, operations: list[Operation], uploaded: set[i
     program, work = segment.program, []
     made = {register for operation in operations for register in operation.outputs}
     known = {ABSENT, *made, *program.constants, *program.weights}
-    measured, read, live_in, passed = dict[int, None](), dict[int, None](), dict[int, None](), set[object]()
+    shape_inputs, read, live_in, passed = dict[int, None](), dict[int, None](), dict[int, None](), set[object]()
     for operation in operations:
         read |= {register: None for register, _ in operation.predicate if register not in known}
         for register in operation.inputs:
             if register in known:
                 continue
             if register not in program.sources or register in uploaded:
-                entries = live_in if register in program.on_device else measured if operation.metadata_only else read
+                entries = (
+                    live_in if register in program.on_device else shape_inputs if operation.metadata_only else read
+                )
                 entries[register] = None
                 continue
             source, crossing = program.sources[register]
@@ -143,10 +142,10 @@ def _find_entries(segment: Segment, operations: list[Operation], uploaded: set[i
                 passed.add((register, operation.predicate))
                 work.append(_as_argument(operation, source, register))
             if source not in made:
-                (read if crossing is Crossing.ARGUMENT else measured)[source] = None
+                (read if crossing is Crossing.ARGUMENT else shape_inputs)[source] = None
         if operation.role is not Role.DOWNLOAD:
             work.append(operation)
-    segment.shape_inputs = [register for register in measured if register not in read]
+    segment.shape_inputs = [register for register in shape_inputs if register not in read]
     segment.value_inputs, segment.live_in = list(read), list(live_in)
     return work
 
@@ -156,7 +155,7 @@ def _literal(recorder: Recorder, array: Array | None) -> tuple[Tensor | None]:
 
 
 def _as_argument(reader: Operation, host: int, device: int) -> Operation:
-    return Operation(reader.label, Role.GPU, _literal, (host,), (device,), reader.phase, reader.predicate, _literal)
+    return Operation(reader.label, Role.GPU, _literal, (host,), (device,), reader.phase, reader.predicate)
 
 
 def _find_exits(

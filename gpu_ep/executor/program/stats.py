@@ -18,6 +18,7 @@ class RunStats:
     launches: int = 0  # kernels and library calls executed, inside graphs too
     graph_launches: int = 0
     cpu_nodes: int = 0  # nodes run on the CPU, apart from shape arithmetic and what only decides a size
+    plans_made: int = 0  # 0 if plans that the session already had served its shapes
 
     def add(self, other: RunStats) -> None:
         self.uploads += other.uploads
@@ -29,3 +30,4 @@ class RunStats:
         self.launches += other.launches
         self.graph_launches += other.graph_launches
         self.cpu_nodes += other.cpu_nodes
+        self.plans_made += other.plans_made

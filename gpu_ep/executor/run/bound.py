@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import functools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -71,7 +70,6 @@ class Binding:
                 self.staying.setdefault(register, target)
 
     def enter(self, registers: Registers, read_on_host: Collection[int], transfers: Transfers) -> None:
-        """A staying output's register holds the function that gives it memory, until its segment calls that."""
         self._transfers = transfers  # kept, with its temporaries, until the run has ended
         self._context.device.follow_caller(self._context.user_stream)
         for register, tensor in self.inputs.items():
@@ -81,11 +79,24 @@ class Binding:
             if given := self.inputs.get(register):
                 registers[twin] = given if _is_plain(given) else transfers.duplicate(given)
         bound = [target.place for _, target in self._outputs if type(target.place) is DeviceTensor]
-        crowded = _overlapping([*self.inputs.values(), *bound]) if bound else ()
-        for register, target in self.staying.items():
-            place = target.place
-            in_place = isinstance(place, DeviceTensor) and _is_plain(place) and id(place) not in crowded
-            registers[register] = functools.partial(_memory_for, self._context, target, in_place)
+        self._crowded = _overlapping([*self.inputs.values(), *bound]) if bound else ()
+
+    def allocate(self, registers: Registers, alike: Sequence[int], shape: Shape, dtype: DType) -> None:
+        """Gives memory to values that a segment leaves on the device, some of which may be outputs."""
+        new = []
+        for register in alike:
+            if (target := self.staying.get(register)) is None:
+                registers[register] = self._context.empty(shape, dtype)
+            elif type(place := target.place) is not DeviceTensor:
+                new.append(register)
+            else:
+                target.require(shape, dtype)
+                if _is_plain(place) and id(place) not in self._crowded:
+                    registers[register] = place
+                else:
+                    new.append(register)
+        for register, tensor in zip(new, self._context.empty_outputs(shape, dtype, len(new)) if new else ()):
+            registers[register] = tensor
 
     @property
     def has_copied(self) -> bool:
@@ -115,11 +126,6 @@ class Binding:
 
 def _is_plain(tensor: DeviceTensor) -> bool:
     return tensor.strides is None and tensor.address % PACK_BYTES == 0
-
-
-def _memory_for(context: ExecutionContext, target: Target, in_place: bool, shape: Shape, dtype: DType) -> Any:
-    target.require(shape, dtype)
-    return target.place if in_place else DeviceTensor.of(context.allocator, context.empty_output(shape, dtype))
 
 
 def _overlapping(tensors: Sequence[DeviceTensor]) -> set[int]:

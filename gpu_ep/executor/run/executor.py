@@ -23,7 +23,7 @@ from ..program.stats import RunStats
 from .bound import Binding, Target
 from .loops import run_loop
 from .profile import PROFILE
-from .segments import SegmentRunner
+from .segments import Allocate, SegmentRunner
 from .stopping import stop_if_asked
 
 _MAX_SCHEDULES = 16  # one for each set of outputs that is asked for, and of values that stay on the device
@@ -99,18 +99,20 @@ class Executor:
         binding.enter(
             registers, self._read_on_host(stages), Transfers(segments.device, segments.context.allocator, stats)
         )
-        self._walk(stages, registers, stats)
+        self._walk(stages, registers, stats, binding.allocate)
         results = binding.leave(registers)
         if binding.has_copied:
             segments.expect_work()
         return results
 
-    def _walk(self, stages: Sequence[Stage], registers: Registers, stats: RunStats) -> None:
+    def _walk(
+        self, stages: Sequence[Stage], registers: Registers, stats: RunStats, allocate: Allocate | None = None
+    ) -> None:
         stop_if_asked()
         for stage in stages:
             if isinstance(stage, Segment):
                 assert self._segments is not None
-                self._segments.run(stage, registers, stats)
+                self._segments.run(stage, registers, stats, allocate)
                 stop_if_asked()
                 for register in stage.dying:
                     registers[register] = None

@@ -12,7 +12,6 @@ from cpu_ep.ops.control import check_part, loop
 
 from ...lowering.tensor import BYTE
 from ..memory.device_tensor import DeviceTensor
-from ..memory.pool import DeviceArray
 from ..program.program import Loop
 from ..program.stats import RunStats
 from .segments import SegmentRunner
@@ -32,7 +31,7 @@ def run_loop(
 
     def on_device(value: Any) -> Any:
         assert segments is not None
-        return value if type(value) in (DeviceArray, DeviceTensor) else segments.to_device(value, stats)
+        return value if type(value) is DeviceTensor else segments.to_device(value, stats)
 
     def bind(registers: Sequence[int], values: Sequence[Any]) -> dict[int, Any]:
         bound = dict(zip(registers, values))  # a host register may hold a device value, if only its shape is read
@@ -74,11 +73,11 @@ class _OnDevice:
     def __init__(self, segments: SegmentRunner, stats: RunStats, empty_shape: Shape | None, dtype: DType | None):
         assert dtype is not None
         self._segments, self._stats, self._empty_shape, self._dtype = segments, stats, empty_shape, dtype
-        self._room: DeviceArray | None = None
+        self._room: DeviceTensor | None = None
         self._shape: Shape = ()
         self._filled = 0
 
-    def add(self, part: DeviceArray, most_parts: int | None) -> None:
+    def add(self, part: DeviceTensor, most_parts: int | None) -> None:
         segments, room, nbytes = self._segments, self._room, part.nbytes
         if room is None:
             wanted = nbytes * (most_parts or _FIRST_PARTS)
@@ -93,7 +92,7 @@ class _OnDevice:
         segments.copy(self._room.address + self._filled, part.address, nbytes, self._stats)
         self._shape, self._filled = (self._shape[0] + part.shape[0], *part.shape[1:]), self._filled + nbytes
 
-    def result(self) -> DeviceArray:
+    def result(self) -> DeviceTensor:
         if self._room is None:
             return self._segments.context.empty(_require(self._empty_shape), self._dtype)
         self._room.shape, self._room.dtype = self._shape, self._dtype

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import threading
@@ -10,12 +11,15 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from cpu_ep import errors
 
-from ...device.protocol import Device
-from ...lowering.steps import Bases, Launch, enqueue_all
-from ..plan.planner import Plan
+from ...device.protocol import Device, Head
+from ...lowering.steps import Bases
+from ..plan.plan import Instance, Plan
 from ..program.program import Operation
+from .launching import Launcher
 
 MOST_EVENTS = 1_000_000
 _GPU_TRACK = 0  # no thread has this number
@@ -87,24 +91,32 @@ class Timeline:
     def copy(self, to: int, source: int, nbytes: int) -> None:
         self._transfer("MemcpyOnDevice", self._device.copy, to, source, nbytes)
 
-    def launch(self, module: object, kernel: str, *rest: Any) -> None:
+    def launch(self, heads: Sequence[Head]) -> None:
         """Outside a plan, where no node is at work."""
-        launch: Callable[..., None] = self._device.launch
-        self._timed("Kernel", kernel, lambda: launch(module, kernel, *rest), kernel=kernel)
+        for head in heads:
+            kernel = self._device.kernel_names[head[0]]
+            self._timed("Kernel", kernel, functools.partial(self._device.launch, [head]), kernel=kernel)
 
-    def enqueue_steps(self, plan: Plan, bases: Bases) -> None:
+    def launch_plan(self, plan: Plan, instance: Instance, bases: Bases) -> None:
+        table, vector = plan.table, np.array((*bases, *instance.sizes), np.int64)
+        table.fill(vector)
+        launcher = Launcher(self._device, table, instance.problems, vector)
         owners, (end, operation) = iter(plan.owners), (0, None)
-        for number, placed in enumerate(plan.steps):
+        for number, step in enumerate(table.steps):
             while number >= end:
-                end, operation = next(owners, (len(plan.steps), None))
-            step, (name, op_type) = placed[0], operation.node if operation else ("outputs", "Copy")
+                end, operation = next(owners, (len(table.steps), None))
+            name, op_type = operation.node if operation else ("outputs", "Copy")
+            if isinstance(step, int):
+                kernel = self._device.kernel_names[int(table.heads[step, 0])]
+            else:
+                kernel = f"Library{type(instance.problems[step.problem]).__name__}"
             self._timed(
                 "Node",
                 f"{name}_kernel_time",
-                lambda placed=placed: enqueue_all([placed], self._device, bases),  # type: ignore[misc]
+                functools.partial(launcher.launch, table.stretch(number, number + 1)),
                 op_name=op_type,
                 provider="CUDAExecutionProvider",
-                kernel=step.kernel if isinstance(step, Launch) else type(step).__name__,
+                kernel=kernel,
                 node=operation.label if operation else "",
             )
 

@@ -1,33 +1,47 @@
-"""Runs segments on a device. A plan's first run launches directly; from its second it is one graph launch."""
+"""Runs segments on a device: finds each one's plan, gives it memory, and makes and counts its transfers."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from cpu_ep.dtypes import Array
+from cpu_ep import errors
+from cpu_ep.dtypes import Array, DType, Shape
 from partitioner.control.bodies import LARGEST_ARGUMENT
 
 from ...lowering import copying, faults
-from ...lowering.steps import Bases, Launch, address, enqueue_all
-from ...lowering.tensor import ABSOLUTE, ARENA, BYTE, PACK_BYTES, Buffer, Tensor
+from ...lowering.steps import Bases, Launch, address, launch_now
+from ...lowering.tensor import ABSOLUTE, BYTE, PACK_BYTES, Buffer, Tensor
 from ..memory.context import ExecutionContext
-from ..memory.device_tensor import unrepresentable
-from ..memory.pool import DeviceArray
+from ..memory.device_tensor import DeviceTensor, unrepresentable
 from ..memory.weights import upload_weights
-from ..memory.workspace import Workspace
-from ..plan.cache import CachedPlan, PlanCache
-from ..plan.planner import Key, Plan, StagingEntry, make_plan
+from ..memory.workspace import OutOfMemory, Workspace
+from ..plan.cache import MAX_PLANS, PlanCache
+from ..plan.inputs import read_inputs
+from ..plan.plan import Instance, Plan, StagingEntry
+from ..plan.planner import make_plan
+from ..plan.trace import Condition
 from ..program.program import Program, Registers, Weight
 from ..program.schedule import Segment
 from ..program.stats import RunStats
+from .graphs import GraphCache
 from .profile import Profile, Timeline
-from .staging import Slot, plan_slots
 
-_NO_WORKSPACE = Workspace()
+_NO_WORKSPACE, _MOST_BLOCKS = Workspace(), 2**31 - 1
+# Gives memory to the values of one shape and type that a segment leaves on the device.
+Allocate = Callable[[Registers, Sequence[int], Shape, DType], None]
+
+
+class SegmentCache:
+    def __init__(self) -> None:
+        self.plans, self.graphs = PlanCache(), GraphCache()
+
+    def drop_graphs(self) -> None:
+        self.graphs.clear()
 
 
 class SegmentRunner:
@@ -43,11 +57,14 @@ class SegmentRunner:
         self.device: Any = context.device  # or a Timeline in its place
         self.device.load(program.modules)
         self._constants = {each: each.initial_registers() for each in program.with_bodies()}
-        for weight, tensor in zip(weights, upload_weights(context, weights, share_weights)):
+        tensors = upload_weights(context, weights, share_weights)
+        for weight, tensor in zip(weights, tensors):
             self._constants[weight.program][weight.register] = tensor
+        self.states = [tensor for weight, tensor in zip(weights, tensors) if not weight.shared]  # that runs change
         self._workspace = _NO_WORKSPACE
-        self._byte_copy = functools.lru_cache(64)(_byte_copy)  # a launch belongs to one device
+        self._byte_copy = functools.lru_cache(64)(_byte_copy)
         self._checks: faults.Numbers = {}
+        self.replanned = deque[Condition](maxlen=MAX_PLANS)  # behind the latest plans beyond each segment's first
         self._busy = self._uploading = False  # work has not been waited for; some of it reads pinned memory
         self._unchecked = False  # some work could report a fault, and the record has not been fetched since
 
@@ -78,8 +95,8 @@ class SegmentRunner:
 
     def _settle(self, stats: RunStats) -> None:
         if self._unchecked:
-            record = address(faults.RECORD, self._workspace.bases)
-            self.device.download(self._workspace.outgoing.ctypes.data, record, faults.RECORD_BYTES)
+            record = address(faults.RECORD, (0, self._workspace.arena.address))
+            self.device.download(self._workspace.outgoing.address, record, faults.RECORD_BYTES)
             stats.add(RunStats(downloads=1, download_bytes=faults.RECORD_BYTES))
         if self._busy or self._unchecked:
             self._wait_and_check()
@@ -95,129 +112,120 @@ class SegmentRunner:
     def _wait_and_check(self) -> None:
         self._wait()
         if self._unchecked:
-            faults.raise_if_reported(self._workspace.outgoing, self._checks)
+            faults.raise_if_reported(self._workspace.outgoing.owner, self._checks)
             self._unchecked = False
 
-    def run(self, segment: Segment, registers: Registers, stats: RunStats) -> None:
-        context, workspace = self.context, self._workspace
-        if (cache := context.plans.get(stretch := (segment.program, segment.phase))) is None:
-            cache = context.plans[stretch] = PlanCache(segment.is_steady)
-        cached = cache.find(segment, self._key(segment, registers), self.make_plan)
-        plan = cached.plan
-        for register, shape, dtype in plan.live_out:
-            registers[register] = (registers[register] or context.empty)(shape, dtype)
-        addresses = [x.address if (x := registers[at]) else 0 for at in segment.regions] if segment.regions else []
-
-        slots: Sequence[Slot] = ()
-        may_replay = type(self.device) is not Timeline
-        if may_replay and segment.is_bound and not cached.suits_a_graph((workspace.placement, *addresses)):
-            slots = plan_slots(segment, plan, registers) if cached.repeats else ()
-            may_replay = bool(slots)
-        arena_bytes = slots[-1].offset + slots[-1].nbytes if slots else plan.arena_bytes
-        if not workspace.fits(plan, arena_bytes, self.device):
-            self._settle(stats)  # the fault record lies in the arena
-            context.fit(workspace, plan, arena_bytes)
-        if plan.incoming and self._uploading:
-            self._wait()
-        for register, shape, dtype, offset in plan.incoming:
-            np.ndarray(shape, dtype, workspace.incoming, offset)[...] = registers[register]
-
+    def run(self, segment: Segment, registers: Registers, stats: RunStats, allocate: Allocate | None = None) -> None:
+        cache, plan, instance, bases = self._prepare(segment, registers, stats, allocate)
+        device, workspace = self.device, self._workspace
+        if instance.uploads:
+            self._upload(segment, instance, registers, bases, stats)
         self._busy = True
-        if slots:
-            self._start_staged(segment, cache, cached, addresses, slots, stats)
-        elif may_replay:
-            self._start(segment, cache, cached, addresses, stats)
-        else:
-            stats.add(self._enqueue(segment, plan, addresses))
+        if type(device) is Timeline:
+            device.launch_plan(plan, instance, bases)
+        elif plan.table.steps:
+            stats.graph_launches += cache.graphs.launch(device, plan, instance, workspace.generation, bases)
+        stats.launches += len(plan.table.steps)
         self._unchecked |= plan.has_checks
-        if plan.downloads:
-            self._wait_and_check()
-        elif plan.uploads:
-            self._uploading = True
-
+        if instance.downloads:
+            self._download(segment, instance, bases, stats)
         try:
-            for register, shape, dtype, offset in plan.outgoing:
-                registers[register] = np.ndarray(shape, dtype, workspace.outgoing, offset).copy()
+            for register, shape, dtype, offset in instance.outgoing:
+                registers[register] = np.ndarray(shape, dtype, workspace.outgoing.owner, offset).copy()
         except ValueError as error:
             raise unrepresentable(shape, error) from None
-        for register, array in plan.exported.items():
+        for register, array in instance.exported:
             registers[register] = array
 
-    def _key(self, segment: Segment, registers: Registers) -> Key:
-        """A register of a branch that is not taken holds None."""
-        read = registers.__getitem__
-        return Key(
-            tuple([None if x is None else x.shape for x in map(read, segment.shape_inputs)]),
-            tuple([None if x is None else (x.shape, x.dtype, x.tobytes()) for x in map(read, segment.value_inputs)]),
-            tuple([None if x is None else x.shape for x in map(read, segment.live_in)]) if segment.live_in else (),
-            self._unchecked,
-        )
-
-    def make_plan(self, segment: Segment, key: Key) -> Plan:
-        registers = list(self._constants[segment.program])
-        return make_plan(segment, key, registers, self.context.device, self._checks)
-
-    def _start(
-        self, segment: Segment, cache: PlanCache, cached: CachedPlan, addresses: Sequence[int], stats: RunStats
+    def rehearse(
+        self, segment: Segment, registers: Registers, stats: RunStats, allocate: Allocate | None, capture: bool
     ) -> None:
-        def enqueue() -> None:
-            cached.counts = self._enqueue(segment, cached.plan, addresses)
+        """Does all that comes before the launches."""
+        cache, plan, instance, bases = self._prepare(segment, registers, stats, allocate)
+        if capture and plan.table.steps:
+            cache.graphs.prepare(self.device, plan, instance, self._workspace.generation, bases)
 
-        if (replay := cache.graph(cached, (self._workspace.placement, *addresses), self.device, enqueue)) is None:
-            enqueue()
-        else:
-            replay()
-            stats.graph_launches += 1
-        assert cached.counts is not None
-        stats.add(cached.counts)
+    def _prepare(
+        self, segment: Segment, registers: Registers, stats: RunStats, allocate: Allocate | None
+    ) -> tuple[SegmentCache, Plan, Instance, Bases]:
+        context, workspace, inputs = self.context, self._workspace, read_inputs(segment, registers)
+        cache: Any = context.caches.get(stretch := (segment.program, segment.phase))
+        if cache is None:
+            cache = context.caches[stretch] = SegmentCache()
+        if (found := cache.plans.find(segment, inputs)) is None:
+            if condition := cache.plans.why_none_serves(segment, inputs):
+                self.replanned.append(condition)
+            found = make_plan(segment, inputs, self._constants[segment.program], context.device, self._checks)
+            cache.plans.add(found[0])
+            stats.plans_made += 1
+        plan, instance = found
 
-    def _start_staged(
-        self,
-        segment: Segment,
-        cache: PlanCache,
-        cached: CachedPlan,
-        addresses: list[int],
-        slots: Sequence[Slot],
-        stats: RunStats,
+        for shape, dtype, alike in instance.live_out:
+            (allocate or self._allocate)(registers, alike, shape, dtype)
+        if not plan.arena.holds(instance.slot_bytes):
+            cache.graphs.forget(plan)
+            plan.arena.grow(instance.slot_bytes)
+        if not workspace.fits(plan.arena.nbytes, instance.upload_bytes, instance.download_bytes, context.device):
+            self._settle(stats)  # the fault record lies in the arena
+            context.retry_after_freeing(lambda: self._fit(plan, instance))
+        if instance.most_blocks > _MOST_BLOCKS:  # a driver would see only the low bits
+            raise errors.Fail(
+                f"a kernel would take {instance.most_blocks:,} blocks, and a GPU runs {_MOST_BLOCKS:,} at most"
+            )
+        context.device.use_scratch(workspace.scratch.address)
+
+        arena = workspace.arena.address
+        values = [x.address if x else 0 for x in map(registers.__getitem__, segment.regions)]
+        return cache, plan, instance, (0, arena, *values, *map(arena.__add__, plan.arena.starts))
+
+    def _allocate(self, registers: Registers, alike: Sequence[int], shape: Shape, dtype: DType) -> None:
+        for register in alike:
+            registers[register] = self.context.empty(shape, dtype)
+
+    def _fit(self, plan: Plan, instance: Instance) -> None:
+        pinned = instance.upload_bytes, instance.download_bytes
+        try:
+            self.context.fit(self._workspace, plan.arena.nbytes, *pinned)
+        except OutOfMemory:
+            plan.arena.fit_tightly(instance.slot_bytes)
+            self.context.fit(self._workspace, plan.arena.nbytes, *pinned)
+
+    def _upload(
+        self, segment: Segment, instance: Instance, registers: Registers, bases: Bases, stats: RunStats
     ) -> None:
-        arena = self._workspace.bases[ARENA]
-        for region, theirs, offset, nbytes, is_input in slots:
-            addresses[region] = arena + offset
-            if is_input and nbytes:
-                self.device.copy(arena + offset, theirs, nbytes)
-        self._start(segment, cache, cached, addresses, stats)
-        for _, theirs, offset, nbytes, is_input in slots:
-            if not is_input and nbytes:
-                self.device.copy(theirs, arena + offset, nbytes)
-            stats.device_copies += nbytes > 0
+        device, pinned = self.device, self._workspace.incoming
+        if self._uploading:
+            self._wait()
+        for register, shape, dtype, offset in instance.incoming:
+            np.ndarray(shape, dtype, pinned.owner, offset)[...] = registers[register]
+        self._busy = self._uploading = True
+        for offset, nbytes, interior, region, start in instance.uploads:
+            if type(device) is Timeline:
+                device.values = _names(segment, instance.incoming, offset, nbytes)
+            device.upload(bases[region] + start, pinned.address + offset, nbytes)
+            stats.uploads += 1
+            stats.upload_bytes += nbytes
+            stats.interior_copies += interior
 
-    def _enqueue(self, segment: Segment, plan: Plan, addresses: Sequence[int]) -> RunStats:
-        """A replay repeats exactly these."""
-        device, workspace, counts = self.device, self._workspace, RunStats()
-        bases, is_timed = (*workspace.bases, *addresses), type(device) is Timeline
-        device.use_scratch(workspace.scratch.address)
-        for tensor, offset, nbytes, interior in plan.uploads:
-            if is_timed:
-                device.values = _names(segment, plan.incoming, offset, nbytes)
-            device.upload(address(tensor, bases), workspace.incoming.ctypes.data + offset, nbytes)
-            counts.add(RunStats(uploads=1, upload_bytes=nbytes, interior_copies=interior))
-        if is_timed:
-            device.enqueue_steps(plan, bases)
-        else:
-            enqueue_all(plan.steps, device, bases)
-        counts.launches += len(plan.steps)
-        for tensor, offset, nbytes, interior in plan.downloads:
-            if is_timed:
-                device.values = _names(segment, plan.outgoing, offset, nbytes)
-            device.download(workspace.outgoing.ctypes.data + offset, address(tensor, bases), nbytes)
-            counts.add(RunStats(downloads=1, download_bytes=nbytes, interior_copies=interior))
-        return counts
+    def _download(self, segment: Segment, instance: Instance, bases: Bases, stats: RunStats) -> None:
+        """The fault record lies just before the first download, and rides with it."""
+        device, pinned = self.device, self._workspace.outgoing
+        extra = faults.RECORD_BYTES * self._unchecked
+        for offset, nbytes, interior, region, start in instance.downloads:
+            if type(device) is Timeline:
+                device.values = _names(segment, instance.outgoing, offset, nbytes)
+            device.download(pinned.address + offset - extra, bases[region] + start - extra, nbytes + extra)
+            stats.downloads += 1
+            stats.download_bytes += nbytes + extra
+            stats.interior_copies += interior
+            extra = 0
+        self._wait_and_check()
 
-    def to_device(self, array: Array, stats: RunStats) -> DeviceArray:
+    def to_device(self, array: Array, stats: RunStats) -> DeviceTensor:
         """Outside any graph. A small value travels in a launch's arguments, so it costs no copy and no wait."""
         result = self.context.empty(array.shape, array.dtype)
         if array.nbytes <= LARGEST_ARGUMENT:
-            self._launch(copying.write_argument(array.tobytes(), Buffer(0, ABSOLUTE)), (result.address,), stats)
+            self._launch(copying.write_argument(array, Buffer(0, ABSOLUTE)), (result.address,), stats)
         else:
             dense = np.ascontiguousarray(array)
             self.device.upload(result.address, dense.ctypes.data, dense.nbytes)
@@ -234,12 +242,12 @@ class SegmentRunner:
     def _launch(self, launches: Iterable[Launch], bases: Bases, stats: RunStats) -> None:
         self._busy = True
         for launch in launches:
-            launch.enqueue(self.device, bases)
+            launch_now(self.device, launch, bases)
             stats.launches += 1
 
 
-def _names(segment: Segment, parcels: Sequence[StagingEntry], start: int, nbytes: int) -> list[str]:
-    return [segment.program.names[each.register] for each in parcels if start <= each.offset < start + nbytes]
+def _names(segment: Segment, entries: Sequence[StagingEntry], start: int, nbytes: int) -> list[str]:
+    return [segment.program.names[each.register] for each in entries if start <= each.offset < start + nbytes]
 
 
 def _byte_copy(nbytes: int, skew: int) -> list[Launch]:

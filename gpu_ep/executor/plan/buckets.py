@@ -1,0 +1,54 @@
+"""Rounds a matrix product's rows up to a bucket, so that one captured graph serves many lengths.
+
+A library's nodes in a graph cannot be patched. Rows are independent, so those beyond the real ones hold garbage that
+nothing reads. The bucket follows from the sizes alone, and so a result never depends on what ran before it.
+"""
+
+from __future__ import annotations
+
+from cpu_ep.shapes.size import aligned, derived, largest, power_of_two_above, sizes_in
+
+from ...device.protocol import Matrix, Product
+from ...lowering.steps import LibraryCall
+from ...lowering.tensor import ABSOLUTE, ARENA, Tensor
+
+_LEAST_STEP, _LARGEST_STEP = 16, 128  # rows, from a tensor core's tile to a block's
+_MOST_WASTE = 1 << 27  # multiplications, which take a GPU about as long as a launch takes the host
+
+
+@derived
+def padded_rows(rows: int, row_work: int) -> int:
+    """A power of two up to 16. Beyond, there are at least four buckets to each doubling."""
+    above = power_of_two_above(rows)
+    affordable = power_of_two_above(_MOST_WASTE // row_work + 1) // 2
+    return above if rows <= _LEAST_STEP else aligned(rows, max(_LEAST_STEP, min(above // 8, affordable, _LARGEST_STEP)))
+
+
+def pad_rows(call: LibraryCall) -> bool:
+    """Only temporaries can be given room for the extra rows, so it never touches a caller's memory."""
+    product = call.problem
+    if not isinstance(product, Product) or product.batch != 1:
+        return False
+    y, a, _, c, _ = call.operands
+    by_rows = [(x, matrix) for x, matrix in ((y, product.y), (a, product.a), (c, product.c)) if x and matrix]
+    if any(x.buffer.region is not None or matrix.transposed for x, matrix in by_rows):
+        return False
+    if y is None or y.offset or y.nbytes != y.buffer.nbytes:  # the extra rows would overwrite its neighbours
+        return False
+    rows = padded_rows(product.m, product.n * product.k)
+    for x, matrix in by_rows:
+        x.buffer.room = largest(x.buffer.room, _reach(x, matrix, rows))
+    call.problem = product._replace(m=rows)
+    return True
+
+
+def _reach(x: Tensor, matrix: Matrix, rows: int) -> int:
+    return x.offset + ((rows - 1) * matrix.leading + x.shape[2]) * x.dtype.itemsize
+
+
+def is_steady(call: LibraryCall, is_padded: bool) -> bool:
+    """Whether its sizes and addresses stay the same within a bucket."""
+    problem = call.problem._replace(m=0) if is_padded and isinstance(call.problem, Product) else call.problem
+    offsets = [(x.offset, x.buffer.offset) for x in call.tensors]
+    stays = all(x.buffer.region in (None, ABSOLUTE, ARENA) for x in call.tensors)
+    return stays and not list(sizes_in((problem, offsets)))

@@ -1,0 +1,66 @@
+"""A plan, and what it gives for one run's shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cpu_ep.dtypes import Array, DType, Shape
+
+from ...device.protocol import Convolution, Product
+from ..program.program import Operation
+from ..program.schedule import Segment
+from .arena import Arena
+from .table import Stretch, Table
+from .trace import Condition
+
+
+class StagingEntry(NamedTuple):
+    """A register's place in pinned memory."""
+
+    register: int
+    shape: Shape
+    dtype: DType
+    offset: int
+
+
+class Transfer(NamedTuple):
+    """One copy between pinned memory and the device."""
+
+    offset: int
+    nbytes: int
+    interior: bool
+    region: int
+    start: int  # in the region
+
+
+class Instance(NamedTuple):
+    """All of a plan that depends on a run's dimensions."""
+
+    sizes: Sequence[int]  # for the table
+    problems: Sequence[Product | Convolution]
+    most_blocks: int  # of any launch
+    slot_bytes: Sequence[int]
+    incoming: Sequence[StagingEntry]
+    uploads: Sequence[Transfer]
+    upload_bytes: int  # of pinned memory
+    downloads: Sequence[Transfer]
+    outgoing: Sequence[StagingEntry]
+    download_bytes: int
+    live_out: Sequence[tuple[Shape, DType, Sequence[int]]]  # the registers of each shape and type
+    exported: Sequence[tuple[int, Array]]
+
+
+@dataclass(eq=False)
+class Plan:
+    segment: Segment
+    evaluate: Callable[[Sequence[Any]], Instance | int]  # of a run's inputs; an int is a guard that they fail
+    condition: Callable[[int], Condition]  # of a guard
+    table: Table
+    arena: Arena
+    whole: Stretch
+    # All the steps again, if the middle stretch is worth a graph and only the others have calls that no bucket holds.
+    thirds: tuple[Stretch, Stretch, Stretch] | None
+    owners: Sequence[tuple[int, Operation]]  # each with the number of steps up to its end
+    has_checks: bool
