@@ -1,31 +1,44 @@
-"""Convolutions on cuDNN, through NVIDIA's Python frontend."""
+"""Convolutions on cuDNN. Its heuristic takes milliseconds, so it is asked once for a bucket of sizes."""
 
 from __future__ import annotations
 
 import functools
 import logging
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from cpu_ep import errors
-from cpu_ep.dtypes import FLOAT32, FLOAT64, Shape
+from cpu_ep.dtypes import FLOAT32
 from cpu_ep.shapes.windows import Sweep
 
-from ..protocol import Convolution, Convolve, channels_last_strides
+from ..protocol import Convolution, Convolve
+from . import cudnn_backend as backend
+from .cudnn_backend import INT64, POINTER, Attribute, Descriptor, Handle, Kind, Refused, links, values
+from .cudnn_graphs import BIAS, RESIDUAL, Graphs, W, X, Y
 
 log = logging.getLogger("gpu_ep")
 
-_DATA_TYPES = {"float16": "HALF", "bfloat16": "BFLOAT16", "float32": "FLOAT", "float64": "DOUBLE"}
-_CACHED_CONVOLUTIONS = 256
+_CACHED_CONVOLUTIONS = 2048  # each takes about 120 KB of host memory
+_CACHED_BUCKETS = 2048
 _LARGEST_WORKSPACE = 1 << 30
 _MOST_ELEMENTS = 2**31 - 1  # of one tensor: cuDNN's documented limit
+_HEURISTIC_MODE, _HEURISTIC_GRAPH, _PROPOSALS = 200, 201, 202
+_ENGINE, _KNOBS = 300, 302
+_CONFIGURATION, _WORKSPACE_BYTES = 401, 402
+_KNOB_TYPE, _KNOB_VALUE = 600, 601
+_IDS, _ADDRESSES, _WORKSPACE = 1000, 1001, 1003
+_GRAPH, _INDEX, _NUMERICAL_NOTES, _BEHAVIOR_NOTES = 1300, 1301, 1303, 1305
+_MODE_A, _MODE_FALLBACK = 3, 2
+_TENSOR_CORE, _DOWN_CONVERTS_INPUTS, _NONDETERMINISTIC = 0, 1, 4
+_COMPILES = 0  # for seconds at each new shape
+_MOST_KNOBS = 64  # cuDNN 9.29 has 47 types of them
+_OPERAND_IDS = {count: values(_IDS, INT64, *(Y, X, W, BIAS, RESIDUAL)[:count]) for count in (3, 4, 5)}
 
 
 @functools.cache
 def frontend() -> Any:
-    """Raises ImportError, OSError or RuntimeError if it cannot be loaded."""
+    """For `gpu-ep doctor`. Raises ImportError, OSError or RuntimeError if it cannot be loaded."""
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
     load_nvidia_dynamic_lib("cudart")  # the frontend opens it by its bare name, and CuPy's own is linked statically
@@ -34,88 +47,147 @@ def frontend() -> Any:
     return cudnn
 
 
-class _Handle:
-    """Kept alive by every plan that was built with it."""
-
-    raw: Any = None
-
-    def __init__(self, stream: int) -> None:
-        self._destroy, self.raw = frontend().destroy_handle, frontend().create_handle()
-        frontend().set_stream(handle=self.raw, stream=stream)
-
-    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if self.raw is not None and not exiting():
-            self._destroy(self.raw)
+def _typical(sweep: Sweep) -> Sweep:
+    extent, kernel, stride, dilation, before, after, _ = sweep
+    top = 1 << (extent - 1).bit_length()
+    least = (kernel - 1) * dilation + 1 - before - after  # that leaves one output
+    extent = max(top - top // 8, least)
+    return Sweep(extent, kernel, stride, dilation, before, after, (extent - least) // stride + 1)
 
 
-def _describe(graph: Any, problem: Convolution) -> list[Any]:
-    """Adds the operations, in the one order with precompiled kernels. Returns y, x, w, the residual and the bias."""
-    if len(problem.window) == 1:  # cuDNN needs a height
-        problem = problem._replace(window=(Sweep(1, 1, 1, 1, 0, 0, 1), *problem.window))
-
-    def tensor(shape: Shape) -> Any:
-        return graph.tensor(dim=list(shape), stride=channels_last_strides(shape))
-
-    x_shape, w_shape, y_shape = problem.shapes
-    _, _, strides, dilations, before, after, _ = map(list, zip(*problem.window))
-    x, w, convolve = tensor(x_shape), tensor(w_shape), graph.conv_dgrad if problem.transposed else graph.conv_fprop
-    y = convolve(x, w, pre_padding=before, post_padding=after, stride=strides, dilation=dilations)
-    y.set_dim(list(y_shape))
-    residual = tensor(y_shape) if problem.residual else None
-    bias = tensor((1, y_shape[1], *[1] * len(strides))) if problem.bias else None
-    for addend in (residual, bias):
-        y = y if addend is None else graph.add(y, addend)
-    y = graph.relu(y) if problem.relu else y
-    y.set_output(True).set_dim(list(y_shape)).set_stride(channels_last_strides(y_shape))
-    return [y, x, w, residual, bias]
+def representative(problem: Convolution) -> Convolution:
+    """What stands for its bucket: a batch of a power of two, and extents of 1, 2, 4, 7, 14, 28 and so on."""
+    return problem._replace(batch=1 << (problem.batch - 1).bit_length(), window=tuple(map(_typical, problem.window)))
 
 
-def _build(handle: _Handle, problem: Convolution) -> Convolve:
-    cudnn = frontend()
-    note, sums = cudnn.numerical_note, cudnn.data_type.DOUBLE if problem.dtype == FLOAT64 else cudnn.data_type.FLOAT
-    graph = cudnn.pygraph(
-        io_data_type=getattr(cudnn.data_type, _DATA_TYPES[problem.dtype.name]),
-        intermediate_data_type=sums,
-        compute_data_type=sums,
-        handle=handle.raw,
-    )
-    tensors = _describe(graph, problem)
-    graph.validate()
-    graph.build_operation_graph()
-    graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
-    # float32 runs as TF32 on tensor cores, whatever the compute type says.
-    exact = [note.TENSOR_CORE] if problem.dtype == FLOAT32 and not problem.tf32 else []
-    graph.deselect_numeric_notes([note.DOWN_CONVERT_INPUTS, note.NONDETERMINISTIC, *exact])
-    graph.deselect_behavior_notes([cudnn.behavior_note.RUNTIME_COMPILATION])  # seconds for each new shape
-    graph.deselect_workspace_greater_than(_LARGEST_WORKSPACE)
-    graph.check_support()
-    graph.build_plans()
-    places = [(place, tensor.get_uid()) for place, tensor in enumerate(tensors) if tensor is not None]
+def _check_notes(engine: Descriptor, problem: Convolution) -> None:
+    notes = engine.numbers(_NUMERICAL_NOTES, backend.NUMERICAL_NOTE)
+    if _DOWN_CONVERTS_INPUTS in notes or _NONDETERMINISTIC in notes:
+        raise Refused("the engine rounds its inputs or is not deterministic")
+    if _TENSOR_CORE in notes and problem.dtype == FLOAT32 and not problem.tf32:  # whatever the compute type says
+        raise Refused("the engine computes in TF32")
+    if _COMPILES in engine.numbers(_BEHAVIOR_NOTES, backend.BEHAVIOR_NOTE):
+        raise Refused("the engine compiles at run time")
 
-    def enqueue(*addresses: int) -> None:
+
+class _TooLarge(Refused):
+    """For its workspace, which says nothing about the smaller sizes of a bucket."""
+
+
+class _Plan(NamedTuple):
+    descriptor: Descriptor
+    workspace_bytes: int
+
+
+class _Choice(NamedTuple):
+    """An engine and its knobs, apart from any size."""
+
+    engine: Attribute  # its index
+    knobs: Attribute
+
+    def plan(self, graph: Descriptor, problem: Convolution) -> _Plan:
+        engine = Descriptor(Kind.ENGINE, links(_GRAPH, graph), self.engine)
+        _check_notes(engine, problem)  # nothing promises that they are the same for every graph
+        # The configuration copies the engine, so its 40 KB need not be kept.
+        copied = values(_ENGINE, backend.DESCRIPTOR, engine.address, keep=graph)
+        plan = Descriptor(Kind.PLAN, links(_CONFIGURATION, Descriptor(Kind.CONFIGURATION, copied, self.knobs)))
+        if (nbytes := plan.number(_WORKSPACE_BYTES, INT64)) > _LARGEST_WORKSPACE:
+            raise _TooLarge(f"the engine needs {nbytes} bytes of workspace")
+        return _Plan(plan, nbytes)
+
+
+def _proposals(graph: Descriptor) -> Iterator[Descriptor]:
+    """The heuristic's engine configurations, best first. It times nothing."""
+    for mode in (_MODE_A, _MODE_FALLBACK):
         try:
-            graph.execute({uid: addresses[place] for place, uid in places}, addresses[-1], handle=handle.raw)
-        except (RuntimeError, cudnn.cudnnGraphNotSupportedError) as error:
+            heuristic = Descriptor(
+                Kind.HEURISTIC, links(_HEURISTIC_GRAPH, graph), values(_HEURISTIC_MODE, backend.HEURISTIC_MODE, mode)
+            )
+            count = heuristic.count(_PROPOSALS)
+            yield from heuristic.descriptors(_PROPOSALS, Kind.CONFIGURATION, count) if count else ()
+        except Refused:
+            if mode == _MODE_FALLBACK:
+                raise
+
+
+def _knob(proposed: Descriptor) -> Descriptor:
+    kind, value = proposed.number(_KNOB_TYPE, backend.KNOB_TYPE), proposed.number(_KNOB_VALUE, INT64)
+    return Descriptor(Kind.KNOB, values(_KNOB_TYPE, backend.KNOB_TYPE, kind), values(_KNOB_VALUE, INT64, value))
+
+
+def _ask(graph: Descriptor, problem: Convolution) -> tuple[_Choice, _Plan]:
+    """The first proposal that is allowed and builds."""
+    failure, reason = Refused, "there is no engine"
+    for proposal in _proposals(graph):
+        try:
+            [engine] = proposal.descriptors(_ENGINE, Kind.ENGINE, 1)
+            _check_notes(engine, problem)
+            knobs = map(_knob, proposal.descriptors(_KNOBS, Kind.KNOB, _MOST_KNOBS))
+            choice = _Choice(values(_INDEX, INT64, engine.number(_INDEX, INT64)), links(_KNOBS, *knobs))
+            return choice, choice.plan(graph, problem)
+        except Refused as refusal:
+            if failure is not _TooLarge:
+                failure, reason = type(refusal), str(refusal)
+    raise failure(reason)
+
+
+def _fits(problem: Convolution) -> bool:
+    return max(map(prod, problem.shapes)) <= _MOST_ELEMENTS
+
+
+def _choose(graphs: Graphs, typical: Convolution) -> _Choice | str | None:
+    """For a whole bucket: its engine, or why it is refused, or None if each size has to ask."""
+    try:
+        return _ask(graphs.describe(typical), typical)[0] if _fits(typical) else None
+    except Refused as refusal:
+        # Without its epilogue a convolution still runs on cuDNN, so a refusal that is too broad costs little.
+        return f"{refusal}, for sizes like these" if typical.bias and not isinstance(refusal, _TooLarge) else None
+
+
+def _convolve(handle: Handle, problem: Convolution, plan: _Plan) -> Convolve:
+    count = 3 + problem.bias + problem.residual  # there is no residual without a bias
+
+    def enqueue(y: int, x: int, w: int, residual: int, bias: int, workspace: int) -> None:
+        addresses = values(_ADDRESSES, POINTER, *(y, x, w, bias, residual)[:count])
+        try:
+            pack = Descriptor(Kind.VARIANT_PACK, values(_WORKSPACE, POINTER, workspace), addresses, _OPERAND_IDS[count])
+            handle.execute(plan.descriptor, pack)
+        except Refused as error:
             raise errors.Fail(f"cuDNN failed on {problem}: {error}") from error
 
-    return Convolve(enqueue, graph.get_workspace_size())
+    return Convolve(enqueue, plan.workspace_bytes)
 
 
-def _prepare(handle: _Handle, problem: Convolution) -> Convolve | None:
-    if max(map(prod, problem.shapes)) > _MOST_ELEMENTS:
+def _build(graph: Descriptor, problem: Convolution, choice: _Choice | None) -> _Plan:
+    if choice:
+        try:
+            return choice.plan(graph, problem)
+        except Refused as refusal:
+            log.debug("the engine of its bucket refuses %s: %s", problem, refusal)
+    return _ask(graph, problem)[1]
+
+
+def _prepare(
+    handle: Handle, graphs: Graphs, choose: Callable[[Convolution], _Choice | str | None], problem: Convolution
+) -> Convolve | None:
+    if not _fits(problem):
         return None
     try:
-        return _build(handle, problem)
-    except (RuntimeError, frontend().cudnnGraphNotSupportedError) as refusal:  # it can come from any step
+        if isinstance(choice := choose(representative(problem)), str):
+            raise Refused(choice)
+        return _convolve(handle, problem, _build(graphs.describe(problem), problem, choice))
+    except Refused as refusal:
         log.info("cuDNN refuses %s: %s", problem, refusal)
         return None
 
 
 class Cudnn:
-    """A handle and its plans, for one stream."""
+    """A handle and its plans, for one stream. The engine depends on the problem alone, never on earlier ones."""
 
     def __init__(self, stream: int) -> None:
-        prepare = functools.partial(_prepare, _Handle(stream))
+        graphs = Graphs(handle := Handle(stream))
+        choose = functools.lru_cache(_CACHED_BUCKETS)(functools.partial(_choose, graphs))
+        prepare = functools.partial(_prepare, handle, graphs, choose)
         self.prepare: Callable[[Convolution], Convolve | None] = functools.lru_cache(_CACHED_CONVOLUTIONS)(prepare)
 
 
