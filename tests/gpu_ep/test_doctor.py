@@ -114,12 +114,6 @@ def test_without_cudnn_the_model_still_runs(state):
 
 
 @pytest.mark.cuda
-def test_without_the_frontend():
-    found = problems("sys.modules['cudnn'] = None")
-    assert list(found) == ["cuDNN frontend"] and "nvidia-cudnn-frontend==" in found["cuDNN frontend"]
-
-
-@pytest.mark.cuda
 def test_hidden_devices():
     assert problems(CUDA_VISIBLE_DEVICES="")["driver"] == "unset CUDA_VISIBLE_DEVICES"
 

@@ -6,7 +6,7 @@ import functools
 import logging
 from collections.abc import Callable, Iterator
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cpu_ep import errors
 from cpu_ep.dtypes import FLOAT32
@@ -34,17 +34,6 @@ _TENSOR_CORE, _DOWN_CONVERTS_INPUTS, _NONDETERMINISTIC = 0, 1, 4
 _COMPILES = 0  # for seconds at each new shape
 _MOST_KNOBS = 64  # cuDNN 9.29 has 47 types of them
 _OPERAND_IDS = {count: values(_IDS, INT64, *(Y, X, W, BIAS, RESIDUAL)[:count]) for count in (3, 4, 5)}
-
-
-@functools.cache
-def frontend() -> Any:
-    """For `gpu-ep doctor`. Raises ImportError, OSError or RuntimeError if it cannot be loaded."""
-    from cuda.pathfinder import load_nvidia_dynamic_lib
-
-    load_nvidia_dynamic_lib("cudart")  # the frontend opens it by its bare name, and CuPy's own is linked statically
-    import cudnn
-
-    return cudnn
 
 
 def _typical(sweep: Sweep) -> Sweep:

@@ -8,21 +8,19 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-_FRONTEND = "nvidia-cudnn-frontend==1.28.0"
+_PATHFINDER = "cuda-pathfinder>=1.7,<2"  # earlier ones do not know cuDNN
 REQUIREMENTS = {
     12: {
         "CuPy": ["cupy-cuda12x>=14.2,<15"],
         "NVRTC": ["nvidia-cuda-nvrtc-cu12", "nvidia-cuda-runtime-cu12"],
         "cuBLAS": ["nvidia-cublas-cu12"],
-        "cuDNN": ["nvidia-cudnn-cu12>=9.10,<10"],
-        "cuDNN frontend": [_FRONTEND],
+        "cuDNN": ["nvidia-cudnn-cu12>=9.10,<10", _PATHFINDER],
     },
     13: {
         "CuPy": ["cupy-cuda13x>=14.2,<15"],
         "NVRTC": ["nvidia-cuda-nvrtc>=13.0,<14", "nvidia-cuda-runtime>=13.0,<14"],
         "cuBLAS": ["nvidia-cublas>=13.1,<14"],
-        "cuDNN": ["nvidia-cudnn-cu13>=9.12,<10"],
-        "cuDNN frontend": [_FRONTEND],
+        "cuDNN": ["nvidia-cudnn-cu13>=9.12,<10", _PATHFINDER],
     },
 }
 _DRIVER_COMMANDS = {"ubuntu": "sudo ubuntu-drivers install", "debian": "sudo apt install nvidia-driver"}

@@ -64,8 +64,7 @@ class Diagnosis:
     def libraries(self, device: Device | None) -> Iterator[Finding]:
         """Without these, our own kernels stand in. They are tried on the device, if it has started."""
         yield self._run("cuBLAS", lambda: self._check_cublas(device))
-        yield (frontend := self._run("cuDNN frontend", self._check_frontend))
-        yield self._run("cuDNN", lambda: self._check_cudnn(device if frontend.status == "ok" else None))
+        yield self._run("cuDNN", lambda: self._check_cudnn(device))
 
     def reinstall(self) -> str:
         return cures.install(self._major, remove=list(installed(f"{_CUPY}|nvidia-(cublas|cudnn|cuda-nvrtc).*")))
@@ -161,12 +160,3 @@ class Diagnosis:
     def _check_cudnn(self, device: Device | None) -> str:
         accepts = (lambda: device.prepare_convolution(_CONVOLUTION)) if device else None
         return self._check_library("cuDNN", "cudnn", "convolutions", accepts)
-
-    def _check_frontend(self) -> str:
-        from .cudnn import frontend
-
-        try:
-            return frontend().__version__
-        except (ImportError, OSError, RuntimeError, AttributeError) as error:
-            cause = f"the package cannot be imported ({one_line(error)}), so convolutions are slower"
-            raise self._broken("cuDNN frontend", cause, "nvidia-cudnn-frontend") from error
