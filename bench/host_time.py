@@ -1,98 +1,106 @@
-"""What a run costs the host. Run it under softgpu, whose own time is subtracted: python -m bench.host_time
+"""What real traffic costs the host, beside an earlier commit. Run it under softgpu: python -m bench.host_time
 
-A real driver adds a few microseconds for each launch of a new shape, and for each graph launch.
+Host time is wall time less the software device's own. A real driver adds a few microseconds for each API call.
 """
 
 from __future__ import annotations
 
-import statistics
+import argparse
+import json
+import os
+import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
-from typing import Any
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-import softgpu
-
-from cpu_ep.dtypes import Array
-from examples.decoding import generate
-from gpu_ep import InferenceSession
 from gpu_ep.cli.tables import print_table
-from tests.support.backends import open_session
 
 from . import corpus
 
-Row = tuple[str, list[float], float]  # what was measured, the samples, and the target for their median
+_ROOT = Path(__file__).parents[1]
 
 
-def _host_ms(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    softgpu.reset_stats()
-    started = time.perf_counter()
-    result = work(*arguments)
-    return 1e3 * (time.perf_counter() - started - softgpu.stats()["busy_seconds"]), result
+class Row(NamedTuple):
+    model: str
+    traffic: str  # a function of traffic.py
+    what: str
+    most_share: float | None = None  # of the earlier commit's time
+    most_plans: int | None = None
 
 
-def _sentence(length: int) -> dict[str, Array]:
-    ids = np.random.default_rng(length).integers(1000, 20000, (1, length))
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+ROWS = (
+    Row("minilm", "new_lengths", "a length not seen before, median", 1 / 10),
+    Row("bert-base", "new_lengths", "a length not seen before, median", 1 / 10),
+    Row("minilm", "mixed", "1,500 random batches, mean", 1 / 6, 20),
+    Row("bert-base", "mixed", "1,500 random batches, mean"),
+    Row("distilgpt2", "decoding", "a decoding step, median", 1 / 10),
+    Row("smollm2", "decoding", "a decoding step, median", 1 / 10),
+    Row("smollm2", "decoding_by_pointers", "the same, bound anew by pointers"),
+    Row("piper", "speech", "a sentence of a new length, median", 1 / 5),
+    Row("minilm", "repeated", "a repeated shape, median", 1),
+)
 
 
-def encoder() -> Iterator[Row]:
-    path = corpus.model_path("minilm")
-    session, creations = open_session(path, "cuda"), []
-    for _ in range(3):
-        started = time.perf_counter()
-        session = open_session(path, "cuda")
-        creations.append(1e3 * (time.perf_counter() - started))
-    yield "minilm: creating the session, kernels cached (ms)", creations, 1000
-
-    warm = (1, 7, 16, 65, 128)
-    for length in warm:
-        session.run(None, _sentence(length))
-    new, modules = [], 0
-    for length in np.random.default_rng(0).permutation([n for n in range(1, 129) if n not in warm]).tolist():
-        new.append(_host_ms(session.run, None, _sentence(length))[0])
-        modules += softgpu.stats()["modules_loaded"]
-    yield "minilm: a new length (ms)", new, 3
-    yield "minilm: modules loaded for those lengths", [modules], 0
-    for length in (16, 128):
-        repeats = [_host_ms(session.run, None, _sentence(length))[0] for _ in range(42)]
-        yield f"minilm: {length} tokens again (ms)", repeats[2:], 0.25
-
-
-def _next_step(session: InferenceSession, feeds: dict[str, Array], outputs: list[Array]) -> dict[str, Array]:
-    past = {
-        port.name.replace("present", "past_key_values"): x for port, x in zip(session.get_outputs()[1:], outputs[1:])
-    }
-    return {
-        "input_ids": outputs[0][:, -1:].argmax(-1),
-        "attention_mask": np.pad(feeds["attention_mask"], ((0, 0), (0, 1)), constant_values=1),
-        "position_ids": feeds["position_ids"][:, -1:] + 1,
-        **past,
-    }
+def _measure(row: Row, checkouts: Sequence[Path]) -> list[dict[str, float]]:
+    """The processes take turns on one core, since a shared machine's speed varies from second to second."""
+    workers = [
+        subprocess.Popen(
+            [sys.executable, str(_ROOT / "bench" / "traffic.py"), row.traffic, row.model],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for checkout in checkouts
+    ]
+    for worker in workers:
+        os.sched_setaffinity(worker.pid, [min(os.sched_getaffinity(0))])
+    lines = [_next_line(worker) for worker in workers]
+    while not all(lines):
+        lines = [line or _next_line(worker, go=True) for line, worker in zip(lines, workers)]
+    for worker in workers:
+        worker.communicate()
+    return list(map(json.loads, lines))
 
 
-def decoder() -> Iterator[Row]:
-    session = open_session(corpus.model_path("distilgpt2"), "cuda")
-    feeds, times = {name: feed[:1] for name, feed in corpus.stored_feeds("distilgpt2")[0].items()}, []
-    for _ in range(42):
-        milliseconds, outputs = _host_ms(session.run, None, feeds)
-        feeds = _next_step(session, feeds, outputs)
-        times.append(milliseconds)
-    yield "distilgpt2: a decoding step at a new length (ms)", times[2:], 3
-    steps = generate(session, [464, 3139, 286])
-    times = [_host_ms(next, steps)[0] for _ in range(42)]
-    yield "distilgpt2: the same, with the cache bound on the device (ms)", times[2:], 3
+def _next_line(worker: subprocess.Popen[str], go: bool = False) -> str:
+    """Empty at the end of a turn, and else the result."""
+    assert worker.stdin and worker.stdout
+    if go:
+        print(file=worker.stdin, flush=True)
+    if not (line := worker.stdout.readline()):
+        raise SystemExit(f"a measurement failed with status {worker.wait()}")
+    return line.strip()
 
 
-def main() -> None:
-    rows = (
-        (what, *(f"{x:.3g}" for x in (statistics.median(samples), np.percentile(samples, 90), target)))
-        for what, samples, target in (*encoder(), *decoder())
+def _cells(row: Row, earlier: dict[str, float], now: dict[str, float]) -> tuple[str, ...]:
+    share = now["ms"] / earlier["ms"]
+    is_met = share <= (row.most_share or share) and now["plans"] <= (row.most_plans or now["plans"])
+    figures = (earlier["ms"], now["ms"], share, row.most_share, now["plans"], earlier["api_calls"], now["api_calls"])
+    texts = ["" if x is None else f"{x:.3g}" if x < 1000 else f"{x:,.0f}" for x in figures]
+    return f"{row.model}: {row.what}", *texts, "ok" if is_met else "MISSED"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("only", nargs="*", metavar="MODEL_OR_TRAFFIC")
+    parser.add_argument(
+        "--against", default="9c0ad6d", metavar="COMMIT", help="the targets are shares of the default's"
     )
-    print_table(("host time", "median", "90th percentile", "target"), rows)
+    arguments = parser.parse_args()
+    rows = [row for row in ROWS if not arguments.only or {row.model, row.traffic} & set(arguments.only)]
+    for row in rows:
+        corpus.model_path(row.model)
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", arguments.against], cwd=_ROOT, check=True, stdout=subprocess.PIPE)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        table = [_cells(row, *_measure(row, [Path(folder), _ROOT])) for row in rows]
+    print_table(("host time", "earlier ms", "ms", "share", "target", "plans", "earlier calls", "API calls", ""), table)
     print("Taken on a software device, less its own time: none of these is a GPU's time.", file=sys.stderr)
+    return any(cells[-1] != "ok" for cells in table)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,6 +1,6 @@
 """One row of `bench.host_time`, printed as JSON: python bench/traffic.py NAME
 
-It uses only the public interface, and imports nothing else from this repository, so it runs on any commit.
+It uses only the public interface, so it runs on any commit. Before each turn it prints an empty line and reads one.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import cupy
 import numpy as np
 import softgpu
 
@@ -28,11 +29,14 @@ _CORPUS = Path(os.environ.get("CORPUS") or "~/.cache/gpu-ep-corpus").expanduser(
 class Timer:
     """Host time is wall time less the software device's own."""
 
-    def __init__(self, model: str) -> None:
+    def __init__(self, model: str, turn: int = 16) -> None:
+        self._turn = turn  # runs
         self.session = gpu_ep.InferenceSession(_CORPUS / model / "model.onnx", providers=["CUDAExecutionProvider"])
         self.times, self.calls, self.plans = list[float](), list[int](), 0
 
     def time(self, work: Callable[..., Any], *arguments: Any) -> None:
+        if len(self.times) % self._turn == 0:
+            input("\n")
         softgpu.reset_stats()
         started = time.perf_counter()
         work(*arguments)
@@ -67,7 +71,7 @@ def mixed(model: str) -> dict[str, float]:
 
 
 def repeated(model: str) -> dict[str, float]:
-    return Timer(model).run([_sentences(1, 16)] * 2000).summary(skipped=2)
+    return Timer(model, turn=50).run([_sentences(1, 16)] * 5000).summary(skipped=2)
 
 
 def decoding(model: str) -> dict[str, float]:
@@ -78,6 +82,31 @@ def decoding(model: str) -> dict[str, float]:
     return timer.summary(skipped=1)
 
 
+def decoding_by_pointers(model: str) -> dict[str, float]:
+    """As a client does that keeps the cache in tensors of its own, and makes a new binding for each step."""
+    timer = Timer(model)
+    session, pasts = timer.session, [port for port in timer.session.get_inputs() if "past" in port.name]
+    heads, width = (int(pasts[0].shape[axis] or 0) for axis in (1, 3))
+    room = [cupy.empty((2, 300, heads, width), np.float32) for _ in pasts]
+    pointers = [[half.data.ptr for half in each] for each in room]
+    names = [(port.name, port.name.replace("past_key_values", "present")) for port in pasts]
+
+    def step(seen: int) -> None:
+        binding, past, present = session.io_binding(), (1, heads, seen, width), (1, heads, seen + 1, width)
+        binding.bind_cpu_input("input_ids", np.array([[464]]))
+        binding.bind_cpu_input("attention_mask", np.ones((1, seen + 1), np.int64))
+        binding.bind_cpu_input("position_ids", np.array([[seen]]))
+        binding.bind_output("logits")
+        for (read, written), halves in zip(names, pointers):
+            binding.bind_input(read, "cuda", 0, np.float32, past, halves[seen % 2])
+            binding.bind_output(written, "cuda", 0, np.float32, present, halves[1 - seen % 2])
+        session.run_with_iobinding(binding)
+
+    for seen in range(3, 200):
+        timer.time(step, seen)
+    return timer.summary()
+
+
 def _phonemes(lengths: Iterable[int]) -> Iterator[Feeds]:
     for length in lengths:
         ids = np.random.default_rng(length).integers(14, 60, (1, length))
@@ -86,7 +115,9 @@ def _phonemes(lengths: Iterable[int]) -> Iterator[Feeds]:
 
 def speech(model: str) -> dict[str, float]:
     """Sizes depend on data, so the kernels must run. The speech is fast, which keeps them short."""
-    return Timer(model).run(_phonemes(np.random.default_rng(0).permutation(np.arange(20, 60)).tolist())).summary()
+    return (
+        Timer(model, turn=1).run(_phonemes(np.random.default_rng(0).permutation(np.arange(20, 60)).tolist())).summary()
+    )
 
 
 if __name__ == "__main__":

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -17,6 +18,8 @@ from partitioner.types import is_map, key_type, type_name
 
 from .binding.value import unwrap
 from .executor.memory.device_tensor import DeviceTensor, on_host
+
+_AS_THEY_ARE = (np.ndarray, DeviceTensor)
 
 
 def format_dims(dims: Iterable[int | str | None] | None) -> str:
@@ -34,29 +37,41 @@ def describe_feed(feed: Any) -> str:
 class FeedChecker:
     def __init__(self, ports: Sequence[Port]) -> None:
         self.names = [port.name for port in ports]
-        self._expected = [
-            (port, port.dtype, _fixed_sizes(port) if isinstance(port.type, ir.TensorType) else None) for port in ports
-        ]
+        self._expected = [(port, _Form.of(port) if isinstance(port.type, ir.TensorType) else None) for port in ports]
 
     def check(self, feeds: Mapping[str, Any]) -> list[Any]:
         """The values, in the model's order. Dimension names are not compared: exporters reuse them carelessly."""
         values = []
-        for port, dtype, fixed in self._expected:
+        for port, form in self._expected:
             feed = feeds.get(port.name)
-            values.append(_container(port, feed) if fixed is None else _tensor(port, dtype, fixed, feed))
+            values.append(_container(port, feed) if form is None else _tensor(port, form, feed))
         return values
 
 
-def _fixed_sizes(port: Port) -> list[tuple[int, int]]:
-    return [(axis, dim) for axis, dim in enumerate(port.dims or ()) if isinstance(dim, int)]
+class _Form(NamedTuple):
+    """What a tensor input must be, in the form that is quickest to check."""
+
+    dtype: DType
+    is_numeric: bool
+    rank: int | None
+    fixed: Callable[[Sequence[Any]], object]  # picks the sizes that the model fixes
+    sizes: object
+
+    @classmethod
+    def of(cls, port: Port) -> _Form:
+        axes = [axis for axis, dim in enumerate(port.dims or ()) if isinstance(dim, int)]
+        fixed = operator.itemgetter(*axes) if axes else len
+        rank = None if port.dims is None else len(port.dims)
+        return cls(port.dtype, port.dtype.kind not in "bO", rank, fixed, fixed(port.dims or ()))
 
 
-def _tensor(port: Port, dtype: DType, fixed: Sequence[tuple[int, int]], feed: Any) -> Array | DeviceTensor:
-    array = feed if type(feed) is np.ndarray and feed.dtype == dtype else _adopt(port, dtype, feed)
-    if dtype.kind in "bO" and isinstance(array, np.ndarray):
+def _tensor(port: Port, form: _Form, feed: Any) -> Array | DeviceTensor:
+    dtype, is_numeric, rank, fixed, sizes = form
+    array = feed if type(feed) in _AS_THEY_ARE and feed.dtype == dtype else _adopt(port, dtype, feed)
+    if not is_numeric and isinstance(array, np.ndarray):
         array = plain_truth(array) if dtype.kind == "b" else _texts(port, array)
     shape = array.shape
-    if port.dims is not None and (len(shape) != len(port.dims) or any(shape[at] != n for at, n in fixed)):
+    if rank is not None and (len(shape) != rank or fixed(shape) != sizes):
         raise errors.InvalidArgument(f"input '{port.name}' has shape {list(shape)}; expected {format_dims(port.dims)}")
     return array
 
@@ -75,7 +90,7 @@ def _container(port: Port, feed: Any) -> Any:
     """A sequence is fed as a list, a map as a dict, and an empty optional as None or not at all."""
     kind = port.type
     if not isinstance(kind, (ir.SequenceType, ir.OptionalType)):
-        return _tensor(port, port.dtype, _fixed_sizes(port), feed)
+        return _tensor(port, _Form.of(port), feed)
     inner, feed = replace(port, type=kind.elem_type), unwrap(feed)
     if isinstance(kind, ir.OptionalType):
         return None if feed is None else _container(inner, feed)

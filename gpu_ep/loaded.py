@@ -13,6 +13,7 @@ from cpu_ep import errors
 from partitioner import Partition, partition
 from partitioner.control.bodies import all_graphs
 from partitioner.loading.read import Source
+from partitioner.types import type_name
 
 from . import startup
 from .device import open_device
@@ -23,7 +24,8 @@ from .executor.memory.context import ExecutionContext, closed_error
 from .executor.program.node_error import suspects
 from .executor.program.stats import RunStats
 from .executor.run.bound import Target
-from .executor.run.executor import Executor
+from .executor.run.executor import Executor, Positions
+from .executor.run.segments import SegmentRunner
 from .feeds import FeedChecker, describe_feed, listed
 from .log import Log
 from .options import CUDA, CudaOptions, Providers, SessionOptions, parse_providers, partition_settings
@@ -32,7 +34,9 @@ from .origin import Origin
 from .provider import GpuProvider
 from .threads import limit_threads
 
+_NONE = frozenset[str]()  # of the inputs that have defaults
 _MOST_SHOWN = 8  # inputs, in an error
+_is_text = str.__instancecheck__
 _CALLER = 4  # as a warning's stack level in `_start`
 
 
@@ -47,25 +51,35 @@ class Call(NamedTuple):
     model: LoadedModel
     variant: _Variant
     feeds: list[Any]
-    positions: Sequence[int]  # of the outputs that are wanted
+    positions: Positions  # of the outputs that are wanted
 
     def run(self, stats: RunStats, targets: Sequence[Target] | None) -> list[Any]:
-        model, (checker, executor), feeds, positions = self
+        model, (_, executor), feeds, positions = self
         try:
             if model.threads <= 0:
                 return executor.run(feeds, positions, stats, targets)
             with limit_threads(model.threads):
                 return executor.run(feeds, positions, stats, targets)
         except errors.InvalidArgument as error:
-            shown = sorted(suspects(executor.program, error)[:_MOST_SHOWN])
-            shapes = ", ".join(f"{checker.names[at]} {describe_feed(feeds[at])}" for at in shown)
-            shapes += f" and {len(feeds) - len(shown)} more" * (len(feeds) > len(shown))
-            raise errors.BadOperands(f"{error} (inputs: {shapes or 'none'})") from error.__cause__
+            raise self._with_shapes(error) from error.__cause__
         except errors.Fail as error:  # its frames hold device memory, which a smaller run in the handler may need
             traceback.clear_frames(error.__traceback__)
             raise
         except MemoryError as error:  # such as when an output that is only a broadcast view is given its own memory
             raise errors.Fail(f"out of host memory ({error})") from error
+
+    def rehearse(self, stats: RunStats, targets: Sequence[Target], capture: bool) -> None:
+        try:
+            self.variant.executor.rehearse(self.feeds, self.positions, stats, targets, capture)
+        except errors.InvalidArgument as error:
+            raise self._with_shapes(error) from error.__cause__
+
+    def _with_shapes(self, error: errors.InvalidArgument) -> errors.Error:
+        (checker, executor), feeds = self.variant, self.feeds
+        shown = sorted(suspects(executor.program, error)[:_MOST_SHOWN])
+        shapes = ", ".join(f"{checker.names[at]} {describe_feed(feeds[at])}" for at in shown)
+        shapes += f" and {len(feeds) - len(shown)} more" * (len(feeds) > len(shown))
+        return errors.BadOperands(f"{error} (inputs: {shapes or 'none'})")
 
 
 def _start(providers: Providers, fallback: bool) -> tuple[CudaOptions | None, Device | None]:
@@ -106,9 +120,11 @@ class LoadedModel:
         threads = options.intra_op_num_threads if options.use_per_session_threads else PROCESS.threads
         self.threads = threads if any(startup.cpu_nodes(placed.graph, placed.placements)) else 0
         self._required = frozenset(port.name for port in self.signature.inputs)
+        self.input_names = dict.fromkeys(port.name for port in (*self.signature.inputs, *self.signature.overridable))
+        self.output_types = [type_name(port.type) for port in self.signature.outputs]
         self.output_positions = {port.name: position for position, port in enumerate(self.signature.outputs)}
         # An input with a default is a constant until it is fed. Then the model is loaded again, with that input.
-        self._variants, self._lock = {frozenset[str](): self._build(placed)}, threading.Lock()
+        self._variants, self._lock = {_NONE: self._build(placed)}, threading.Lock()
         startup.log_placement(log, self.report, self.description)
 
     @property
@@ -132,7 +148,7 @@ class LoadedModel:
         return Call(self, variant, variant.checker.check(input_feed), positions)
 
     def _variant(self, input_feed: Mapping[str, Any]) -> _Variant:
-        overridden = frozenset(input_feed.keys() - self._required)
+        overridden = _NONE if input_feed.keys() == self._required else frozenset(input_feed.keys() - self._required)
         if variant := self._variants.get(overridden):
             return variant
         self.require_open()
@@ -148,14 +164,14 @@ class LoadedModel:
                 self._variants[overridden] = self._build(placed)
             return self._variants[overridden]
 
-    def positions(self, names: Sequence[str] | None) -> Sequence[int]:
+    def positions(self, names: Sequence[str] | None) -> Positions:
         everything = range(len(self.signature.outputs))
         if names is None:
             return everything
-        if isinstance(names, str) or not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
+        if isinstance(names, str) or not isinstance(names, Collection) or not all(map(_is_text, names)):
             raise errors.WrongType(f"output_names must be None or a list of {listed(self.output_positions)}")
         try:
-            return [self.output_positions[name] for name in names] or everything
+            return tuple(map(self.output_positions.__getitem__, names)) or everything
         except KeyError as error:
             raise errors.InvalidArgument(f"unknown output {error}; expected {listed(self.output_positions)}") from None
 
@@ -163,6 +179,9 @@ class LoadedModel:
     def device_bytes(self) -> int:
         """What it holds or borrows now."""
         return self.context.device_bytes if self.context else 0
+
+    def segment_runners(self) -> list[SegmentRunner]:
+        return [each.executor.segments for each in list(self._variants.values()) if each.executor.segments]
 
     def require_open(self) -> None:
         if not self._variants:

@@ -9,7 +9,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,6 +32,7 @@ from .options import CPU, CUDA, Providers, RunOptions, SessionOptions
 from .options.keys import SHRINK
 from .options.providers import choose_providers
 from .options.spelling import check_open_name
+from .warm_up import Dimension, Feeds, Sizes, warm_up
 
 _KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
 
@@ -122,6 +123,22 @@ class InferenceSession:
         call = self._loaded.prepare(output_names, input_feed)
         run_in_background(lambda: self._execute(call, run_options), callback, user_data)
 
+    def warm_up(
+        self,
+        dimensions: Mapping[Dimension, Sizes],
+        output_names: Sequence[str] | None = None,
+        *,
+        feeds: Feeds | None = None,
+        on_device: Collection[str] = (),
+        most_shapes: int = 1024,
+    ) -> int:
+        """Prepares plans and graphs, so that the first requests are as fast as the rest. Returns the plans made.
+
+        Each dynamic dimension is given a size, a pair (least, most), a range, a set, or a function of the others. An
+        input that is not among `feeds` is made up. `on_device` names the inputs and outputs that will be bound there.
+        """
+        return warm_up(self._loaded, dimensions, output_names, feeds, on_device, most_shapes)
+
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
@@ -155,8 +172,8 @@ class InferenceSession:
         self, targets: Sequence[Target], feeds: Mapping[str, Any], run_options: RunOptions | None
     ) -> list[OrtValue]:
         call = self._loaded.prepare([target.name for target in targets], feeds)
-        results, ports = self._execute(call, run_options, targets), call.model.signature.outputs
-        return [OrtValue(x, type_name(ports[at].type)) for x, at in zip(results, call.positions)]
+        types = map(call.model.output_types.__getitem__, call.positions)
+        return list(map(OrtValue, self._execute(call, run_options, targets), types))
 
     def _execute(
         self, call: Call, run_options: RunOptions | None, targets: Sequence[Target] | None = None

@@ -25,8 +25,7 @@ class IOBinding:
     """Says where each input is and where each output goes. Binding copies nothing: a run reads the memory."""
 
     def __init__(self, session: InferenceSession) -> None:
-        signature = session._loaded.signature
-        self._input_names = dict.fromkeys(port.name for port in (*signature.inputs, *signature.overridable))
+        self._input_names = session._loaded.input_names
         self._output_names = session._loaded.output_positions
         self._session = session  # whose device `set_providers` may change
         self._inputs: dict[str, Any] = {}
@@ -34,7 +33,9 @@ class IOBinding:
         self._outputs: dict[str, OrtValue] = {}
 
     def _find(self, device_type: str, device_id: int) -> Allocator | None:
-        cuda = self._session._loaded.cuda
+        cuda, context = self._session._loaded.cuda, self._session._loaded.context
+        if context and type(device_id) is int and (device_type, device_id) == ("cuda", context.allocator.index):
+            return context.allocator
         return find_allocator(device_type, device_id, cuda.device if cuda else None)
 
     def _bind_input(self, name: str, value: Any) -> None:

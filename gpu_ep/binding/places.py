@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep import errors
-from cpu_ep.dtypes import Array, DType, Shape
+from cpu_ep.dtypes import PLAIN, Array, DType, Shape
 
 from ..device import DEVICES
 from ..executor.memory.allocator import Allocator, allocator_of
@@ -74,17 +74,16 @@ def tensor_at(
 ) -> Array | DeviceTensor:
     """Dense, in memory that the caller keeps alive."""
     dtype, sizes, address = as_dtype(element_type), as_shape(shape), _whole(f"the pointer of '{name}'", pointer)
-    if ir.DataType.from_numpy(dtype).bitwidth < 8:
+    if dtype not in PLAIN and ir.DataType.from_numpy(dtype).bitwidth < 8:
         raise errors.Refused(f"'{name}' is {dtype}, which takes a byte here, so it cannot be bound by a pointer")
     if not address and 0 not in sizes:
         raise errors.Refused(f"the pointer of '{name}' is null, but its shape {list(sizes)} is not empty")
     if allocator is None:
         return array_at(address, sizes, dtype, None)
     tensor = DeviceTensor(allocator, address, sizes, dtype)
-    with allocator.stream() as device:
-        if tensor.nbytes and not (device.reaches(address) and device.reaches(address + tensor.nbytes - 1)):
-            raise errors.Refused(
-                f"'{name}' is bound to {tensor.nbytes:,} bytes at {address:#x}, which are not in the memory of "
-                f"{device.description}"
-            )
+    if (nbytes := tensor.nbytes) and not allocator.reaches(address, nbytes):
+        raise errors.Refused(
+            f"'{name}' is bound to {nbytes:,} bytes at {address:#x}, which are not in the memory of "
+            f"{allocator.description}"
+        )
     return tensor

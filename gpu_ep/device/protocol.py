@@ -24,7 +24,15 @@ ACTIVATIONS = ("", "relu", "gelu_tanh")  # a library's ReLU may turn NaN into 0
 class Memory(NamedTuple):
     address: int
     nbytes: int
-    owner: Any  # the memory lives as long as this does
+    owner: object  # the memory lives as long as this does
+
+
+class Pinned(NamedTuple):
+    """Host memory that a copy can reach without the host waiting."""
+
+    address: int
+    nbytes: int
+    array: Array  # of its bytes; the memory lives as long as this does
 
 
 class Matrix(NamedTuple):
@@ -141,8 +149,7 @@ class Device(Libraries, Protocol):
     def allocate(self, nbytes: int) -> Memory:
         """Aligned to 256 bytes. Raises MemoryError."""
 
-    def allocate_pinned(self, nbytes: int) -> Memory:
-        """Host memory that copies reach without waiting. Its owner is an array of its bytes."""
+    def allocate_pinned(self, nbytes: int) -> Pinned: ...
 
     def upload(self, to: int, host_address: int, nbytes: int) -> None: ...
 

@@ -11,8 +11,8 @@ from tests.support.control_flow import ALWAYS, F32, I64, SEQUENCE, build, check,
 from tests.support.oracle import assert_close, run_onnxruntime
 
 
-@pytest.mark.parametrize("function", [counted_loop, counter_loop])
-def test_a_loop_replays_its_body_and_waits_once(function, device):
+@pytest.mark.parametrize(("function", "graphs"), [(counted_loop, 32), (counter_loop, 31)])
+def test_a_loop_replays_its_body_and_waits_once(function, graphs, device):
     session, feeds = open_session(build(function), device), {"x": normal(2, 8), "trips": np.array(30)}
     for _ in range(3):
         session.run(None, feeds)
@@ -20,7 +20,7 @@ def test_a_loop_replays_its_body_and_waits_once(function, device):
     session._loaded.device.wait = lambda: waits.append(wait())
     session._loaded.device.capture = None
     session.run(None, feeds)
-    assert (len(waits), session.last_run.graph_launches, session.last_run.downloads) == (1, 32, 1)
+    assert (len(waits), session.last_run.graph_launches, session.last_run.downloads) == (1, graphs, 1)
 
 
 def test_a_bad_index_in_a_body_names_its_node_and_the_session_goes_on(backend):

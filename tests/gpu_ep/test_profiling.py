@@ -28,5 +28,6 @@ def test_a_trace_has_each_kernel_and_copy_by_name(device, tmp_path):
     assert all(event["dur"] >= 0 and event["ph"] == "X" for event in events)
 
     assert session.end_profiling() == ""
-    session.run(None, {"x": np.ones(4, "float32")})
+    for _ in range(2):
+        session.run(None, {"x": np.ones(4, "float32")})
     assert session.last_run.graph_launches == 2

@@ -18,7 +18,7 @@ from cpu_ep import errors
 
 from ...kernels import Module
 from .. import cache
-from ..protocol import Convolution, Convolve, Graph, Head, Memory, Multiply, Product
+from ..protocol import Convolution, Convolve, Graph, Head, Memory, Multiply, Pinned, Product
 from . import failures, launching, nvrtc
 from .cublaslt import CublasLt, Scratch, open_cublaslt
 from .cudnn import Cudnn, open_cudnn
@@ -40,17 +40,17 @@ _no_capture = threading.Lock()  # waiting for a whole GPU fails during a capture
 class _Active:
     """Makes a GPU the thread's current one. Every run enters it, and a generator would cost several times as much."""
 
-    __slots__ = ("_description", "_index", "_label", "_previous")
+    __slots__ = ("_description", "_index", "_is_alone", "_label", "_previous")
 
-    def __init__(self, index: int, description: str, label: str) -> None:
-        self._index, self._description, self._label = index, description, label
+    def __init__(self, index: int, is_alone: bool, description: str, label: str) -> None:
+        self._index, self._is_alone, self._description, self._label = index, is_alone, description, label
 
     def __enter__(self) -> None:
         if failures.Process.is_spoilt_child:
             raise errors.Fail(failures.FORKED)
         try:
-            self._previous = runtime.getDevice()
-            runtime.setDevice(self._index)
+            self._previous = self._index if self._is_alone else runtime.getDevice()
+            runtime.setDevice(self._index)  # even if it is current, since a new thread has no context yet
         except _CUDA_ERRORS as error:
             raise self._failure(error) from error
         if self._label:
@@ -71,7 +71,7 @@ class _Active:
 
 class CudaDevice:
     def __init__(self, index: int) -> None:
-        self._index, self.scratch_bytes = index, 0
+        self._index, self._is_alone, self.scratch_bytes = index, runtime.getDeviceCount() == 1, 0
         self._kernels, self.kernel_names = dict[tuple[Module, str], int](), dict[int, str]()
         properties = runtime.getDeviceProperties(index)
         self._capability = 10 * properties["major"] + properties["minor"]
@@ -84,7 +84,7 @@ class CudaDevice:
             self._order = cupy.cuda.Event(disable_timing=True)
 
     def activate(self, label: str = "") -> _Active:
-        return _Active(self._index, self.description, label)
+        return _Active(self._index, self._is_alone, self.description, label)
 
     def limit_scratch(self, nbytes: int) -> None:
         self._scratch.nbytes = min(self._scratch.nbytes, nbytes // 256 * 256)
@@ -96,9 +96,9 @@ class CudaDevice:
         memory = _allocated(cupy.cuda.Memory, nbytes)
         return Memory(memory.ptr, nbytes, memory)
 
-    def allocate_pinned(self, nbytes: int) -> Memory:
+    def allocate_pinned(self, nbytes: int) -> Pinned:
         memory = _allocated(cupy.cuda.PinnedMemory, nbytes)  # CuPy's pool would round up to a power of two
-        return Memory(memory.ptr, nbytes, np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes))
+        return Pinned(memory.ptr, nbytes, np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes))
 
     def upload(self, to: int, host_address: int, nbytes: int) -> None:
         runtime.memcpyAsync(to, host_address, nbytes, runtime.memcpyHostToDevice, self._stream.ptr)

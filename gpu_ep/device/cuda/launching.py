@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import logging
 from collections.abc import Iterable, Sequence
 from ctypes import POINTER, byref, c_int, c_size_t, c_uint, c_void_p
-from itertools import repeat
 from typing import Any
 
 import cupy
@@ -20,7 +20,8 @@ from .driver import driver_library
 log = logging.getLogger("gpu_ep")
 
 # CUDA_KERNEL_NODE_PARAMS_v2, in words: the function, seven 32-bit fields, the arguments, and three that stay null.
-_NODE_WORDS, _NODE_GEOMETRY, _NODE_ARGUMENTS = 9, slice(2, 8), 5
+_NODE_WORDS, _NODE_POINTERS, _NODE_GEOMETRY = 9, slice(0, 6, 5), slice(2, 8)
+_HEAD_POINTERS, _HEAD_GEOMETRY = slice(0, 8, 7), slice(1, 7)
 
 
 @functools.cache
@@ -51,14 +52,17 @@ class CudaGraph:
     def __init__(self, graph: Any, stream: Any) -> None:
         """CuPy's Graph keeps the captured graph beside the executable one, and so keeps its nodes valid."""
         self._executable, self.launch = graph.graphExec, functools.partial(graph.launch, stream)
+        self._parameters, self._first = np.zeros((0, _NODE_WORDS), np.int64), 0
 
     def patch(self, nodes: Sequence[int], heads: Array) -> bool:
-        parameters = np.zeros((len(nodes), _NODE_WORDS), np.int64)
-        parameters[:, 0], parameters[:, _NODE_ARGUMENTS] = heads[:, 0], heads[:, 7]
-        parameters.view(np.uint32)[:, _NODE_GEOMETRY] = heads[:, 1:7]
-        first = parameters.__array_interface__["data"][0]
-        each = range(first, first + parameters.nbytes, 8 * _NODE_WORDS)
-        statuses = map(_driver().cuGraphExecKernelNodeSetParams_v2, repeat(self._executable), nodes, each)
+        parameters = self._parameters[: len(nodes)]
+        if len(parameters) < len(nodes):
+            parameters = self._parameters = np.zeros((len(nodes), _NODE_WORDS), np.int64)
+            self._first = parameters.ctypes.data
+        parameters[:, _NODE_POINTERS] = heads[:, _HEAD_POINTERS]
+        parameters.view(np.uint32)[:, _NODE_GEOMETRY] = heads[:, _HEAD_GEOMETRY]
+        each = itertools.count(self._first, 8 * _NODE_WORDS)
+        statuses = map(_driver().cuGraphExecKernelNodeSetParams_v2, itertools.repeat(self._executable), nodes, each)
         if status := next(filter(None, statuses), 0):
             log.info("the driver refused to patch a CUDA graph (error %d), so new shapes are launched directly", status)
         return not status

@@ -18,7 +18,7 @@ from cpu_ep.dtypes import FLOATS, INT8, Array
 
 from ...kernels import Module
 from .. import cache
-from ..protocol import Convolution, Convolve, Graph, Head, Memory, Multiply, Product
+from ..protocol import Convolution, Convolve, Graph, Head, Memory, Multiply, Pinned, Product
 from . import compiler, libraries
 
 _ALIGNMENT = 256
@@ -89,9 +89,9 @@ class EmulatedDevice:
         block = np.full(nbytes + _ALIGNMENT, 0xFF, np.uint8)  # NaN and -1, so that reading it unwritten shows
         return Memory(block.ctypes.data + -block.ctypes.data % _ALIGNMENT, nbytes, block)
 
-    def allocate_pinned(self, nbytes: int) -> Memory:
+    def allocate_pinned(self, nbytes: int) -> Pinned:
         block = np.empty(nbytes, np.uint8)
-        return Memory(block.ctypes.data, nbytes, block)
+        return Pinned(block.ctypes.data, nbytes, block)
 
     def upload(self, to: int, host_address: int, nbytes: int) -> None:
         self._enqueue(ctypes.memmove, to, host_address, nbytes)

@@ -54,7 +54,7 @@ class Allocator:
     def __init__(self, kind: str, index: int) -> None:
         self.kind, self.index = kind, index
         self._device, self._lock = open_device(kind, index), threading.RLock()
-        self._values = Pool()
+        self.description, self._values = self._device.description, Pool()
         self._lent: Idle = []  # returned blocks that a stream of the caller's may still be using
         self.workspaces, self.sessions = Members[Workspace](), Members[Holder]()
         self.weights = weakref.WeakValueDictionary[bytes, SharedWeight]()  # by a digest of what is stored
@@ -66,6 +66,11 @@ class Allocator:
         """For work outside any run, which must be waited for before leaving."""
         with self._device.activate(), self._lock:
             yield self._device
+
+    def reaches(self, address: int, nbytes: int) -> bool:
+        """False if kernels on this GPU surely cannot use the memory."""
+        with self._device.activate():
+            return self._device.reaches(address) and self._device.reaches(address + nbytes - 1)
 
     def empty(self, shape: Shape, dtype: DType, count: int) -> list[DeviceTensor]:
         """So many tensors. Raises OutOfMemory."""
@@ -123,7 +128,7 @@ class Allocator:
         try:
             return attempt()
         except OutOfMemory as error:
-            raise errors.Fail(f"{error} on {self._device.description}") from None
+            raise errors.Fail(f"{error} on {self.description}") from None
 
 
 def value_size(shape: Shape, dtype: DType) -> int:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...device.protocol import Device, Memory
+from ...device.protocol import Device, Memory, Pinned
 from ...lowering import faults
 
 Allocation = TypeVar("Allocation")
@@ -60,7 +60,7 @@ class Workspace:
     def empty(self) -> None:
         self._move()
         self.arena = self.scratch = _NOTHING
-        self.incoming = self.outgoing = Memory(0, 0, np.empty(0, np.uint8))  # pinned
+        self.incoming = self.outgoing = Pinned(0, 0, np.empty(0, np.uint8))
 
     @property
     def device_bytes(self) -> int:

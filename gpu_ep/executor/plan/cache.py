@@ -14,16 +14,16 @@ _OTHER_SEGMENT = Condition("", "the same outputs are asked for, and the same val
 class PlanCache:
     def __init__(self) -> None:
         self.plans: list[Plan] = []  # the most recently used first
-        self._last: tuple[Inputs, Plan, Instance] | None = None
+        self._last: tuple[Segment, Inputs, tuple[Plan, Instance]] | None = None
 
     def find(self, segment: Segment, inputs: Inputs) -> tuple[Plan, Instance] | None:
-        if (last := self._last) and last[0] == inputs and last[1].segment is segment:
-            return last[1:]
+        if (last := self._last) and last[0] is segment and last[1] == inputs:
+            return last[2]
         for at, plan in enumerate(self.plans):
             if plan.segment is segment and type(instance := plan.evaluate(inputs)) is Instance:
                 if at:
                     self.plans = [plan, *self.plans[:at], *self.plans[at + 1 :]]
-                self._last = inputs, plan, instance
+                self._last = segment, inputs, (plan, instance)
                 return plan, instance
         return None
 

@@ -64,3 +64,5 @@ class Plan:
     thirds: tuple[Stretch, Stretch, Stretch] | None
     owners: Sequence[tuple[int, Operation]]  # each with the number of steps up to its end
     has_checks: bool
+    steady: Stretch | None  # the whole or the middle third, if buckets hold all its calls
+    has_run: bool = False

@@ -93,16 +93,18 @@ class Planner:
             exported=self._export(),
         )
         del table.sizes, table.problems
+        whole, thirds = table.stretch(0, len(steady)), _thirds(table, steady)
         plan = Plan(
             segment=segment,
             evaluate=trace.compile(len(inputs), general),
             condition=trace.condition,
             table=table,
             arena=arena.Arena(needs),
-            whole=table.stretch(0, len(steady)),
-            thirds=_thirds(table, steady),
+            whole=whole,
+            thirds=thirds,
             owners=owners,
             has_checks=bool(recorder.checks),
+            steady=whole if all(steady) else thirds and thirds[1],
         )
         instance = plan.evaluate(inputs)
         assert isinstance(instance, Instance), "a plan must serve the shapes that it was made from"

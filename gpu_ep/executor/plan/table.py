@@ -6,6 +6,7 @@ its entries and a constant, so a few NumPy calls fill in the whole table.
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
@@ -60,6 +61,7 @@ class Table:
         for step in steps:
             self.steps.append(next(rows) if isinstance(step, Launch) else self._call(step, addresses, numbers, name))
         self.addresses = Sums(addresses)
+        self._pack = struct.Struct(f"{regions + len(self.sizes)}q").pack  # faster than NumPy reads a tuple
         del self._places
 
     def _place(self, size: int) -> int:
@@ -112,6 +114,9 @@ class Table:
         inputs = {*(place for term in terms for place in term[:2]), *map(self._place, sizes_in(step.problem))}
         addresses += terms
         return Call(number, slice(len(addresses) - len(terms), len(addresses)), step.fallback, frozenset(inputs))
+
+    def vector(self, bases: Sequence[int], sizes: Sequence[int]) -> Array:
+        return np.frombuffer(self._pack(*bases, *sizes), np.int64)
 
     def fill(self, vector: Array) -> Array:
         """Returns the words that it wrote."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from cpu_ep.dtypes import Array
 from partitioner.placement import Role
@@ -12,7 +13,7 @@ from partitioner.placement import Role
 from ...lowering.recorder import Recorder
 from ...lowering.tensor import Tensor
 from .phases import assign_phases, needed_operations
-from .program import ABSENT, Crossing, Operation, Program
+from .program import ABSENT, Crossing, Operation, Program, Registers
 
 
 @dataclass(eq=False)
@@ -59,9 +60,15 @@ class Segment:
 Stage = HostPhase | Segment
 
 
+class Schedule(NamedTuple):
+    stages: Sequence[Stage]
+    registers: Registers  # as a run starts: only the constants that it reads, since plans have the rest
+    read_on_host: set[int]  # the host registers whose contents are needed, and not only their shapes
+
+
 def build_schedule(
     program: Program, outputs: Collection[int], live_in: Collection[int] = (), staying: Collection[int] = ()
-) -> tuple[Stage, ...]:
+) -> Schedule:
     """Only the work that `outputs` depend on. The inputs in `live_in` and the outputs in `staying` are not copied."""
     phases = assign_phases(program, needed_operations(program, outputs))
     grouped: list[list[Operation]] = [[] for _ in range(max(phases.values(), default=-1) + 1)]
@@ -82,11 +89,15 @@ def build_schedule(
         segment.operations = _find_entries(segment, operations, uploaded)
         _find_exits(segment, operations, phase, last_read, outputs, staying)
         stages.append(segment)
-    return tuple(stages)
+    read, registers = _read_on_host(stages), list[Any]([None] * len(program.dtypes))
+    on_host = (operation for stage in stages if isinstance(stage, HostPhase) for operation, _ in stage.steps)
+    entering = (register for stage in stages if isinstance(stage, Segment) for register in stage.shape_inputs)
+    for register in {*read, *outputs, *entering, *(x for operation in on_host for x in operation.inputs)}:
+        registers[register] = program.constants.get(register)
+    return Schedule(stages, registers, read)
 
 
-def read_on_host(stages: Collection[Stage]) -> set[int]:
-    """The host registers whose contents are needed, and not only their shapes."""
+def _read_on_host(stages: Collection[Stage]) -> set[int]:
     read = {register for stage in stages if isinstance(stage, Segment) for register in stage.value_inputs}
     for operation, _ in (step for stage in stages if isinstance(stage, HostPhase) for step in stage.steps):
         read.update(dict(operation.predicate) if operation.metadata_only else operation.needs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,10 +25,9 @@ class Target(NamedTuple):
     name: str
     place: Allocator | DeviceTensor | np.ndarray[Any, Any] | None = None
 
-    @property
-    def allocator(self) -> Allocator | None:
+    def is_on(self, allocator: Allocator) -> bool:
         place = self.place
-        return place.allocator if isinstance(place, DeviceTensor) else place if isinstance(place, Allocator) else None
+        return place is allocator or (type(place) is DeviceTensor and place.allocator is allocator)
 
     def require(self, shape: Shape, dtype: DType) -> None:
         place = self.place
@@ -40,12 +39,12 @@ class Target(NamedTuple):
     def deliver(self, value: Any, stats: RunStats) -> Any:
         """Takes a result on the host, outside any run. What a GPU cannot hold, such as a sequence, stays there."""
         place = self.place
+        if place is None or type(value) is DeviceTensor:
+            return value
         if isinstance(place, Allocator):
             if not isinstance(value, np.ndarray) or value.dtype.hasobject:
                 return value
             place = DeviceTensor.empty(place, value.shape, value.dtype)
-        if place is None or type(value) is DeviceTensor:
-            return value
         if not isinstance(value, np.ndarray):
             raise errors.InvalidArgument(f"output '{self.name}' is not a tensor, but is bound to one")
         self.require(value.shape, value.dtype)
@@ -66,15 +65,14 @@ class Binding:
         self.inputs = {register: x for register, x in zip(program.inputs, feeds) if type(x) is DeviceTensor}
         self.staying: dict[int, Target] = {}  # the outputs that are made on the device and not downloaded
         for register, target in outputs:
-            if register in program.fetched and target.allocator is context.allocator:
+            if register in program.fetched and target.is_on(context.allocator):
                 self.staying.setdefault(register, target)
 
-    def enter(self, registers: Registers, read_on_host: Collection[int], transfers: Transfers) -> None:
+    def enter(self, registers: Registers, read_on_host: set[int], transfers: Transfers) -> None:
         self._transfers = transfers  # kept, with its temporaries, until the run has ended
         self._context.device.follow_caller(self._context.user_stream)
-        for register, tensor in self.inputs.items():
-            if register in read_on_host:
-                registers[register] = transfers.download(tensor)
+        for register in self.inputs.keys() & read_on_host:
+            registers[register] = transfers.download(self.inputs[register])
         for twin, register in self._program.input_twins.items():
             if given := self.inputs.get(register):
                 registers[twin] = given if _is_plain(given) else transfers.duplicate(given)
@@ -104,24 +102,28 @@ class Binding:
 
     def leave(self, registers: Registers) -> list[Any]:
         """Each output that is wanted on this GPU is put there. The others are returned on the host."""
-        results, transfers = [], self._transfers
+        staying, results, unplaced = self.staying, [], []
         for register, target in self._outputs:
-            staying = self.staying.get(register)
-            value = registers[register if staying is not None else self._program.fetched.get(register, register)]
-            is_tensor = type(value) is DeviceTensor or (isinstance(value, np.ndarray) and not value.dtype.hasobject)
-            if is_tensor:
-                target.require(value.shape, value.dtype)
-            if is_tensor and target.allocator is self._context.allocator:
-                value = value if staying is target else transfers.duplicate(value)
-            elif type(value) is DeviceTensor:
-                value = transfers.download(value)
+            value = (
+                registers[register] if staying.get(register) is target else self._routed(registers, register, target)
+            )
+            if type(value) is DeviceTensor and type(place := target.place) is DeviceTensor and value is not place:
+                unplaced.append((place, value))
+                value = place
             results.append(value)
-        for position, (_, target) in enumerate(self._outputs):  # last, since a target may be an input's memory
-            place, value = target.place, results[position]
-            if isinstance(place, DeviceTensor) and type(value) is DeviceTensor and value is not place:
-                transfers.write(place, value)
-                results[position] = place
+        for place, value in unplaced:  # last, since a place may overlap what another output is read from
+            self._transfers.write(place, value)
         return results
+
+    def _routed(self, registers: Registers, register: int, target: Target) -> Any:
+        """An output that no segment made in its place."""
+        value = registers[register if register in self.staying else self._program.fetched.get(register, register)]
+        if type(value) is not DeviceTensor and (not isinstance(value, np.ndarray) or value.dtype.hasobject):
+            return value
+        target.require(value.shape, value.dtype)
+        if target.is_on(self._context.allocator):
+            return self._transfers.duplicate(value)
+        return self._transfers.download(value) if type(value) is DeviceTensor else value
 
 
 def _is_plain(tensor: DeviceTensor) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ..memory.device_tensor import DeviceTensor, Transfers
 from ..program.building import build_program
 from ..program.node_error import NODE_ERRORS, node_error
 from ..program.program import Program, Registers, holds
-from ..program.schedule import HostPhase, Segment, Stage, build_schedule, read_on_host
+from ..program.schedule import HostPhase, Schedule, Segment, Stage, build_schedule
 from ..program.stats import RunStats
 from .bound import Binding, Target
 from .loops import run_loop
@@ -27,6 +27,14 @@ from .segments import Allocate, SegmentRunner
 from .stopping import stop_if_asked
 
 _MAX_SCHEDULES = 16  # one for each set of outputs that is asked for, and of values that stay on the device
+Positions = range | tuple[int, ...]  # among the model's outputs
+
+
+class _Request(NamedTuple):
+    wanted: Sequence[int]  # the outputs' registers
+    on_host: Sequence[int]  # those that they are fetched to
+    are_copies: bool  # each is fetched, and asked for once, so nothing else refers to it
+    schedule: Schedule  # for a run with nothing bound to the device
 
 
 class Executor:
@@ -35,31 +43,52 @@ class Executor:
         program, weights = build_program(partition)
         self.program = program
         self._schedule = functools.lru_cache(_MAX_SCHEDULES)(functools.partial(build_schedule, program))
-        self._constants = {each: each.initial_registers() for each in program.with_bodies()}
-        self._bodies = {body: build_schedule(body, body.outputs) for body in self._constants if body is not program}
-        self._read_on_host = functools.lru_cache(_MAX_SCHEDULES)(read_on_host)
-        self._segments = None
+        self._request = functools.lru_cache(_MAX_SCHEDULES)(functools.partial(_request, program, self._schedule))
+        self._bodies = {body: build_schedule(body, body.outputs) for body in program.with_bodies()[1:]}
+        self.segments = None
         if context is not None and program.modules:
             with context.device.activate("gpu-ep: load"), context.lock:
-                self._segments = SegmentRunner(context, program, weights, share_weights)
+                self.segments = SegmentRunner(context, program, weights, share_weights)
 
     def run(
-        self, feeds: Sequence[Any], positions: Sequence[int], stats: RunStats, targets: Sequence[Target] | None = None
+        self, feeds: Sequence[Any], positions: Positions, stats: RunStats, targets: Sequence[Target] | None = None
     ) -> list[Any]:
         """Returns the outputs at `positions`, as values that nothing else refers to, on the host or at `targets`."""
-        program = self.program
-        wanted = [program.outputs[position] for position in positions]
+        wanted, on_host, are_copies, schedule = self._request(positions)
         if targets is not None or DeviceTensor in map(type, feeds):
             return self._run_bound(feeds, wanted, stats, targets or [Target("")] * len(wanted))
-        registers, stages = self._fed(feeds), self._schedule(frozenset(wanted))
-        if self._segments is None:
-            self._walk(stages, registers, stats)
+        registers = self._fed(schedule, feeds)
+        if self.segments is None:
+            self._walk(schedule.stages, registers, stats)
         else:
-            self._on_device(self._segments, stats, self._walk, stages, registers)
-        return _all_owned([registers[program.fetched.get(register, register)] for register in wanted], feeds)
+            self._on_device(self.segments, stats, self._walk, schedule.stages, registers)
+        results = list(map(registers.__getitem__, on_host))
+        return results if are_copies else _all_owned(results, feeds)
 
-    def _fed(self, feeds: Sequence[Any]) -> Registers:
-        registers = self._constants[self.program].copy()
+    def rehearse(
+        self, feeds: Sequence[Any], positions: Positions, stats: RunStats, targets: Sequence[Target], capture: bool
+    ) -> None:
+        """Makes the plans of a run, and perhaps its graphs. It runs only what later plans depend on."""
+        if (segments := self.segments) is None:
+            return
+        binding, schedule = self._bind(segments, feeds, self._request(positions).wanted, targets)
+        stages = list(schedule.stages)
+        while stages and isinstance(end := stages[-1], HostPhase) and not any(each.loop for each, _ in end.steps):
+            stages.pop()
+
+        def work(stats: RunStats) -> None:
+            registers = self._enter(segments, binding, schedule, feeds, stats)
+            if stages and isinstance(last := stages[-1], Segment):
+                self._walk(stages[:-1], registers, stats, binding.allocate)
+                segments.rehearse(last, registers, stats, binding.allocate, capture)
+            else:
+                self._walk(stages, registers, stats, binding.allocate)
+            segments.expect_work()
+
+        self._on_device(segments, stats, work)
+
+    def _fed(self, schedule: Schedule, feeds: Sequence[Any]) -> Registers:
+        registers = schedule.registers.copy()
         for register, feed in zip(self.program.inputs, feeds):
             registers[register] = feed
         return registers
@@ -80,26 +109,38 @@ class Executor:
         self, feeds: Sequence[Any], wanted: Sequence[int], stats: RunStats, targets: Sequence[Target]
     ) -> list[Any]:
         """Values on any GPU but the one that runs the model pass through the host."""
-        segments = self._segments
+        segments = self.segments
         ours = segments.context.allocator if segments else None
         feeds = [x.numpy(stats) if type(x) is DeviceTensor and x.allocator is not ours else x for x in feeds]
-        registers = self._fed(feeds)
         if segments is None:
-            self._walk(self._schedule(frozenset(wanted)), registers, stats)
+            schedule = self._schedule(frozenset(wanted))
+            self._walk(schedule.stages, registers := self._fed(schedule, feeds), stats)
             results = [registers[register] for register in wanted]
         else:
-            binding = Binding(self.program, segments.context, feeds, list(zip(wanted, targets)))
-            results = self._on_device(segments, stats, self._walk_bound, segments, binding, wanted, registers)
-        return [target.deliver(result, stats) for target, result in zip(targets, _all_owned(results, feeds))]
+            binding, schedule = self._bind(segments, feeds, wanted, targets)
+            results = self._on_device(segments, stats, self._walk_bound, segments, binding, schedule, feeds)
+        owned = zip(targets, _all_owned(results, feeds))
+        return [x if type(x) is DeviceTensor else target.deliver(x, stats) for target, x in owned]
+
+    def _bind(
+        self, segments: SegmentRunner, feeds: Sequence[Any], wanted: Sequence[int], targets: Sequence[Target]
+    ) -> tuple[Binding, Schedule]:
+        binding = Binding(self.program, segments.context, feeds, list(zip(wanted, targets)))
+        on_device = (frozenset(binding.inputs), frozenset(binding.staying)) if binding.inputs or binding.staying else ()
+        return binding, self._schedule(frozenset(wanted), *on_device)
+
+    def _enter(
+        self, segments: SegmentRunner, binding: Binding, schedule: Schedule, feeds: Sequence[Any], stats: RunStats
+    ) -> Registers:
+        registers = self._fed(schedule, feeds)
+        binding.enter(registers, schedule.read_on_host, Transfers(segments.device, segments.context.allocator, stats))
+        return registers
 
     def _walk_bound(
-        self, segments: SegmentRunner, binding: Binding, wanted: Sequence[int], registers: Registers, stats: RunStats
+        self, segments: SegmentRunner, binding: Binding, schedule: Schedule, feeds: Sequence[Any], stats: RunStats
     ) -> list[Any]:
-        stages = self._schedule(frozenset(wanted), frozenset(binding.inputs), frozenset(binding.staying))
-        binding.enter(
-            registers, self._read_on_host(stages), Transfers(segments.device, segments.context.allocator, stats)
-        )
-        self._walk(stages, registers, stats, binding.allocate)
+        registers = self._enter(segments, binding, schedule, feeds, stats)
+        self._walk(schedule.stages, registers, stats, binding.allocate)
         results = binding.leave(registers)
         if binding.has_copied:
             segments.expect_work()
@@ -111,8 +152,8 @@ class Executor:
         stop_if_asked()
         for stage in stages:
             if isinstance(stage, Segment):
-                assert self._segments is not None
-                self._segments.run(stage, registers, stats, allocate)
+                assert self.segments is not None
+                self.segments.run(stage, registers, stats, allocate)
                 stop_if_asked()
                 for register in stage.dying:
                     registers[register] = None
@@ -131,7 +172,7 @@ class Executor:
                         if (loop := operation.loop) is None:
                             results = operation.function(*inputs)
                         else:
-                            results = run_loop(loop, inputs, self._body_runner(loop.body, stats), self._segments, stats)
+                            results = run_loop(loop, inputs, self._body_runner(loop.body, stats), self.segments, stats)
                     except NODE_ERRORS as error:
                         raise node_error(operation, error) from error
                     for register, result in zip(operation.outputs, results):
@@ -145,16 +186,23 @@ class Executor:
 
     def _body_runner(self, body: Program, stats: RunStats) -> Callable[[Mapping[int, Any]], list[Any]]:
         def run(given: Mapping[int, Any]) -> list[Any]:
-            registers = self._constants[body].copy()
+            registers = self._bodies[body].registers.copy()
             for register, value in given.items():
                 registers[register] = value
-            self._walk(self._bodies[body], registers, stats)
+            self._walk(self._bodies[body].stages, registers, stats)
             return [registers[register] for register in body.outputs]
 
         return run
 
 
-def _all_owned(values: Sequence[Any], feeds: Sequence[Any]) -> list[Any]:
+def _request(program: Program, schedule: Callable[..., Schedule], positions: Positions) -> _Request:
+    wanted = [program.outputs[position] for position in positions]
+    on_host = [program.fetched.get(register, register) for register in wanted]
+    are_copies = len(program.fetched.keys() & wanted) == len(wanted)
+    return _Request(wanted, on_host, are_copies, schedule(frozenset(wanted)))
+
+
+def _all_owned(values: Iterable[Any], feeds: Sequence[Any]) -> list[Any]:
     taken = set(map(id, feeds))
     taken.update([id(item) for feed in feeds if type(feed) is Items for item in feed])
     return [_owned(value, taken) for value in values]

@@ -1,7 +1,8 @@
 """Replays plans as captured graphs, in which the launches that a new shape or address changes are patched.
 
-A library's nodes cannot be patched, so a graph is kept for each set of sizes and addresses that its calls have. Such
-a set is launched directly at first, and captured if it soon comes again.
+A library's nodes cannot be patched, so a graph is kept for each set of sizes and addresses that its calls have. Where
+buckets keep such sets few, each is captured at once; any other only if it soon comes again. A plan's first run launches
+directly, since many plans have no second.
 """
 
 from __future__ import annotations
@@ -24,7 +25,8 @@ MAX_GRAPHS = 128  # the least recently used goes first
 _SOON = 16  # direct runs
 _MOST_FAILED_CAPTURES = 3
 
-Key = tuple[Plan, Generation, int, bytes]  # then the stretch's identity, and its calls' inputs
+# After the plan: the workspace, if the stretch has library calls; the stretch's identity; and those calls' inputs.
+Key = tuple[Plan, Generation | None, int, bytes]
 
 
 @dataclass(slots=True)
@@ -40,7 +42,7 @@ class _Run:
 
     def __init__(self, device: Device, plan: Plan, instance: Instance, generation: Generation, bases: Sequence[int]):
         self.device, self.plan, self.generation, self._problems = device, plan, generation, instance.problems
-        self.vector = np.array((*bases, *instance.sizes), np.int64)
+        self.vector = plan.table.vector(bases, instance.sizes)
         self.words = plan.table.fill(self.vector)
         self._launcher: Launcher | None = None
 
@@ -82,6 +84,7 @@ class GraphCache:
             return 1
         if plan.thirds is None or (graph := self._ready_graph(run, plan.thirds[1])) is None:
             run.launcher.launch(plan.whole)
+            plan.has_run = True
             return 0
         run.launcher.launch(plan.thirds[0])
         graph.launch()
@@ -92,14 +95,14 @@ class GraphCache:
         self, device: Device, plan: Plan, instance: Instance, generation: Generation, bases: Sequence[int]
     ) -> None:
         """Captures the graph that will serve this shape and its neighbours, and launches nothing."""
-        stretch = plan.thirds[1] if plan.thirds else plan.whole
+        stretch, plan.has_run = plan.steady or plan.whole, True
         run = _Run(device, plan, instance, generation, bases)
         if (key := self._key(run, stretch)) not in self.graphs and len(self.graphs) < MAX_GRAPHS:
             self._capture(run, stretch, key)
 
     def _key(self, run: _Run, stretch: Stretch) -> Key:
         fixed = run.vector[stretch.inputs] if self._may_patch else run.vector
-        return run.plan, run.generation, id(stretch), fixed.tobytes()
+        return run.plan, run.generation if len(fixed) else None, id(stretch), fixed.tobytes()
 
     def _ready_graph(self, run: _Run, stretch: Stretch) -> Graph | None:
         key = self._key(run, stretch)
@@ -110,7 +113,8 @@ class GraphCache:
                 return None
             self.graphs[key] = captured
             return captured.graph
-        if key in self._launched:
+        is_due = stretch is run.plan.steady and run.plan.has_run and self._may_patch and len(self.graphs) < MAX_GRAPHS
+        if is_due or key in self._launched:
             return self._capture(run, stretch, key)
         self._launched.append(key)
         return None
@@ -129,7 +133,7 @@ class GraphCache:
             self._failed_captures += 1
             return None
         self._failed_captures = 0
-        for stale in [each for each in self.graphs if each[1].has_ended]:
+        for stale in [each for each in self.graphs if each[1] and each[1].has_ended]:
             del self.graphs[stale]
         self.graphs[key] = _Captured(graph, np.array(nodes, np.int64), run.words, launcher.prepared)
         if len(self.graphs) > MAX_GRAPHS:

@@ -11,8 +11,6 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
-
 from cpu_ep import errors
 
 from ...device.protocol import Device, Head
@@ -98,7 +96,7 @@ class Timeline:
             self._timed("Kernel", kernel, functools.partial(self._device.launch, [head]), kernel=kernel)
 
     def launch_plan(self, plan: Plan, instance: Instance, bases: Bases) -> None:
-        table, vector = plan.table, np.array((*bases, *instance.sizes), np.int64)
+        table, vector = plan.table, plan.table.vector(bases, instance.sizes)
         table.fill(vector)
         launcher = Launcher(self._device, table, instance.problems, vector)
         owners, (end, operation) = iter(plan.owners), (0, None)

@@ -15,11 +15,11 @@ from partitioner.control.bodies import LARGEST_ARGUMENT
 
 from ...lowering import copying, faults
 from ...lowering.steps import Bases, Launch, address, launch_now
-from ...lowering.tensor import ABSOLUTE, BYTE, PACK_BYTES, Buffer, Tensor
+from ...lowering.tensor import ABSOLUTE, BYTE, FIRST_VALUE, PACK_BYTES, Buffer, Tensor
 from ..memory.context import ExecutionContext
 from ..memory.device_tensor import DeviceTensor, unrepresentable
 from ..memory.weights import upload_weights
-from ..memory.workspace import OutOfMemory, Workspace
+from ..memory.workspace import Generation, OutOfMemory, Workspace
 from ..plan.cache import MAX_PLANS, PlanCache
 from ..plan.inputs import read_inputs
 from ..plan.plan import Instance, Plan, StagingEntry
@@ -39,6 +39,7 @@ Allocate = Callable[[Registers, Sequence[int], Shape, DType], None]
 class SegmentCache:
     def __init__(self) -> None:
         self.plans, self.graphs = PlanCache(), GraphCache()
+        self.fitted: tuple[Instance, Generation, Bases] | None = None  # the latest, with its slots' addresses
 
     def drop_graphs(self) -> None:
         self.graphs.clear()
@@ -60,7 +61,11 @@ class SegmentRunner:
         tensors = upload_weights(context, weights, share_weights)
         for weight, tensor in zip(weights, tensors):
             self._constants[weight.program][weight.register] = tensor
-        self.states = [tensor for weight, tensor in zip(weights, tensors) if not weight.shared]  # that runs change
+        self.states = [  # the weights that runs change
+            DeviceTensor(context.allocator, address(x, (0,)), x.shape, x.dtype)
+            for weight, x in zip(weights, tensors)
+            if not weight.shared
+        ]
         self._workspace = _NO_WORKSPACE
         self._byte_copy = functools.lru_cache(64)(_byte_copy)
         self._checks: faults.Numbers = {}
@@ -112,7 +117,7 @@ class SegmentRunner:
     def _wait_and_check(self) -> None:
         self._wait()
         if self._unchecked:
-            faults.raise_if_reported(self._workspace.outgoing.owner, self._checks)
+            faults.raise_if_reported(self._workspace.outgoing.array, self._checks)
             self._unchecked = False
 
     def run(self, segment: Segment, registers: Registers, stats: RunStats, allocate: Allocate | None = None) -> None:
@@ -131,7 +136,7 @@ class SegmentRunner:
             self._download(segment, instance, bases, stats)
         try:
             for register, shape, dtype, offset in instance.outgoing:
-                registers[register] = np.ndarray(shape, dtype, workspace.outgoing.owner, offset).copy()
+                registers[register] = np.ndarray(shape, dtype, workspace.outgoing.array, offset).copy()
         except ValueError as error:
             raise unrepresentable(shape, error) from None
         for register, array in instance.exported:
@@ -162,21 +167,30 @@ class SegmentRunner:
 
         for shape, dtype, alike in instance.live_out:
             (allocate or self._allocate)(registers, alike, shape, dtype)
-        if not plan.arena.holds(instance.slot_bytes):
+        fitted = cache.fitted
+        if fitted is None or fitted[0] is not instance or fitted[1] is not workspace.generation:
+            cache.fitted = None
+            slots = self._make_room(cache, plan, instance, stats)
+            cache.fitted = fitted = instance, workspace.generation, slots
+        context.device.use_scratch(workspace.scratch.address)
+        if not segment.regions:
+            return cache, plan, instance, fitted[2]
+        values = [x.address if x else 0 for x in map(registers.__getitem__, segment.regions)]
+        return cache, plan, instance, (*fitted[2][:FIRST_VALUE], *values, *fitted[2][FIRST_VALUE:])
+
+    def _make_room(self, cache: SegmentCache, plan: Plan, instance: Instance, stats: RunStats) -> Bases:
+        """Returns the bases of all the regions but the values'."""
+        context, workspace, arena = self.context, self._workspace, plan.arena
+        if not arena.holds(instance.slot_bytes):
             cache.graphs.forget(plan)
-            plan.arena.grow(instance.slot_bytes)
-        if not workspace.fits(plan.arena.nbytes, instance.upload_bytes, instance.download_bytes, context.device):
+            arena.grow(instance.slot_bytes)
+        if not workspace.fits(arena.nbytes, instance.upload_bytes, instance.download_bytes, context.device):
             self._settle(stats)  # the fault record lies in the arena
             context.retry_after_freeing(lambda: self._fit(plan, instance))
-        if instance.most_blocks > _MOST_BLOCKS:  # a driver would see only the low bits
-            raise errors.Fail(
-                f"a kernel would take {instance.most_blocks:,} blocks, and a GPU runs {_MOST_BLOCKS:,} at most"
-            )
-        context.device.use_scratch(workspace.scratch.address)
-
-        arena = workspace.arena.address
-        values = [x.address if x else 0 for x in map(registers.__getitem__, segment.regions)]
-        return cache, plan, instance, (0, arena, *values, *map(arena.__add__, plan.arena.starts))
+        if (blocks := instance.most_blocks) > _MOST_BLOCKS:  # a driver would see only the low bits
+            raise errors.Fail(f"a kernel would take {blocks:,} blocks of threads; a GPU runs {_MOST_BLOCKS:,} at most")
+        start = workspace.arena.address
+        return 0, start, *map(start.__add__, arena.starts)
 
     def _allocate(self, registers: Registers, alike: Sequence[int], shape: Shape, dtype: DType) -> None:
         for register in alike:
@@ -197,7 +211,7 @@ class SegmentRunner:
         if self._uploading:
             self._wait()
         for register, shape, dtype, offset in instance.incoming:
-            np.ndarray(shape, dtype, pinned.owner, offset)[...] = registers[register]
+            np.ndarray(shape, dtype, pinned.array, offset)[...] = registers[register]
         self._busy = self._uploading = True
         for offset, nbytes, interior, region, start in instance.uploads:
             if type(device) is Timeline:
