@@ -121,8 +121,9 @@ class Network:
         torch.manual_seed(0)
         return self.make().eval().requires_grad_(False)
 
-    def export(self, module: nn.Module, folder: Path) -> Path:
+    def export(self, module: nn.Module, folder: Path, any_length: bool = False) -> Path:
         feeds, path = self.feeds(min(max(self.batches), 2)), folder / "model.onnx"
+        axes = {0: "batch", 1: "length"} if any_length else {0: "batch"}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the TorchScript exporter is deprecated, but takes only seconds
             torch.onnx.export(
@@ -130,14 +131,14 @@ class Network:
                 tuple(map(torch.from_numpy, feeds.values())),
                 str(path),
                 input_names=list(feeds),
-                dynamic_axes={name: {0: "batch"} for name in feeds if len(self.batches) > 1},
+                dynamic_axes={name: axes for name in feeds if len(self.batches) > 1},
                 opset_version=17,
                 dynamo=False,
             )
         return path
 
 
-def _tokens(length: int) -> Callable[[int], dict[str, Array]]:
+def tokens(length: int) -> Callable[[int], dict[str, Array]]:
     def feeds(batch: int) -> dict[str, Array]:
         ids = np.random.default_rng(0).integers(VOCABULARY, size=(batch, length))
         return {"ids": ids, "mask": (np.arange(length) < length - np.arange(batch)[:, None]).astype(np.int64)}
@@ -150,18 +151,18 @@ def _images(side: int) -> Callable[[int], dict[str, Array]]:
 
 
 def _one_token(batch: int) -> dict[str, Array]:
-    return {"ids": _tokens(1)(batch)["ids"]}
+    return {"ids": tokens(1)(batch)["ids"]}
 
 
 _BOTH = ("float16", "float32")
 NETWORKS = {
-    "bert-base": Network(lambda: Encoder(12, 768, 12), _tokens(128), (1, 8, 32), _BOTH),
+    "bert-base": Network(lambda: Encoder(12, 768, 12), tokens(128), (1, 8, 32), _BOTH),
     "gpt2-step": Network(lambda: DecodingStep(12, 768, 12, past=128), _one_token, (1,), _BOTH),
-    "minilm": Network(lambda: Encoder(6, 384, 12), _tokens(128), (1, 32)),
+    "minilm": Network(lambda: Encoder(6, 384, 12), tokens(128), (1, 32)),
     "resnet50": Network(lambda: residual_network((3, 4, 6, 3), 64), _images(224), (1, 8, 32), ("int8", *_BOTH)),
 }
 SMALL_NETWORKS = {
-    "small-encoder": Network(lambda: Encoder(2, 64, 2), _tokens(8), (1, 2), _BOTH),
+    "small-encoder": Network(lambda: Encoder(2, 64, 2), tokens(8), (1, 2), _BOTH),
     "small-decoder": Network(lambda: DecodingStep(2, 32, 2, past=5), _one_token, (1,), _BOTH),
     "small-resnet": Network(lambda: residual_network((2, 1), 4), _images(32), (1, 2), ("int8", *_BOTH)),
 }

@@ -23,6 +23,9 @@ def main(backend: str = "cuda") -> int:
     for batch, length in ((4, 12), (8, 64), (32, 128)):
         memory = load.memory_over_runs(backend, 500, 4500, batch, length)
         rows.append(_row(f"runs 500 to 5,000, of {batch * length:,} shapes", "heap", *memory))
+    rows.append(
+        _row("decoding steps 300 to 2,300, less the cache", "heap", *load.memory_over_decoding(backend, 300, 2000))
+    )
     rows.append(_row("100 sessions", "heap", *load.memory_over_sessions(backend, 100)))
     wrong = load.wrong_results_of_threads(backend, 8, 2000)
     rows.append(("8 threads, 2,000 runs", f"{wrong} wrong", not wrong))

@@ -1,4 +1,4 @@
-"""Embeds a few sentences with MiniLM, and shows their similarity, the placement and the copies."""
+"""Embeds sentences of different lengths with MiniLM, and shows their similarity, the placement and the copies."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import gpu_ep
-from gpu_ep.cli.tables import describe_device, placement_summary, print_copies, print_counts
+from gpu_ep.cli.tables import counted, describe_device, placement_summary, print_copies, print_counts
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = [
-    "A cat is asleep on the sofa.",
+    "A cat is fast asleep on the old sofa by the window.",
     "The kitten naps on the couch.",
     "Interest rates rose again in March.",
-    "The central bank made borrowing more expensive.",
+    "The central bank has made borrowing more expensive.",
 ]
 
 
@@ -36,22 +36,22 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"The download failed: {error}")
     tokenizer = Tokenizer.from_file(vocabulary)
-    tokenizer.enable_padding()
-    encoded = tokenizer.encode_batch(SENTENCES)
-    feeds = {
-        "input_ids": np.array([each.ids for each in encoded]),
-        "attention_mask": np.array([each.attention_mask for each in encoded]),
-        "token_type_ids": np.array([each.type_ids for each in encoded]),
-    }
+    tokenizer.no_padding()
 
-    session = open_best_session(model)
+    session, embeddings = open_best_session(model), np.empty((len(SENTENCES), 384))
     print(f"Running on {describe_device(session)}\n")
-    for _ in range(3):  # from its second run, a shape is one graph launch
-        (tokens,) = session.run(None, feeds)
+    print("Each sentence has its own length, and one plan serves them all:")
+    for row, sentence in enumerate(SENTENCES):
+        ids = np.array([tokenizer.encode(sentence).ids])
+        feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        embeddings[row] = session.run(None, feeds)[0].mean(1)
+        stats = session.last_run
+        assert stats is not None
+        plans, graphs = counted(stats.plans_made, "plan"), counted(stats.graph_launches, "graph")
+        print(f"  {ids.size:2} tokens: {plans} made, {graphs} launched")
 
-    embeddings = (tokens * feeds["attention_mask"][..., None]).sum(1)
     embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
-    print("Cosine similarity:")
+    print("\nCosine similarity:")
     for sentence, similarities in zip(SENTENCES, embeddings @ embeddings.T):
         print("  " + " ".join(f"{each:5.2f}" for each in similarities), sentence, sep="   ")
 

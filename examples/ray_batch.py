@@ -47,7 +47,7 @@ def predict(rows: Any, model: str | bytes, batch_size: int = 256) -> Any:
         fn_constructor_args=(model, gpus > 0),
         compute=ray.data.ActorPoolStrategy(size=gpus or 1),
         num_gpus=1 if gpus else 0,
-        batch_size=batch_size,  # equal batches repeat their shape, and a repeated shape is one graph launch
+        batch_size=batch_size,
         batch_format="numpy",
     )
 

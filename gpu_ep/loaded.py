@@ -21,6 +21,7 @@ from .device.protocol import Device
 from .environment import PROCESS
 from .executor.memory.allocator import allocator_of
 from .executor.memory.context import ExecutionContext, closed_error
+from .executor.plan.trace import Condition
 from .executor.program.node_error import suspects
 from .executor.program.stats import RunStats
 from .executor.run.bound import Target
@@ -182,6 +183,10 @@ class LoadedModel:
 
     def segment_runners(self) -> list[SegmentRunner]:
         return [each.executor.segments for each in list(self._variants.values()) if each.executor.segments]
+
+    def conditions(self) -> list[Condition]:
+        """For each recent plan beyond a segment's first, the guard of an earlier one that its run failed."""
+        return [condition for segments in self.segment_runners() for condition in list(segments.conditions)]
 
     def require_open(self) -> None:
         if not self._variants:

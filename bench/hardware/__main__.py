@@ -32,6 +32,8 @@ def _stages(small: bool) -> list[str]:
     return [
         "kernels.check_kernels",
         "kernels.check_large_offsets",
+        "traffic.check_patches",
+        *(f"traffic.time_mixed {model}" for model in (models[:1] if small else ["minilm", "bert-base"])),
         *(f"models.{function} {model}" for model in models for function in ("time_ours", "time_pytorch")),
         "bandwidth.measure_bandwidth",
         *(f"models.time_pytorch {model} compiled" for model in models[:2]),  # last, being the slowest to start
@@ -94,7 +96,7 @@ def main() -> int:
         _add_speed_ratio(texts)
     columns = ["gpu-ep", "torch eager", "torch graphs", "torch.compile", "speed-up", "result"]
     print_table(("", *columns), ((row, *(texts.get(each, "") for each in columns)) for row, texts in table.items()))
-    print("Times are medians in ms, from inputs on the host to outputs on the host.")
+    print("Times are medians in ms, or means for mixed batches, from inputs on the host to outputs on the host.")
     if emulated:
         print("This ran on a software device: none of these times or rates is a GPU's.")
     else:

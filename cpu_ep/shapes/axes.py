@@ -51,10 +51,15 @@ def normal_axes(axes: Ints, rank: int) -> list[int]:
     return normal
 
 
+def same_shape(a: Shape, b: Shape) -> bool:
+    """Python compares tuples' items before their lengths, and each comparison of a Size is a guard."""
+    return len(a) == len(b) and a == b
+
+
 def broadcast(*shapes: Shape) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:
-        if shape == result or not shape:
+        if not shape or same_shape(shape, result):
             continue
         missing = len(result) - len(shape)
         left, right = (1,) * -missing + result, (1,) * missing + shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from ..dtypes import Array, Shape
+from ..dtypes import INTEGERS, Array, Shape
 from .axes import normal_axis
 from .size import smallest
 
@@ -43,7 +43,7 @@ def one_hot_axis(rank: int, depth: Array, values: int, axis: int) -> tuple[int, 
         raise ValueError(f"depth is {depth.ravel().tolist()}; expected one number that is not negative")
     if values != 2:
         raise ValueError(f"there are {values} values; expected two, for off and on")
-    return normal_axis(axis, rank + 1), int(depth.item())
+    return normal_axis(axis, rank + 1), depth.item() if depth.dtype in INTEGERS else int(depth.item())
 
 
 def check_matrix(shape: Shape) -> Shape:

@@ -1,7 +1,10 @@
-"""`gpu-ep bench`: times, copies, launches and memory over batch sizes and lengths, beside onnxruntime."""
+"""`gpu-ep bench`: times, copies, launches and memory at some sizes and on mixed traffic, beside onnxruntime."""
 
 from __future__ import annotations
 
+import collections
+import contextlib
+import itertools
 import json
 import statistics
 import time
@@ -14,16 +17,18 @@ import numpy as np
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
+from ..executor.plan.trace import Condition
 from ..progress import show_progress
 from ..random_inputs import free_axes, random_inputs
 from ..session import InferenceSession
 from .arrays import load_inputs
 from .loading import explain_random_inputs, model_path, open_session
 from .peer import open_equal_peer
-from .tables import describe_device, is_real_gpu, print_table
+from .tables import describe_device, is_real_gpu, print_table, printable
 
 _SECONDS_FOR_A_ROW, _LEAST_RUNS, _WARM_UP_RUNS = 2.0, 5, 2
 _NEW_SHAPES = 3
+_SECONDS_FOR_MIXED, _LEAST_MIXED_RUNS = 4.0, 8
 
 Feeds = Mapping[str, Array]
 
@@ -63,6 +68,12 @@ def bench(arguments: Namespace) -> None:
             row |= _counts(session) if runtime is runtimes[0] else {}
             row["new_shape_ms"] = _time_new_shapes(run, map(feeds, _neighbours(size, seen)))
             runtime["rows"].append(row)
+    if mixed := _mixed_sizes(sizes[-1], arguments.runs):
+        session.close()
+        session = open_session(path, arguments)[0]  # with no plans yet, so that making them is counted
+        for runtime, run, ours in zip(runtimes, [session.run, *runs[1:]], [session, None]):
+            traffic = map(feeds, show_progress(mixed, len(mixed), f"mixed traffic on {runtime['name']}"))
+            runtime["mixed"] = _time_mixed(run, traffic, ours)
     if arguments.json:
         print(
             json.dumps(
@@ -75,7 +86,7 @@ def bench(arguments: Namespace) -> None:
 
 
 def _runtime(name: str, device: str, real_gpu: bool, load_ms: float) -> dict[str, Any]:
-    return {"name": name, "device": device, "real_gpu": real_gpu, "load_ms": load_ms, "rows": []}
+    return {"name": name, "device": device, "real_gpu": real_gpu, "load_ms": load_ms, "rows": [], "mixed": None}
 
 
 def _ms(run: Callable[..., Any], feeds: Feeds) -> float:
@@ -109,6 +120,31 @@ def _time_new_shapes(run: Callable[..., Any], shapes: Iterator[Feeds]) -> float 
     except errors.InvalidArgument:  # the model takes only some sizes
         return None
     return statistics.median(times) if times else None
+
+
+def _mixed_sizes(most: _Size, count: int) -> list[_Size]:
+    """Seeded, so that each runtime gets the same traffic. There are none if the model fixes its sizes."""
+    draws = np.random.default_rng(0).random((max(count, _LEAST_MIXED_RUNS), 2)).tolist() if any(most) else []
+    return [_Size(*(top and 1 + int(share * top) for share, top in zip(shares, most))) for shares in draws]
+
+
+def _time_mixed(
+    run: Callable[..., Any], traffic: Iterator[Feeds], ours: InferenceSession | None
+) -> dict[str, Any] | None:
+    times, plans = list[float](), 0
+    for feeds in traffic:
+        with contextlib.suppress(errors.InvalidArgument):  # the model takes only some sizes
+            times.append(_ms(run, feeds))
+        plans += ours.last_run.plans_made if ours and ours.last_run else 0
+        if len(times) >= _LEAST_MIXED_RUNS and sum(times) > 1e3 * _SECONDS_FOR_MIXED:
+            break
+    if not times:
+        return None
+    p50, p99 = np.percentile(times, [50, 99]).tolist()
+    result = {"runs": len(times), "mean_ms": statistics.mean(times), "p50_ms": p50, "p99_ms": p99}
+    if ours is None:
+        return result
+    return result | {"plans_made": plans, "conditions": [each._asdict() for each in ours._loaded.conditions()]}
 
 
 def _counts(session: InferenceSession) -> dict[str, int]:
@@ -150,3 +186,19 @@ def _print(runtimes: Sequence[Mapping[str, Any]], note: str) -> None:
     )
     rows = zip(*([cells(each["name"], row) for row in each["rows"]] for each in runtimes))
     print_table(headings, (row for side_by_side in rows for row in side_by_side))
+    if timed := [(each["name"], each["mixed"]) for each in runtimes if each["mixed"]]:
+        _print_mixed(timed)
+
+
+def _print_mixed(timed: Sequence[tuple[str, Mapping[str, Any]]]) -> None:
+    def cells(name: str, row: Mapping[str, Any]) -> list[str]:
+        times = [f"{row[key]:.2f}" for key in ("mean_ms", "p50_ms", "p99_ms")]
+        return [name, str(row["runs"]), *times, str(row.get("plans_made", ""))]
+
+    print("\nMixed traffic, of random sizes up to the largest above, from a new session's first run on:")
+    print_table(("", "runs", "mean ms", "p50 ms", "p99 ms", "plans"), itertools.starmap(cells, timed))
+    conditions = collections.Counter(Condition(**each) for _, row in timed for each in row.get("conditions", ()))
+    if conditions:
+        print("\nEach further plan was made for a run that did not meet a condition of the earlier ones:")
+    for condition, count in conditions.items():
+        print(printable(f"  {condition}") + f", {count} times" * (count > 1))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from math import prod
 
 from cpu_ep.dtypes import Array, DType, Shape
+from cpu_ep.shapes.axes import same_shape
 from cpu_ep.shapes.size import ceil_div, computed, peek
 
 from ..device.protocol import Convolution, Dimensions, Libraries
@@ -110,7 +111,7 @@ class Recorder:
         return copy
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
-        if (source := x.uncopied()) and source.shape == shape:  # one Reshape undoes another
+        if (source := x.uncopied()) and same_shape(source.shape, shape):  # one Reshape undoes another
             return source
         return x.try_reshape(shape) or self.dense(x).view(shape)
 

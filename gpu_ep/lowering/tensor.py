@@ -10,7 +10,7 @@ import numpy as np
 
 from cpu_ep import errors
 from cpu_ep.dtypes import Array, DType, Shape
-from cpu_ep.shapes.axes import Span
+from cpu_ep.shapes.axes import Span, same_shape
 from cpu_ep.shapes.size import gcd
 from cpu_ep.shapes.size_array import SizeArray
 
@@ -127,7 +127,7 @@ class Tensor:
         return self.view(tuple(shape), tuple(strides), skip)
 
     def broadcast_strides(self, shape: Shape) -> Shape:
-        if shape == self.shape:
+        if same_shape(shape, self.shape):
             return self.strides
         added = len(shape) - len(self.shape)
         if added < 0 or any(have != 1 and have != want for have, want in zip(self.shape, shape[added:])):

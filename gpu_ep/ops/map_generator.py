@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cpu_ep.dtypes import INT64, DType, Shape
-from cpu_ep.shapes.axes import broadcast
+from cpu_ep.shapes.axes import broadcast, same_shape
 from cpu_ep.shapes.size import ceil_div
 
 from ..lowering.recorder import Recorder
@@ -35,7 +35,7 @@ class Map:
         shape = broadcast(*[x.shape for x in inputs])
         if 0 in shape:
             return plan.empty(shape, self._result)
-        leader = next((x for x in inputs if x.shape == shape), None)
+        leader = next((x for x in inputs if same_shape(x.shape, shape)), None)
         if leader is None or leader.is_dense:
             return self._launch(plan, shape, inputs)
         # The result is laid out like its input, so that channels-last data stays so and reads coalesce.

@@ -32,7 +32,7 @@ def place(graph: ir.Graph, answers: Answers, *, traverse: bool) -> dict[ir.Node,
     # The values that depend on shapes and constants alone, and whether each is small.
     shape_values = {value: is_small(value) for value in graph.initializers.values()}
     for node in graph:
-        placement = _place(node, answers[node], shape_values, growth, node in wanted, traverse)
+        placement = _place(node, answers, shape_values, growth, node in wanted, traverse)
         placements[node] = placement
         if placement.role is Role.SHAPE:
             shape_values.update(dict.fromkeys(node.outputs, placement.small))
@@ -42,19 +42,19 @@ def place(graph: ir.Graph, answers: Answers, *, traverse: bool) -> dict[ir.Node,
 
 def _place(
     node: ir.Node,
-    answer: Claim | Refusal,
+    answers: Answers,
     shape_values: Mapping[ir.Value, bool],
     growth: Growth,
     wanted: bool,
     traverse: bool,
 ) -> Placement:
-    kernel = cpu_kernel(node)
+    kernel, answer = cpu_kernel(node), answers[node]
     if kernel.metadata_only:
         growth.measure(node)
         return Placement(Role.SHAPE, "reads only a shape, which the host knows", small=True)
 
     inputs = [value for _, value in present_inputs(node)]
-    numeric = all(dtype(value) in PLAIN for value in node.outputs)  # a plan's key holds their bytes
+    numeric = all(dtype(value) in PLAIN for value in node.outputs)  # a plan reads their bytes
     from_shapes = kernel.deterministic and numeric and all(value in shape_values for value in inputs)
     from_small = from_shapes and all(shape_values[value] for value in inputs)
     small = from_small and not growth.grows(node)
@@ -66,6 +66,8 @@ def _place(
         return Placement(Role.GPU, "the host drives it, and its body is placed like any graph", answer)
     if not traverse:
         return Placement(Role.GPU, "has a GPU kernel, and placement is greedy", answer)
+    if small and not wanted and _is_varying_view(node, answers):
+        return Placement(Role.GPU, "is a view of a constant, whose length differs from run to run", answer)
     if small:
         return Placement(role, "arithmetic on shapes and small constants", small=True)
     if wanted:
@@ -73,6 +75,14 @@ def _place(
         return Placement(role, "decides a size, and its inputs are already on the host", remedy=remedy)
     reason = "has a GPU kernel, and may make a large tensor from a shape" if from_small else "has a GPU kernel"
     return Placement(Role.GPU, reason, answer)
+
+
+def _is_varying_view(node: ir.Node, answers: Answers) -> bool:
+    """Such as the first positions of a table. On the host it would need a launch, and a plan for each length."""
+    table, result = node.inputs[0] if node.op_type == "Slice" else None, node.outputs[0]
+    if table is None or not table.is_initializer() or static_size(result) is not None or result.is_graph_output():
+        return False
+    return all(isinstance(answers[reader], Claim) for reader, _ in result.uses())
 
 
 def _is_small_feed(value: ir.Value) -> bool:

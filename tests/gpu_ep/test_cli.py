@@ -61,6 +61,16 @@ def test_bench_covers_each_size_beside_onnxruntime(cli):
     assert {(row["uploads"], row["launches"], row["peak_device_bytes"] > 0) for row in ours["rows"]} == {(1, 18, True)}
 
 
+def test_bench_times_mixed_traffic_and_names_the_cause_of_each_further_plan(cli):
+    command = "bench model.onnx --device emulated --batch 2 --length 9 --runs 12"
+    ours, theirs = (each["mixed"] for each in json.loads(cli(f"{command} --json")[1])["runtimes"])
+    assert ours["runs"] == theirs["runs"] == 12 and ours["mean_ms"] > 0 < theirs["mean_ms"]
+    assert len(ours["conditions"]) == ours["plans_made"] - 1 > 0
+    out = cli(command)[1]
+    assert all(f"{each['node']} needed {each['text']} ({each['source']})" in out for each in ours["conditions"])
+    assert any(each["node"].startswith("node '") and each["text"].endswith("4") for each in ours["conditions"])
+
+
 @pytest.mark.parametrize("precision", ["tf32", "float16"])
 def test_bench_never_compares_unequal_precisions(precision, cli):
     said = json.loads(cli(f"bench model.onnx --device emulated --precision {precision} --batch 1 --runs 1 --json")[1])

@@ -36,6 +36,16 @@ def test_counts_agree_with_cpu_nodes_in_between():
     assert (seen["graph_launches"], seen["h2d_copies"], seen["d2h_copies"]) == (3, 3, 3)
 
 
+def test_counts_agree_on_new_shapes_which_patch_only_our_own_launches():
+    session = open_session(encoder(), "cuda")
+    for shape in ((2, 16), (1, 3), (2, 15), (3, 7), (1, 30), (2, 9)):
+        _, seen = counted_run(session, sentences(*shape))
+        assert mismatches(session.last_run, seen) == {}
+    assert {key: seen[key] for key in REPLAY} == REPLAY and not seen["graph_captures"]
+    assert 0 < seen["graph_node_updates"] <= seen["kernels_executed"]
+    assert seen["api_calls"] <= seen["graph_node_updates"] + 6
+
+
 def test_a_new_shape_loads_no_module():
     session = open_session(encoder(), "cuda")
     assert [counted_run(session, sentences(*size))[1]["modules_loaded"] for size in ((1, 1), (2, 16), (3, 67))] == [

@@ -15,6 +15,7 @@ def plain_tokens(session, prompt, count):
             "attention_mask": np.ones((1, len(tokens)), np.int64),
             "position_ids": np.arange(len(tokens))[None, -new:],
         }
+        feeds = {port.name: feeds[port.name] for port in session.get_inputs() if port.name in feeds}
         logits, *cache = session.run(wanted, feeds | {port.name: x for port, x in zip(pasts, cache)})
         tokens, new = [*tokens, int(logits[0, -1].argmax())], 1
     return tokens[len(prompt) :]

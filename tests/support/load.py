@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import gpu_ep
+from examples.decoding import generate
 from tests.cases.case import normal
 from tests.support.backends import open_session
 from tests.support.builder import Graph
@@ -93,6 +94,47 @@ def memory_over_runs(backend, first, later, most_rows, most_columns):
             assert is_right(session, random_ids(rng, most_rows, most_columns), None if number % 3 else backend)
 
     return memory_around(backend, lambda: run(first), lambda: run(later))
+
+
+def cached_decoder(layers=2, heads=2, width=16):
+    """Attention over a cache that grows by Concat, with the names that `examples.decoding` expects."""
+    g = Graph()
+    x = g.Gather(normal(50, heads * width), g.input("input_ids", [1, "new"], "int64"))
+    bias, presents = g.Log(g.Cast(g.input("attention_mask", [1, "all"], "int64"), to=1)), []
+    for layer in range(layers):
+        q, *new = (
+            g.Transpose(g.Reshape(g.MatMul(x, weight), [1, -1, heads, width]), perm=[0, 2, 1, 3])
+            for weight in normal(3, heads * width, heads * width, seed=layer) / width
+        )
+        for kind, rows in zip(("key", "value"), new):
+            past = g.input(f"past_key_values.{layer}.{kind}", [1, heads, "past", width])
+            presents.append(named(g, g.Concat(past, rows, axis=2), f"present.{layer}.{kind}"))
+        shares = g.Softmax(g.Add(g.MatMul(q, g.Transpose(presents[-2], perm=[0, 1, 3, 2])), bias))
+        mixed = g.Transpose(g.MatMul(shares, presents[-1]), perm=[0, 2, 1, 3])
+        x = g.Add(x, g.Reshape(mixed, [1, -1, heads * width]))
+    return g.model(named(g, g.Tanh(g.MatMul(x, normal(heads * width, 50))), "logits"), *presents)
+
+
+def named(g, value, name):
+    """Renames the latest node's result."""
+    assert g.nodes[-1].output[0] == value
+    g.nodes[-1].output[0] = name
+    return name
+
+
+def memory_over_decoding(backend, first, later):
+    """As `memory_around`, less the cache's own memory."""
+    session = open_session(cached_decoder(), backend)
+    steps, values, pooled = generate(session, [3, 1, 4]), session._loaded.context.allocator._values, []
+
+    def decode(count):
+        for _ in range(count):
+            next(steps)
+        pooled.append(values.device_bytes)
+
+    before, after = memory_around(backend, lambda: decode(first), lambda: decode(later))
+    on_host = backend == "emulated"  # whose device memory is NumPy's
+    return [memory - (on_host * cache, cache) for memory, cache in zip((before, after), pooled)]
 
 
 def resident_over_runs(backend, first, later):

@@ -6,7 +6,7 @@ nothing reads. The bucket follows from the sizes alone, and so a result never de
 
 from __future__ import annotations
 
-from cpu_ep.shapes.size import aligned, derived, largest, power_of_two_above, sizes_in
+from cpu_ep.shapes.size import derived, largest, power_of_two_above, sizes_in, smallest
 
 from ...device.protocol import Matrix, Product
 from ...lowering.steps import LibraryCall
@@ -16,12 +16,17 @@ _LEAST_STEP, _LARGEST_STEP = 16, 128  # rows, from a tensor core's tile to a blo
 _MOST_WASTE = 1 << 27  # multiplications, which take a GPU about as long as a launch takes the host
 
 
-@derived
 def padded_rows(rows: int, row_work: int) -> int:
     """A power of two up to 16. Beyond, there are at least four buckets to each doubling."""
-    above = power_of_two_above(rows)
     affordable = power_of_two_above(_MOST_WASTE // row_work + 1) // 2
-    return above if rows <= _LEAST_STEP else aligned(rows, max(_LEAST_STEP, min(above // 8, affordable, _LARGEST_STEP)))
+    return _rounded_up(rows, smallest(affordable, _LARGEST_STEP))
+
+
+@derived
+def _rounded_up(rows: int, largest_step: int) -> int:
+    above = 1 << (rows - 1).bit_length()
+    step = above if rows <= _LEAST_STEP else max(_LEAST_STEP, min(above // 8, largest_step))
+    return -(-rows // step) * step
 
 
 def pad_rows(call: LibraryCall) -> bool:

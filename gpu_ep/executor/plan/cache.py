@@ -8,7 +8,7 @@ from .plan import Instance, Plan
 from .trace import Condition
 
 MAX_PLANS = 128  # the least recently used goes first
-_OTHER_SEGMENT = Condition("", "the same outputs are asked for, and the same values are on the device", "")
+_OTHER_SEGMENT = Condition("", "the same outputs, and the same values on the device", "")
 
 
 class PlanCache:
@@ -27,8 +27,9 @@ class PlanCache:
                 return plan, instance
         return None
 
-    def add(self, plan: Plan) -> None:
+    def add(self, inputs: Inputs, plan: Plan, instance: Instance) -> None:
         self.plans = [plan, *self.plans[: MAX_PLANS - 1]]
+        self._last = plan.segment, inputs, (plan, instance)
 
     def why_none_serves(self, segment: Segment, inputs: Inputs) -> Condition | None:
         """The guard that stops the plan which gets furthest. None if there is no plan yet."""

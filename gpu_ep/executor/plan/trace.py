@@ -26,6 +26,10 @@ class Condition(NamedTuple):
     text: str
     source: str  # the line that asked
 
+    def __str__(self) -> str:
+        source = f" ({self.source})" if self.source else ""
+        return f"{self.node or 'the run'} needed {self.text}{source}"
+
 
 class Trace:
     """In its source, `i0` is the first of the inputs, `a0` the first atom, and `k0` the first constant."""
@@ -94,8 +98,10 @@ class Trace:
         result = function(*_peeked(arguments))
         form, numbers = _taken_apart(result)
         atom = self._atom(f"{self.constant(_taken_apart)}({self._call_source(function, arguments)})", None)
-        self.label(f"a{atom}", f"{getattr(function, '__name__', 'a function')}(...)")
-        self.assume(f"a{atom}[0] == {self.constant(form, 'what it was')}")
+        name = f"{getattr(function, '__name__', 'the operator').lstrip('_')}(...)"
+        self.label(f"a{atom}", name)
+        self.label(now := f"a{self._atom(f'a{atom}[0]', None)}", f"the form of {name}")
+        self.assume(f"{now} == {self.constant(form, 'what it was')}")
         return _refilled(result, (self.variable(f"a{atom}[1][{at}]", each) for at, each in enumerate(numbers)))
 
     def guard(self, a: int, symbol: str, b: int) -> None:
@@ -178,7 +184,7 @@ class Trace:
 
     def condition(self, guard: int) -> Condition:
         if guard < 0:
-            return Condition("", "its sizes can be computed", "")
+            return Condition("", "sizes that can be computed", "")
         sources = list(self._atoms)
         text, (node, file, line) = list(self._guards.items())[guard]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -30,6 +31,8 @@ from ..program.schedule import Segment
 from ..program.stats import RunStats
 from .graphs import GraphCache
 from .profile import Profile, Timeline
+
+log = logging.getLogger("gpu_ep")
 
 _NO_WORKSPACE, _MOST_BLOCKS = Workspace(), 2**31 - 1
 # Gives memory to the values of one shape and type that a segment leaves on the device.
@@ -69,7 +72,7 @@ class SegmentRunner:
         self._workspace = _NO_WORKSPACE
         self._byte_copy = functools.lru_cache(64)(_byte_copy)
         self._checks: faults.Numbers = {}
-        self.replanned = deque[Condition](maxlen=MAX_PLANS)  # behind the latest plans beyond each segment's first
+        self.conditions = deque[Condition](maxlen=MAX_PLANS)  # behind the latest plans beyond each segment's first
         self._busy = self._uploading = False  # work has not been waited for; some of it reads pinned memory
         self._unchecked = False  # some work could report a fault, and the record has not been fetched since
 
@@ -158,10 +161,11 @@ class SegmentRunner:
         if cache is None:
             cache = context.caches[stretch] = SegmentCache()
         if (found := cache.plans.find(segment, inputs)) is None:
-            if condition := cache.plans.why_none_serves(segment, inputs):
-                self.replanned.append(condition)
             found = make_plan(segment, inputs, self._constants[segment.program], context.device, self._checks)
-            cache.plans.add(found[0])
+            if condition := cache.plans.why_none_serves(segment, inputs):
+                self.conditions.append(condition)
+                log.debug("made a new plan, since in the earlier ones %s", condition)
+            cache.plans.add(inputs, *found)
             stats.plans_made += 1
         plan, instance = found
 
