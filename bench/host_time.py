@@ -6,6 +6,7 @@ Host time is wall time less the software device's own. A real driver adds a few 
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import json
 import os
 import subprocess
@@ -93,6 +94,8 @@ def main() -> int:
     rows = [row for row in ROWS if not arguments.only or {row.model, row.traffic} & set(arguments.only)]
     for row in rows:
         corpus.model_path(row.model)
+    if any(row.model == "piper" for row in rows) and not importlib.util.find_spec("cudnn"):
+        raise SystemExit("commit 9c0ad6d needs nvidia-cudnn-frontend for piper's convolutions; see .ci/host_time")
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(["git", "archive", arguments.against], cwd=_ROOT, check=True, stdout=subprocess.PIPE)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)

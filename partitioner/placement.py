@@ -10,7 +10,7 @@ from .provider import Claim
 
 class Role(enum.Enum):
     GPU = enum.auto()
-    SHAPE = enum.auto()  # CPU arithmetic on shapes and constants: it need run only once for each input shape
+    SHAPE = enum.auto()  # CPU arithmetic on shapes and constants: a plan traces it once for many shapes
     SIZE = enum.auto()  # CPU work on data, whose result does nothing but decide sizes
     CPU = enum.auto()  # any other CPU work, which `cpu_nodes` counts
     UPLOAD = enum.auto()

@@ -27,3 +27,11 @@ def test_imports(package):
         nvidia = set() if path.is_relative_to(ROOT / "gpu_ep/device") else NVIDIA
         never = NEVER - {"onnxruntime"} if path == ROOT / "gpu_ep/cli/peer.py" else NEVER  # `bench` times it
         assert not set(imported(path)) & (FORBIDDEN[package] | never | nvidia), path
+
+
+def test_the_executors_folders_import_one_way():
+    order = ["program", "memory", "plan", "run"]
+    for path in (ROOT / "gpu_ep/executor").glob("*/*.py"):
+        imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        siblings = {node.module.partition(".")[0] for node in imports if node.level == 2}
+        assert siblings <= set(order[: order.index(path.parent.name)]), path

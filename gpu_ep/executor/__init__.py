@@ -1,1 +1,1 @@
-"""Runs a placed graph: host steps in order, and GPU segments through cached plans and graph replay."""
+"""Runs a placed graph: host steps in order, and GPU segments through plans that serve many shapes."""

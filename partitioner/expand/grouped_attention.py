@@ -1,7 +1,7 @@
 """onnxruntime's GroupQueryAttention.
 
 Each sample's new keys go straight after its own past, wherever that ends in the cache. Lengths are only compared and
-used as indices, so a cache of a fixed size keeps one plan for all the steps of a decoding.
+used as indices, so they never come to the host.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Replaces the nodes that pick sizes out of shapes and line them up by one, which makes a new shape cheaper."""
+"""Replaces the nodes that pick sizes out of shapes and line them up by one, which makes planning cheaper."""
 
 from __future__ import annotations
 

@@ -112,7 +112,7 @@ def cached_decoder(layers=2, heads=2, width=16):
         shares = g.Softmax(g.Add(g.MatMul(q, g.Transpose(presents[-2], perm=[0, 1, 3, 2])), bias))
         mixed = g.Transpose(g.MatMul(shares, presents[-1]), perm=[0, 2, 1, 3])
         x = g.Add(x, g.Reshape(mixed, [1, -1, heads * width]))
-    return g.model(named(g, g.Tanh(g.MatMul(x, normal(heads * width, 50))), "logits"), *presents)
+    return g.model(named(g, g.MatMul(x, normal(heads * width, 50)), "logits"), *presents)
 
 
 def named(g, value, name):
