@@ -130,6 +130,7 @@ def memory_over_decoding(backend, first, later):
     def decode(count):
         for _ in range(count):
             next(steps)
+        gc.collect()  # an earlier session frees the pool as it goes
         pooled.append(values.device_bytes)
 
     before, after = memory_around(backend, lambda: decode(first), lambda: decode(later))
