@@ -34,7 +34,7 @@ class Span(NamedTuple):
 def ints(values: Ints) -> list[int]:
     """Attributes of old opsets became inputs in later ones; this accepts both."""
     if isinstance(values, SizeArray):
-        return list(values.bits) if values.dtype in INTEGERS else ints(np.asarray(values))
+        return list(values.bits) if values.dtype.kind == "i" else ints(np.asarray(values))
     return values.ravel().tolist() if isinstance(values, np.ndarray) else list(values)
 
 

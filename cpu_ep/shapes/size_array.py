@@ -8,10 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..dtypes import FLOATS, INT32, INT64, Array, DType, Shape
+from ..dtypes import INT64, NUMBERS, Array, DType, Shape
 from .size import Deferred, Size, peek
 
-CARRIED = frozenset({INT64, INT32, *FLOATS})
+CARRIED = NUMBERS
 MOST_CARRIED = 128  # elements
 
 
@@ -25,7 +25,7 @@ def from_bits(bits: Sequence[int], shape: Shape, dtype: DType) -> Array:
 
 
 class SizeArray(Deferred):
-    """It holds its elements' bits. Integers can be read as Sizes; whatever else is asked of it pins them all."""
+    """It holds its elements' bits. Signed integers can be read as Sizes; whatever else is asked of it pins them."""
 
     function = staticmethod(from_bits)
     __array_ufunc__ = None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..dtypes import Shape
-from .size import largest, smallest
+from .size import derived, largest, smallest
 
 
 class Sweep(NamedTuple):
@@ -42,6 +42,13 @@ def _checked(
     return pads, strides, dilations
 
 
+@derived
+def _rounded_up_outputs(room: int, stride: int, end_of_input: int) -> int:
+    """There is one more window, if it starts inside the input."""
+    outputs = room // stride + 1
+    return outputs + bool(room % stride and outputs * stride < end_of_input)
+
+
 def sweeps(
     shape: Shape,
     kernel: Sequence[int],
@@ -64,9 +71,10 @@ def sweeps(
             begin = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
             end = total - begin
         room = extent + begin + end - span
-        outputs = room // stride + 1
-        if (ceil_mode or (pooling and room < 0)) and room % stride and outputs * stride < extent + begin:
-            outputs += 1  # one more window, if it starts inside the input
+        if ceil_mode or (pooling and room < 0):
+            outputs = _rounded_up_outputs(room, stride, extent + begin)
+        else:
+            outputs = room // stride + 1
         if outputs < (0 if pooling else 1) and extent:
             raise ValueError(f"a window spanning {span} does not fit axis {axis + 2} of shape {list(shape)}")
         result.append(Sweep(extent, kernel[axis], stride, dilations[axis], begin, end, largest(outputs, 0)))

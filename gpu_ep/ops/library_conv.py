@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cpu_ep.shapes.axes import Span
-from cpu_ep.shapes.size import largest
+from cpu_ep.shapes.size import derived
 from cpu_ep.shapes.windows import Sweep
 
 from ..device.protocol import Convolution
@@ -43,11 +43,14 @@ def _padded_extent(sweep: Sweep) -> int:
 
 def _evened(sweep: Sweep) -> Sweep | None:
     """The same windows, with equal pads if a stride leaves room for that. None if it takes a negative pad."""
-    for end in (sweep.pad_begin, largest(sweep.pad_end, 0)):
-        room = sweep.pad_begin + sweep.extent + end - (sweep.kernel - 1) * sweep.dilation - 1
-        if room // sweep.stride + 1 == sweep.outputs:
-            return sweep._replace(pad_end=end)
-    return None
+    end = _even_end(*sweep)
+    return sweep._replace(pad_end=end) if end >= 0 else None
+
+
+@derived
+def _even_end(extent: int, kernel: int, stride: int, dilation: int, begin: int, end: int, outputs: int) -> int:
+    room = begin + extent - (kernel - 1) * dilation - 1
+    return next((each for each in (begin, max(end, 0)) if (room + each) // stride + 1 == outputs), -1)
 
 
 def _with_zeros(plan: Recorder, x: Tensor, window: Sequence[Sweep]) -> Tensor:

@@ -16,14 +16,21 @@ from .sampler import empty_in_order, image_order
 
 @lowering("Pad", since=11, host=(1, 3))
 def pad(site: Site, *, mode: str = "constant") -> Lower:
-    remap = Remap(site)
+    remap, is_fixed = Remap(site), not site.has_input(1) or site.constant(1) is not None
 
     def lower(plan: Recorder, x: Tensor, pads: Ints, value: Tensor | None = None, axes: Ints | None = None) -> Tensor:
-        padded = {}
-        for axis, (kept, before, outputs) in enumerate(rules.margins(x.shape, pads, axes, mode)):
-            x = x.take(axis, kept)
-            if outputs != kept.length:
-                padded[axis] = Rule(outputs, mode, before)
+        margins = rules.margins(x.shape, pads, axes, mode)
+        for axis, margin in enumerate(margins):
+            x = x.take(axis, margin.kept)
+        added = [each.outputs - each.kept.length for each in margins]
+        if is_fixed:
+            changed = [axis for axis, count in enumerate(added) if count]
+        elif not sum(added):
+            changed = []
+        else:  # asking of each axis whether it is padded would double the plans for each
+            innermost = image_order(x)[-1]
+            changed = [axis for axis, count in enumerate(added) if axis != innermost or count]
+        padded = {axis: Rule(margins[axis].outputs, mode, margins[axis].before) for axis in changed}
         if value is None or not value.size or mode != "constant":
             return remap(plan, x, padded, None)
         rules.check_pad_value(value.shape)

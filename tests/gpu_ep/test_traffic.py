@@ -8,7 +8,8 @@ import pytest
 
 import gpu_ep
 from examples.decoding import generate
-from gpu_ep.executor.plan import cache, planner, shape_arithmetic
+from gpu_ep.executor.memory import allocator
+from gpu_ep.executor.plan import arena, cache, planner, shape_arithmetic
 from gpu_ep.executor.plan.buckets import padded_rows
 from gpu_ep.executor.run import graphs
 from tests.cases.case import normal
@@ -78,6 +79,83 @@ def test_convolutions_and_resizes_take_new_image_sizes(device):
     assert made(runs) == 1
 
 
+def padded_to_even(g, x):
+    """Of the middle axes, as Swin does before it merges patches."""
+    odd = g.Mod(g.Shape(x, start=1, end=3), 2)
+    padded = g.Pad(x, g.Concat([0] * 5, g.Add(odd, [2, 0]), [0], axis=0))
+    return g.Abs(g.Slice(padded, [0, 0], [999, 999], [1, 2], [2, 2]))
+
+
+HALVINGS = {
+    "same": lambda g, x: g.Conv(x, normal(4, 4, 3, 3) / 6, auto_pad="SAME_UPPER", strides=[2, 2]),
+    "ceil_mode": lambda g, x: g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1),
+    "pad": padded_to_even,
+}
+
+
+@pytest.mark.parametrize("halved", HALVINGS.values(), ids=HALVINGS)
+def test_odd_and_even_sides_do_not_multiply_the_plans(halved):
+    g = Graph()
+    model = g.model(halved(g, halved(g, halved(g, g.input("x", [1, "c", "h", "w"])))))
+    sides = np.random.default_rng(0).integers(32, 64, (20, 2)).tolist()
+    traffic = [{"x": normal(1, *each, 4) if halved is padded_to_even else normal(1, 4, *each)} for each in sides]
+    assert made(serve(open_session(model, "emulated"), model, traffic)) <= 2
+
+
+def test_inputs_that_are_equal_by_chance_are_tied_once(device):
+    g, rng = Graph(), np.random.default_rng(0)
+    model = g.model(g.Concat(*[g.Neg(g.input(f"x{n}", [None])) for n in range(12)], axis=0))
+    traffic = [{f"x{n}": normal(int(rng.integers(2, 12))) for n in range(12)} for _ in range(30)]
+    session = open_session(model, device)
+    serve(session, model, traffic)
+    assert sum("shape == " in each.text for each in session._loaded.conditions()) <= 3
+
+
+def test_a_plan_from_a_short_input_takes_no_more_memory_for_a_long_one():
+    g, states = Graph(), []
+    x = g.input("x", ["n", 32])
+    for layer in range(12):
+        q, k, v = (g.MatMul(x, weight / 10) for weight in normal(3, 32, 32, seed=layer))
+        x = g.Tanh(g.MatMul(g.Sigmoid(g.MatMul(q, g.Transpose(k))), v))
+        states.append(x)
+    model, held = g.model(g.Concat(*states, axis=1)), []
+    for lengths in ([512], [20, 512]):
+        session = open_session(model, "emulated", gpu_mem_limit=1 << 30)  # so that its workspace is its own
+        for length in lengths:
+            session.run(None, {"x": normal(length, 32)})
+        held.append(session._loaded.device_bytes)
+    assert session.last_run.plans_made == 0 and held[1] < 1.3 * held[0]
+
+
+def test_a_plan_that_finds_no_memory_is_made_again(monkeypatch):
+    g = Graph()
+    model = g.model(g.ReduceSum(g.Softmax(g.Softmax(g.Softmax(g.Softmax(g.input("x", ["n", 64]))))), [1]))
+    session = open_session(model, "emulated", gpu_mem_limit=800_000)
+    with monkeypatch.context() as wasteful:
+        wasteful.setattr(arena._Slot, "take_in", lambda *_: False)
+        session.run(None, {"x": normal(2, 64)})
+    assert_close(session.run(None, {"x": normal(1024, 64)}), [np.ones((1024, 1), np.float32)])
+    assert session.last_run.plans_made == 1
+
+
+def test_a_first_tokens_rows_are_not_padded_by_whole_sentences():
+    g = Graph()
+    first = g.Gather(g.Tanh(g.input("x", ["batch", "length", 16])), 0, axis=1)
+    session = open_session(g.model(g.Tanh(g.MatMul(first, normal(16, 4)))), "emulated", gpu_mem_limit=1_300_000)
+    assert session.run(None, {"x": normal(9, 1024, 16)})[0].shape == (9, 4)
+
+
+def test_running_offsets_keep_a_plan_linear_in_size():
+    def characters(count):
+        g = Graph()
+        session = open_session(g.model(g.Concat(*[g.input(f"x{n}", [None]) for n in range(count)], axis=0)), "emulated")
+        session.run(None, {f"x{n}": normal(n + 2) for n in range(count)})
+        (plan,) = one_segments_cache(session).plans.plans
+        return len(plan.evaluate.__code__.co_code)
+
+    assert characters(160) < 5 * characters(40)
+
+
 def test_a_resize_to_any_size_takes_one_plan(device):
     g = Graph()
     x, like = g.input("x", [1, 2, "h", "w"]), g.input("like", [1, 2, "rows", "columns"])
@@ -108,6 +186,7 @@ SHAPE_ARITHMETIC = {
     "pads": lambda g, x: g.Pad(x, g.Concat(length_of(g, x), [1], axis=0)),
     "a float range": lambda g, x: g.Add(x, g.Range(0.0, g.Cast(g.Size(x), to=1), 1.0)),
     "the start of a table": lambda g, x: g.Add(x, g.Slice(normal(50), [0], g.Shape(x))),
+    "an unsigned operand": lambda g, x: g.Mul(g.Cast(g.Abs(x), to=13), g.Cast(g.Size(x), to=13)),
     "wrapping round": lambda g, x: g.Mul(x, g.Cast(g.Mul(g.Cast(g.Size(x), to=6), np.int32(2**30)), to=1)),
 }
 
@@ -149,7 +228,8 @@ def test_decoding_at_new_lengths_and_addresses_copies_nothing(device):
     assert [run.graph_launches for run in runs[2:]] == [1] * 38
 
 
-def test_memory_is_flat_while_decoding(device):
+def test_memory_is_flat_while_decoding(device, monkeypatch):
+    monkeypatch.setattr(allocator, "_allocators", type(allocator._allocators)())  # with nothing left by other sessions
     before, after = memory_over_decoding(device, 280, 150)  # attention takes another plan at 256 keys
     assert after[0] - before[0] < 20_000 and after[1] == before[1]
 
@@ -254,7 +334,6 @@ def test_a_lowering_that_cannot_be_traced_is_planned_for_each_shape(device, monk
 
 def test_new_shapes_leave_nothing_for_the_garbage_collector():
     session = open_session(ENCODER, "emulated")
-    session._loaded.device.prepare_product = lambda product: lambda *addresses: True  # the emulated one makes cycles
     for length in (16, 15, 14):
         session.run(None, sentences(1, length))
     gc.collect()

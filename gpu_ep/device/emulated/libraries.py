@@ -13,10 +13,11 @@ from cpu_ep.ops.unary import gelu
 
 from ..protocol import Convolution, Matrix, Product, channels_last_strides
 
+_ANY_LENGTH = ctypes.c_char * (1 << 48)  # a type for each length would be garbage after each new shape
+
 
 def _view(address: int, dtype: DType, shape: Shape, strides: Sequence[int]) -> Array:
-    span = 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides))
-    memory = (ctypes.c_char * (span * dtype.itemsize)).from_address(address)
+    memory = _ANY_LENGTH.from_address(address)
     return np.ndarray(shape, dtype, memoryview(memory), strides=[stride * dtype.itemsize for stride in strides])
 
 

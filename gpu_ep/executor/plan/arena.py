@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import bisect
 import operator
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from cpu_ep.shapes.size import aligned, is_size, largest, peek, power_of_two_above
+from cpu_ep.shapes.size import aligned, is_size, largest, parts, peek, power_of_two_above
 
 from ...lowering.tensor import ALIGNMENT, Buffer
 
@@ -20,31 +21,49 @@ _LEAST_ROOM, _LARGEST_DOUBLED = 4 << 10, 2 << 20
 
 
 class _Slot:
-    def __init__(self, region: int) -> None:
-        self.region, self.sizes = region, list[int]()
-        self._uses: list[int] = []  # each buffer's first and last, in order
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffers, self.size = [buffer], peek(buffer.room)
+        self._uses = [buffer.first_use, buffer.last_use]  # of each buffer, in order
 
-    def take(self, buffer: Buffer) -> bool:
-        """False if it is in use while the buffer lives."""
-        uses = self._uses
-        at = bisect.bisect_left(uses, buffer.first_use)
-        if at % 2 or (at < len(uses) and uses[at] <= buffer.last_use):
+    def _is_free_for(self, buffer: Buffer) -> bool:
+        at = bisect.bisect_left(self._uses, buffer.first_use)
+        return at % 2 == 0 and (at == len(self._uses) or self._uses[at] > buffer.last_use)
+
+    def take_in(self, other: _Slot) -> bool:
+        """False if the two are ever in use together."""
+        if not all(map(self._is_free_for, other.buffers)):
             return False
-        uses[at:at] = buffer.first_use, buffer.last_use
-        self.sizes.append(buffer.room)
-        buffer.region = self.region
+        for buffer in other.buffers:
+            at = bisect.bisect_left(self._uses, buffer.first_use)
+            self._uses[at:at] = buffer.first_use, buffer.last_use
+        self.buffers += other.buffers
         return True
 
 
+def _merged(slots: Iterable[_Slot]) -> list[_Slot]:
+    """From the largest down, each joins the first that has no use for its room meanwhile."""
+    kept: list[_Slot] = []
+    for slot in sorted(slots, key=lambda each: -each.size):
+        tried = kept if len(kept) <= 2 * _TRIED_SLOTS else kept[:_TRIED_SLOTS] + kept[-_TRIED_SLOTS:]
+        if not any(each.take_in(slot) for each in tried):
+            kept.append(slot)
+    return kept
+
+
 def assign_slots(buffers: Sequence[Buffer], first_region: int) -> list[int]:
-    """Gives each buffer a slot as its region, and returns the bytes that each slot needs."""
-    slots: list[_Slot] = []
-    for buffer in sorted(buffers, key=lambda each: -peek(each.room)):
-        tried = slots if len(slots) <= 2 * _TRIED_SLOTS else slots[:_TRIED_SLOTS] + slots[-_TRIED_SLOTS:]
-        if not any(slot.take(buffer) for slot in tried):
-            slots.append(_Slot(first_region + len(slots)))
-            slots[-1].take(buffer)
-    return [largest(*slot.sizes) for slot in slots]
+    """Gives each buffer a slot as its region, and returns the bytes that each slot needs.
+
+    Buffers that grow in proportion share slots first. Otherwise those that are small now, such as the attention scores
+    of a short sentence, would be scattered over many slots, and make them all large later.
+    """
+    proportional = defaultdict[object, list[_Slot]](list)
+    for buffer in buffers:
+        proportional[parts(buffer.nbytes)[1]].append(_Slot(buffer))
+    slots = _merged(slot for alike in proportional.values() for slot in _merged(alike))
+    for region, slot in enumerate(slots, first_region):
+        for buffer in slot.buffers:
+            buffer.region = region
+    return [largest(*[buffer.room for buffer in slot.buffers]) for slot in slots]
 
 
 class Arena:

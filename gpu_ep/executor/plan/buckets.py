@@ -13,6 +13,7 @@ from ...lowering.steps import LibraryCall
 from ...lowering.tensor import ABSOLUTE, ARENA, Tensor
 
 _LEAST_STEP, _LARGEST_STEP = 16, 128  # rows, from a tensor core's tile to a block's
+_WIDEST_SPACING = 4  # of rows, in their lengths. Room for one more first token would be a whole sentence.
 _MOST_WASTE = 1 << 27  # multiplications, which take a GPU about as long as a launch takes the host
 
 
@@ -37,6 +38,8 @@ def pad_rows(call: LibraryCall) -> bool:
     y, a, _, c, _ = call.operands
     by_rows = [(x, matrix) for x, matrix in ((y, product.y), (a, product.a), (c, product.c)) if x and matrix]
     if any(x.buffer.region is not None or matrix.transposed for x, matrix in by_rows):
+        return False
+    if any(matrix.leading > _WIDEST_SPACING * x.shape[2] for x, matrix in by_rows):
         return False
     if y is None or y.offset or y.nbytes != y.buffer.nbytes:  # the extra rows would overwrite its neighbours
         return False

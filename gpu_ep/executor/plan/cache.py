@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Sequence
+
 from ..program.schedule import Segment
 from .inputs import Inputs
 from .plan import Instance, Plan
 from .trace import Condition
 
-MAX_PLANS = 128  # the least recently used goes first
+MAX_PLANS = 256  # the least recently used goes first
 _OTHER_SEGMENT = Condition("", "the same outputs, and the same values on the device", "")
 
 
 class PlanCache:
     def __init__(self) -> None:
         self.plans: list[Plan] = []  # the most recently used first
+        self._ties = weakref.WeakKeyDictionary[Segment, Sequence[int]]()
         self._last: tuple[Segment, Inputs, tuple[Plan, Instance]] | None = None
 
     def find(self, segment: Segment, inputs: Inputs) -> tuple[Plan, Instance] | None:
@@ -30,6 +34,17 @@ class PlanCache:
     def add(self, inputs: Inputs, plan: Plan, instance: Instance) -> None:
         self.plans = [plan, *self.plans[: MAX_PLANS - 1]]
         self._last = plan.segment, inputs, (plan, instance)
+
+    def ties(self, segment: Segment, inputs: Inputs) -> Sequence[int]:
+        """For each shape that enters, the first that has been equal to it whenever a plan was made.
+
+        Tied shapes share their Sizes, and so a decoder's layers share their expressions. A tie that was mere chance
+        costs one more plan, and is never made again.
+        """
+        firsts: dict[object, int] = {}
+        earlier = self._ties.get(segment) or [0] * len(segment.shaped)
+        self._ties[segment] = ties = [firsts.setdefault(pair, at) for at, pair in enumerate(zip(earlier, inputs))]
+        return ties
 
     def why_none_serves(self, segment: Segment, inputs: Inputs) -> Condition | None:
         """The guard that stops the plan which gets furthest. None if there is no plan yet."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from .trace import Trace
 
 # For each of `Segment.shaped`, its shape; then for each value input its shape, type and bytes. None: a branch's value.
 Inputs = list[Any]
-_FORMATS = {2: "h", 4: "i", 8: "q"}
+_FORMATS = {1: "b", 2: "h", 4: "i", 8: "q"}
 
 
 def read_inputs(segment: Segment, registers: Registers) -> Inputs:
@@ -37,9 +37,9 @@ def plain_inputs(segment: Segment, inputs: Inputs, trace: Trace) -> Iterator[Any
         yield value and np.frombuffer(value[2], value[1]).reshape(value[0])
 
 
-def traced_inputs(segment: Segment, inputs: Inputs, trace: Trace) -> Iterator[Any]:
-    """Shapes and arrays with a Size for whatever may change."""
-    program, firsts = segment.program, dict[Shape, tuple[str, Shape]]()
+def traced_inputs(ties: Sequence[int], segment: Segment, inputs: Inputs, trace: Trace) -> Iterator[Any]:
+    """Shapes and arrays with a Size for whatever may change. `ties` are those of `PlanCache.ties`."""
+    program, shapes = segment.program, dict[int, Shape]()
     for number, (register, given) in enumerate(zip((*segment.shaped, *segment.value_inputs), inputs)):
         name, label = f"i{number}", program.names.get(register, "")
         is_shape = number < len(segment.shaped)
@@ -50,12 +50,12 @@ def traced_inputs(segment: Segment, inputs: Inputs, trace: Trace) -> Iterator[An
             yield None
         elif not is_shape:
             yield _traced_array(trace, name, label, *given)
-        elif given in firsts:  # a decoder's caches then share their expressions, and its layers their guards
-            trace.assume(f"{name} == {firsts[given][0]}")
-            yield firsts[given][1]
+        elif ties[number] != number:
+            trace.assume(f"{name} == i{ties[number]}")
+            yield shapes[ties[number]]
         else:
-            firsts[given] = name, _traced_shape(trace, name, label, given, program.dims.get(register))
-            yield firsts[given][1]
+            shapes[number] = _traced_shape(trace, name, label, given, program.dims.get(register))
+            yield shapes[number]
 
 
 def _traced_shape(trace: Trace, name: str, label: str, shape: Shape, known: tuple[int | None, ...] | None) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -40,11 +41,16 @@ class _ShapeOnly(NamedTuple):
 
 
 def make_plan(
-    segment: Segment, inputs: Inputs, constants: Registers, device: Libraries, checks: faults.Numbers
+    segment: Segment,
+    inputs: Inputs,
+    ties: Sequence[int],
+    constants: Registers,
+    device: Libraries,
+    checks: faults.Numbers,
 ) -> tuple[Plan, Instance]:
     """It is given the inputs and nothing else of the run, and they reach it only as Sizes, so it cannot be stale."""
     try:
-        return Planner(segment, constants, device, checks).plan(inputs, traced_inputs)
+        return Planner(segment, constants, device, checks).plan(inputs, functools.partial(traced_inputs, ties))
     except Exception as error:  # plain integers give the error that a user should see, or else a plan for one shape
         cause = repr(error)
     planned = Planner(segment, constants, device, checks).plan(inputs, plain_inputs)

@@ -16,6 +16,7 @@ from cpu_ep.shapes.size import Atoms, Deferred, Size, is_size, parts, peek
 # The generated source holds these, operators and integers, and never a model's text.
 _ATOM, _NAME = re.compile(r"\ba(\d+)\b"), re.compile(r"\b[aik]\d+\b")
 _OWN_FILES = {__file__, size_module.__file__, size_array.__file__}
+_MOST_TERMS = 6  # a longer sum is not flattened into others, or running offsets would take quadratic time
 _LONGEST_CONDITION = 160  # characters, beyond which no further atom is spelt out
 
 
@@ -82,7 +83,8 @@ class Trace:
         terms = {atoms: weight // common for atoms, weight in ordered}
         source = " + ".join([_product_source(weight, atoms) for atoms, weight in terms.items()])
         atom = self._atom(source.replace("+ -", "- "), (peek(a) + peek(b)) // common)
-        self._terms[atom] = terms
+        if len(terms) <= _MOST_TERMS:
+            self._terms[atom] = terms
         return self.product(common, (atom,))
 
     def operate(self, symbol: str, a: int, b: int, value: int) -> int:

@@ -22,7 +22,7 @@ from ..memory.device_tensor import DeviceTensor, unrepresentable
 from ..memory.weights import upload_weights
 from ..memory.workspace import Generation, OutOfMemory, Workspace
 from ..plan.cache import MAX_PLANS, PlanCache
-from ..plan.inputs import read_inputs
+from ..plan.inputs import Inputs, read_inputs
 from ..plan.plan import Instance, Plan, StagingEntry
 from ..plan.planner import make_plan
 from ..plan.trace import Condition
@@ -35,6 +35,7 @@ from .profile import Profile, Timeline
 log = logging.getLogger("gpu_ep")
 
 _NO_WORKSPACE, _MOST_BLOCKS = Workspace(), 2**31 - 1
+Fitted = tuple[Instance, Generation, Bases]  # an instance that has room, and the bases of all regions but the values'
 # Gives memory to the values of one shape and type that a segment leaves on the device.
 Allocate = Callable[[Registers, Sequence[int], Shape, DType], None]
 
@@ -42,7 +43,7 @@ Allocate = Callable[[Registers, Sequence[int], Shape, DType], None]
 class SegmentCache:
     def __init__(self) -> None:
         self.plans, self.graphs = PlanCache(), GraphCache()
-        self.fitted: tuple[Instance, Generation, Bases] | None = None  # the latest, with its slots' addresses
+        self.fitted: Fitted | None = None  # the latest
 
     def drop_graphs(self) -> None:
         self.graphs.clear()
@@ -157,33 +158,45 @@ class SegmentRunner:
         self, segment: Segment, registers: Registers, stats: RunStats, allocate: Allocate | None
     ) -> tuple[SegmentCache, Plan, Instance, Bases]:
         context, workspace, inputs = self.context, self._workspace, read_inputs(segment, registers)
-        cache: Any = context.caches.get(stretch := (segment.program, segment.phase))
-        if cache is None:
-            cache = context.caches[stretch] = SegmentCache()
-        if (found := cache.plans.find(segment, inputs)) is None:
-            found = make_plan(segment, inputs, self._constants[segment.program], context.device, self._checks)
-            if condition := cache.plans.why_none_serves(segment, inputs):
-                self.conditions.append(condition)
-                log.debug("made a new plan, since in the earlier ones %s", condition)
-            cache.plans.add(inputs, *found)
-            stats.plans_made += 1
-        plan, instance = found
-
+        cache = self._cache(segment)
+        found = cache.plans.find(segment, inputs)
+        plan, instance = found or self._make_plan(cache, segment, inputs, stats)
         for shape, dtype, alike in instance.live_out:
             (allocate or self._allocate)(registers, alike, shape, dtype)
         fitted = cache.fitted
         if fitted is None or fitted[0] is not instance or fitted[1] is not workspace.generation:
-            cache.fitted = None
-            slots = self._make_room(cache, plan, instance, stats)
-            cache.fitted = fitted = instance, workspace.generation, slots
+            try:
+                fitted = self._make_room(cache, plan, instance, stats)
+            except errors.Fail:
+                if not found:
+                    raise
+                cache = self._cache(segment)  # slots that are shared out for this shape may take less
+                plan, instance = self._make_plan(cache, segment, inputs, stats)
+                fitted = self._make_room(cache, plan, instance, stats)
         context.device.use_scratch(workspace.scratch.address)
         if not segment.regions:
             return cache, plan, instance, fitted[2]
         values = [x.address if x else 0 for x in map(registers.__getitem__, segment.regions)]
         return cache, plan, instance, (*fitted[2][:FIRST_VALUE], *values, *fitted[2][FIRST_VALUE:])
 
-    def _make_room(self, cache: SegmentCache, plan: Plan, instance: Instance, stats: RunStats) -> Bases:
-        """Returns the bases of all the regions but the values'."""
+    def _cache(self, segment: Segment) -> Any:
+        caches, stretch = self.context.caches, (segment.program, segment.phase)
+        return caches.get(stretch) or caches.setdefault(stretch, SegmentCache())
+
+    def _make_plan(
+        self, cache: SegmentCache, segment: Segment, inputs: Inputs, stats: RunStats
+    ) -> tuple[Plan, Instance]:
+        constants, ties = self._constants[segment.program], cache.plans.ties(segment, inputs)
+        plan, instance = make_plan(segment, inputs, ties, constants, self.context.device, self._checks)
+        if condition := cache.plans.why_none_serves(segment, inputs):
+            self.conditions.append(condition)
+            log.debug("made a new plan, since in the earlier ones %s", condition)
+        cache.plans.add(inputs, plan, instance)
+        stats.plans_made += 1
+        return plan, instance
+
+    def _make_room(self, cache: SegmentCache, plan: Plan, instance: Instance, stats: RunStats) -> Fitted:
+        cache.fitted = None
         context, workspace, arena = self.context, self._workspace, plan.arena
         if not arena.holds(instance.slot_bytes):
             cache.graphs.forget(plan)
@@ -194,7 +207,8 @@ class SegmentRunner:
         if (blocks := instance.most_blocks) > _MOST_BLOCKS:  # a driver would see only the low bits
             raise errors.Fail(f"a kernel would take {blocks:,} blocks of threads; a GPU runs {_MOST_BLOCKS:,} at most")
         start = workspace.arena.address
-        return 0, start, *map(start.__add__, arena.starts)
+        cache.fitted = instance, workspace.generation, (0, start, *map(start.__add__, arena.starts))
+        return cache.fitted
 
     def _allocate(self, registers: Registers, alike: Sequence[int], shape: Shape, dtype: DType) -> None:
         for register in alike:
