@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import traceback
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -54,33 +54,24 @@ class Call(NamedTuple):
     feeds: list[Any]
     positions: Positions  # of the outputs that are wanted
 
-    def run(self, stats: RunStats, targets: Sequence[Target] | None) -> list[Any]:
-        model, (_, executor), feeds, positions = self
+    def run(self, stats: RunStats, targets: Sequence[Target] | None, how: Callable[..., Any] = Executor.run) -> Any:
+        """`how` is the executor's method."""
+        model, (checker, executor), feeds, positions = self
         try:
             if model.threads <= 0:
-                return executor.run(feeds, positions, stats, targets)
+                return how(executor, feeds, positions, stats, targets)
             with limit_threads(model.threads):
-                return executor.run(feeds, positions, stats, targets)
+                return how(executor, feeds, positions, stats, targets)
         except errors.InvalidArgument as error:
-            raise self._with_shapes(error) from error.__cause__
+            shown = sorted(suspects(executor.program, error)[:_MOST_SHOWN])
+            shapes = ", ".join(f"{checker.names[at]} {describe_feed(feeds[at])}" for at in shown)
+            shapes += f" and {len(feeds) - len(shown)} more" * (len(feeds) > len(shown))
+            raise errors.BadOperands(f"{error} (inputs: {shapes or 'none'})") from error.__cause__
         except errors.Fail as error:  # its frames hold device memory, which a smaller run in the handler may need
             traceback.clear_frames(error.__traceback__)
             raise
         except MemoryError as error:  # such as when an output that is only a broadcast view is given its own memory
             raise errors.Fail(f"out of host memory ({error})") from error
-
-    def rehearse(self, stats: RunStats, targets: Sequence[Target], capture: bool) -> None:
-        try:
-            self.variant.executor.rehearse(self.feeds, self.positions, stats, targets, capture)
-        except errors.InvalidArgument as error:
-            raise self._with_shapes(error) from error.__cause__
-
-    def _with_shapes(self, error: errors.InvalidArgument) -> errors.Error:
-        (checker, executor), feeds = self.variant, self.feeds
-        shown = sorted(suspects(executor.program, error)[:_MOST_SHOWN])
-        shapes = ", ".join(f"{checker.names[at]} {describe_feed(feeds[at])}" for at in shown)
-        shapes += f" and {len(feeds) - len(shown)} more" * (len(feeds) > len(shown))
-        return errors.BadOperands(f"{error} (inputs: {shapes or 'none'})")
 
 
 def _start(providers: Providers, fallback: bool) -> tuple[CudaOptions | None, Device | None]:

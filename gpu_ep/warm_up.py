@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import operator
@@ -17,8 +18,10 @@ from cpu_ep.dtypes import DType, Shape
 from partitioner.signature import Port
 from partitioner.types import type_name
 
+from .executor.memory.device_tensor import unrepresentable
 from .executor.program.stats import RunStats
 from .executor.run.bound import Target
+from .executor.run.executor import Executor
 from .feeds import listed
 from .loaded import Call, LoadedModel
 
@@ -49,10 +52,10 @@ def warm_up(
     with _random_states_kept(model):
         # The largest come first, so that memory has settled before any graph holds its addresses.
         for point in reversed(points):
-            requests.rehearse(point, stats, capture=False)
+            requests.run(point, stats, functools.partial(Executor.rehearse, capture=False))
+        requests.run(points[0], stats, Executor.run)  # what the libraries do only once must not happen in a capture
         for point in points:
-            requests.rehearse(point, stats, capture=True)
-        requests.run(points[0], stats)  # whatever the driver and the libraries do only once
+            requests.run(point, stats, functools.partial(Executor.rehearse, capture=True))
     return stats.plans_made
 
 
@@ -61,9 +64,13 @@ def _check(model: LoadedModel, dimensions: object, feeds: object, on_device: obj
         raise errors.WrongType(f"the dimensions are a {type(dimensions).__name__}; expected a dict")
     if not (feeds is None or isinstance(feeds, Mapping) or callable(feeds)):
         raise errors.WrongType(f"the feeds are a {type(feeds).__name__}; expected a dict, or a function that gives one")
-    if isinstance(on_device, str) or not isinstance(on_device, Collection):
+    if (
+        isinstance(on_device, str)
+        or not isinstance(on_device, Collection)
+        or not all(isinstance(x, str) for x in on_device)
+    ):
         raise errors.WrongType("on_device must be a list of the names of inputs and outputs")
-    if not isinstance(most_shapes, int) or most_shapes < 1:
+    if not isinstance(most_shapes, int | np.integer) or most_shapes < 1:
         raise errors.InvalidArgument(f"most_shapes is {most_shapes!r}; expected a positive number")
     if unknown := [x for x in on_device if x not in model.input_names and x not in model.output_positions]:
         raise errors.InvalidArgument(f"on_device has {listed(unknown)}; expected names of inputs and outputs")
@@ -109,12 +116,18 @@ def _points(dimensions: Mapping[Dimension, Sizes], most: int) -> list[Point]:
     for point, (name, function) in itertools.product(points, dimensions.items()):
         if callable(function):
             try:
-                point[name] = _values(name, function(dict(point)))[-1]
+                point[name] = _size(name, function(dict(point)))
             except KeyError as error:
                 raise errors.InvalidArgument(
                     f"the function for {name!r} asks for {error}, which has no size"
                 ) from error
     return points
+
+
+def _size(name: Dimension, given: Any) -> int:
+    if not isinstance(given, int | np.integer) or given < 0:
+        raise errors.InvalidArgument(f"the function for {name!r} gave {given!r}; expected one size")
+    return int(given)
 
 
 def _sample(ranges: Sequence[Sequence[int]], most: int) -> Collection[tuple[int, ...]]:
@@ -147,7 +160,10 @@ class _Requests:
         self._targets = [Target(name, self._allocator if name in on_device else None) for name in outputs]
 
     def prepare(self, point: Point) -> Call:
-        feeds = dict(self._feeds(dict(point)) if callable(self._feeds) else self._feeds)
+        given = self._feeds(dict(point)) if callable(self._feeds) else self._feeds
+        if not isinstance(given, Mapping):
+            raise errors.WrongType(f"the function for the feeds gave a {type(given).__name__}; expected a dict")
+        feeds = dict(given)
         made: dict[tuple[Shape, DType, int, bool], Any] = {}  # a decoder's caches can all be one tensor
         for port in self._model.signature.inputs:
             if port.name not in feeds and not type_name(port.type).startswith("optional"):
@@ -160,19 +176,21 @@ class _Requests:
         return call
 
     def _filled(self, shape: Shape, dtype: DType, value: int, on_device: bool) -> Any:
-        array = np.broadcast_to(np.array(str(value) if dtype.hasobject else value).astype(dtype), shape)
+        try:
+            array = np.broadcast_to(np.array(str(value) if dtype.hasobject else value).astype(dtype), shape)
+        except ValueError as error:
+            raise unrepresentable(shape, error) from None
         return self._uploaded(array) if on_device else array
 
     def _uploaded(self, value: Any) -> Any:
         return Target("", self._allocator).deliver(value, RunStats())
 
-    def rehearse(self, point: Point, stats: RunStats, capture: bool) -> None:
-        with _naming(point):
-            self.prepare(point).rehearse(stats, self._targets, capture)
-
-    def run(self, point: Point, stats: RunStats) -> None:
-        with _naming(point):
-            self.prepare(point).run(stats, self._targets)
+    def run(self, point: Point, stats: RunStats, how: Callable[..., Any]) -> None:
+        try:
+            self.prepare(point).run(stats, self._targets, how)
+        except errors.Error as error:
+            error.add_note(f"while warming up with {point}")
+            raise
 
 
 def _shape(port: Port, point: Point) -> Shape:
@@ -184,15 +202,6 @@ def _shape(port: Port, point: Point) -> Shape:
             raise errors.InvalidArgument(f"the dimension {_key(port, axis)!r} of input '{port.name}' is given no size")
         shape[axis] = size
     return tuple(shape)
-
-
-@contextlib.contextmanager
-def _naming(point: Point) -> Iterator[None]:
-    try:
-        yield
-    except errors.Error as error:
-        error.add_note(f"while warming up with {point}")
-        raise
 
 
 @contextlib.contextmanager

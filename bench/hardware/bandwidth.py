@@ -10,7 +10,7 @@ from unittest import mock
 import cupy
 
 from gpu_ep.device import open_device
-from gpu_ep.executor.run.launching import Launcher
+from gpu_ep.executor.run.launching import PlanRun
 from tests.support.backends import open_session
 
 from ..workloads import WORKLOADS
@@ -42,9 +42,9 @@ def measure_bandwidth(small: bool) -> Iterator[Cell]:
         for dtype in ("float32", "float16"):
             model, feeds = workload.build(128 if small else _ROWS, dtype)
             session = open_session(model, "cuda")
-            with mock.patch.object(Launcher, "launch", autospec=True, side_effect=Launcher.launch) as launch:
+            with mock.patch.object(PlanRun, "launch", autospec=True, side_effect=PlanRun.launch) as launch:
                 nbytes = sum(x.nbytes for x in (*feeds.values(), *session.run(None, feeds)))
-            kernels = functools.partial(Launcher.launch, *launch.call_args.args)  # of that run, without its transfers
+            kernels = functools.partial(PlanRun.launch, *launch.call_args.args)  # of that run, without its transfers
             rate = _gigabytes_a_second(session._loaded.device, kernels, nbytes, small)
             rates.append(f"{dtype} {rate:.4g} GB/s, {rate / ceiling:.0%} of a copy")
         yield Cell(name, "result", "; ".join(rates))

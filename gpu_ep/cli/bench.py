@@ -68,12 +68,13 @@ def bench(arguments: Namespace) -> None:
             row |= _counts(session) if runtime is runtimes[0] else {}
             row["new_shape_ms"] = _time_new_shapes(run, map(feeds, _neighbours(size, seen)))
             runtime["rows"].append(row)
-    if mixed := _mixed_sizes(sizes[-1], arguments.runs):
+    if any(sizes[-1]):
         session.close()
         session = open_session(path, arguments)[0]  # with no plans yet, so that making them is counted
+        count = max(arguments.runs, _LEAST_MIXED_RUNS)
         for runtime, run, ours in zip(runtimes, [session.run, *runs[1:]], [session, None]):
-            traffic = map(feeds, show_progress(mixed, len(mixed), f"mixed traffic on {runtime['name']}"))
-            runtime["mixed"] = _time_mixed(run, traffic, ours)
+            mixed = show_progress(_mixed_sizes(sizes[-1], count), count, f"mixed traffic on {runtime['name']}")
+            runtime["mixed"] = _time_mixed(run, map(feeds, mixed), ours)
     if arguments.json:
         print(
             json.dumps(
@@ -122,26 +123,32 @@ def _time_new_shapes(run: Callable[..., Any], shapes: Iterator[Feeds]) -> float 
     return statistics.median(times) if times else None
 
 
-def _mixed_sizes(most: _Size, count: int) -> list[_Size]:
-    """Seeded, so that each runtime gets the same traffic. There are none if the model fixes its sizes."""
-    draws = np.random.default_rng(0).random((max(count, _LEAST_MIXED_RUNS), 2)).tolist() if any(most) else []
-    return [_Size(*(top and 1 + int(share * top) for share, top in zip(shares, most))) for shares in draws]
+def _mixed_sizes(most: _Size, count: int) -> Iterator[_Size]:
+    """Seeded, so that each runtime gets the same traffic."""
+    random = np.random.default_rng(0)
+    return (_Size(*(top and 1 + int(random.random() * top) for top in most)) for _ in range(count))
 
 
 def _time_mixed(
     run: Callable[..., Any], traffic: Iterator[Feeds], ours: InferenceSession | None
 ) -> dict[str, Any] | None:
-    times, plans = list[float](), 0
-    for feeds in traffic:
+    times, plans, tried, deadline = list[float](), 0, 0, time.perf_counter() + _SECONDS_FOR_MIXED
+    for tried, feeds in enumerate(traffic, 1):
         with contextlib.suppress(errors.InvalidArgument):  # the model takes only some sizes
             times.append(_ms(run, feeds))
         plans += ours.last_run.plans_made if ours and ours.last_run else 0
-        if len(times) >= _LEAST_MIXED_RUNS and sum(times) > 1e3 * _SECONDS_FOR_MIXED:
+        if tried >= _LEAST_MIXED_RUNS and time.perf_counter() > deadline:
             break
     if not times:
         return None
     p50, p99 = np.percentile(times, [50, 99]).tolist()
-    result = {"runs": len(times), "mean_ms": statistics.mean(times), "p50_ms": p50, "p99_ms": p99}
+    result = {
+        "runs": len(times),
+        "refused": tried - len(times),
+        "mean_ms": statistics.mean(times),
+        "p50_ms": p50,
+        "p99_ms": p99,
+    }
     if ours is None:
         return result
     return result | {"plans_made": plans, "conditions": [each._asdict() for each in ours._loaded.conditions()]}
@@ -193,10 +200,10 @@ def _print(runtimes: Sequence[Mapping[str, Any]], note: str) -> None:
 def _print_mixed(timed: Sequence[tuple[str, Mapping[str, Any]]]) -> None:
     def cells(name: str, row: Mapping[str, Any]) -> list[str]:
         times = [f"{row[key]:.2f}" for key in ("mean_ms", "p50_ms", "p99_ms")]
-        return [name, str(row["runs"]), *times, str(row.get("plans_made", ""))]
+        return [name, str(row["runs"]), str(row["refused"]), *times, str(row.get("plans_made", ""))]
 
     print("\nMixed traffic, of random sizes up to the largest above, from a new session's first run on:")
-    print_table(("", "runs", "mean ms", "p50 ms", "p99 ms", "plans"), itertools.starmap(cells, timed))
+    print_table(("", "runs", "refused", "mean ms", "p50 ms", "p99 ms", "plans"), itertools.starmap(cells, timed))
     conditions = collections.Counter(Condition(**each) for _, row in timed for each in row.get("conditions", ()))
     if conditions:
         print("\nEach further plan was made for a run that did not meet a condition of the earlier ones:")

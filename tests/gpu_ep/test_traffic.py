@@ -19,7 +19,7 @@ from tests.support.control_flow import ALWAYS, trips
 from tests.support.decoding import plain_tokens
 from tests.support.fresh_plans import StalePlan, checking_plans
 from tests.support.load import cached_decoder, memory_over_decoding
-from tests.support.networks import detector, encoder, sentences
+from tests.support.networks import detector, encoder, residual_network, sentences
 from tests.support.oracle import assert_close, run_onnxruntime
 
 ENCODER = encoder()
@@ -136,6 +136,17 @@ def test_a_plan_that_finds_no_memory_is_made_again(monkeypatch):
         session.run(None, {"x": normal(2, 64)})
     assert_close(session.run(None, {"x": normal(1024, 64)}), [np.ones((1024, 1), np.float32)])
     assert session.last_run.plans_made == 1
+
+
+def test_a_hopeless_request_leaves_no_mark():
+    g = Graph()
+    wide = g.Expand(g.input("x", [1]), g.input("n", [1], "int64"))
+    session = open_session(g.model(g.ReduceMax(g.Softmax(wide))), "emulated", gpu_mem_limit=1 << 20)
+    for _ in range(3):
+        with pytest.raises(gpu_ep.Fail, match="out of memory"):
+            session.run(None, {"x": [0], "n": [1 << 30]})
+    assert session.run(None, {"x": [0], "n": [1 << 16]})[0].tolist() == [2**-16]
+    assert len(one_segments_cache(session).plans.plans) == 1 and not session._loaded.context.is_short
 
 
 def test_a_first_tokens_rows_are_not_padded_by_whole_sentences():
@@ -266,6 +277,34 @@ def test_a_product_that_no_bucket_holds_is_launched_beside_the_graph(device):
     runs = serve(session, model, [{"x": normal(rows, 8)} for rows in range(32, 16, -1)])
     assert [run.graph_launches for run in runs] == [0] + [1] * 15
     assert len(one_segments_cache(session).graphs.graphs) == 1
+
+
+def test_convolutions_replay_when_a_product_writes_to_ever_new_addresses(device):
+    model, kept = residual_network(), []
+    session = open_session(model, device)
+    for seed in range(5):
+        kept.append(image := gpu_ep.OrtValue.ortvalue_from_numpy(normal(1, 3, 32, 32, seed=seed), device))
+        kept += session.run_with_ort_values(None, {"image": image})
+        assert_close([kept[-1].numpy()], run_onnxruntime(model, {"image": image.numpy()}))
+        assert (session.last_run.graph_launches, session.last_run.device_copies) == (seed > 0, 0)
+
+
+def test_many_sizes_in_rotation_all_get_graphs(device):
+    g = Graph()
+    model = g.model(g.Conv(g.input("x", [1, 2, "n"]), normal(2, 2, 3)))
+    runs = serve(open_session(model, device), model, [{"x": normal(1, 2, n)} for n in range(45, 5, -1)] * 2)
+    assert [run.graph_launches for run in runs] == [0] * 40 + [1] * 40
+
+
+def test_under_a_tight_limit_a_repeated_shape_settles_on_its_graphs():
+    g = Graph()
+    model = g.model(g.Softmax(g.Neg(g.Softmax(g.input("x", ["n", 64])))))
+    session = open_session(model, "emulated", cpu="Neg", gpu_mem_limit=1_800_000)
+    for _ in range(5):
+        x = gpu_ep.OrtValue.ortvalue_from_numpy(normal(2100, 64), "emulated")
+        session.run_with_ort_values(None, {"x": x})
+    assert session._loaded.context.is_short
+    assert (session.last_run.plans_made, session.last_run.graph_launches) == (0, 2)
 
 
 def test_if_a_patch_is_refused_new_shapes_launch_directly_and_repeats_replay(device):

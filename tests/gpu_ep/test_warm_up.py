@@ -7,6 +7,7 @@ import pytest
 
 import gpu_ep
 from examples.decoding import generate, tiny_decoder
+from gpu_ep.executor.run import graphs
 from tests.cases.case import normal
 from tests.support.backends import open_session
 from tests.support.builder import Graph
@@ -32,6 +33,17 @@ def test_the_first_requests_make_no_plan_and_no_graph(most_shapes, device):
         assert_close(session.run(None, feeds), run_onnxruntime(ENCODER, feeds))
         assert (session.last_run.plans_made, session.last_run.graph_launches) == (0, 1)
     assert session.warm_up({BATCH: 2, LENGTH: range(8, 25, 8)}) == 0
+
+
+def test_graphs_of_an_arena_that_has_moved_make_room(device, monkeypatch):
+    monkeypatch.setattr(graphs, "MAX_GRAPHS", 1)
+    session = open_session(ENCODER, device)
+    session.warm_up({BATCH: 1, LENGTH: 9})
+    session._loaded.context._preferred().empty()  # as when another session needs a larger one
+    session.warm_up({BATCH: 1, LENGTH: 20})
+    forbid_captures(session)
+    session.run(None, sentences(1, 21))
+    assert session.last_run.graph_launches == 1
 
 
 def test_a_decoder_is_warmed_with_its_cache_on_the_device(device):
@@ -78,6 +90,10 @@ MISTAKES = {
     "is given -1": ({BATCH: -1, LENGTH: 4}, {}),
     "is given 1.5": ({BATCH: 1.5, LENGTH: 4}, {}),
     "asks for 'other'": ({BATCH: 1, LENGTH: lambda sizes: sizes["other"]}, {}),
+    r"gave \(1, 4\); expected one size": ({BATCH: 1, LENGTH: lambda sizes: (1, 4)}, {}),
+    "gave a NoneType": ({BATCH: 1, LENGTH: 4}, {"feeds": lambda sizes: None}),
+    "no array can have the shape": ({BATCH: 2**61, LENGTH: 2**61}, {}),
+    "on_device must be a list": ({BATCH: 1, LENGTH: 4}, {"on_device": [["ids"]]}),
     "on_device has 'nothing'": ({BATCH: 1, LENGTH: 4}, {"on_device": ["nothing"]}),
     "unknown output": ({BATCH: 1, LENGTH: 4}, {"output_names": ["nothing"]}),
     "most_shapes is 0": ({BATCH: 1, LENGTH: 4}, {"most_shapes": 0}),

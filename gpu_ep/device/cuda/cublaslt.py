@@ -42,7 +42,7 @@ _REFUSALS = (7, 15)  # INVALID_VALUE, NOT_SUPPORTED
 _POINTER_BYTES = c_size_t(sizeof(c_void_p))
 _LARGEST_SIZE = 2**31 - 1
 _ALIGNED_ADDRESS = 1 << 32  # it is never read
-_CACHED_PRODUCTS = 256  # for other layers and later shapes; a plan holds its own
+_CACHED_PRODUCTS = 256  # for other layers and later shapes; a graph holds its own
 _HeuristicResult = c_int64 * 12  # it begins with the algorithm
 
 

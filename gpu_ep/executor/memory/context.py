@@ -23,9 +23,12 @@ _SCRATCH_SHARE = 16  # of a limit, the most that cuBLASLt gets is one part in th
 
 
 class Cache(Protocol):
-    """Plans and graphs, which can be made again."""
+    """Plans, and their graphs."""
 
     def drop_graphs(self) -> None: ...
+
+    def give_up_room(self) -> None:
+        """Forgets how much of the arena its plans have needed."""
 
 
 class ExecutionContext:
@@ -40,6 +43,7 @@ class ExecutionContext:
         self.settle: Callable[[], None] | None = None  # waits for the current run's work, and reads its fault record
         self._pool, self._token, self._kept = Pool(), object(), set[Workspace]()
         self._preferred: Callable[[], Workspace | None] = lambda: None
+        self.is_short = False  # a run has fitted only after freeing, so none should take room to spare
         self._output_bytes = 0  # that the current run has allocated for its caller
         if limit is not None:
             device.limit_scratch(limit // _SCRATCH_SHARE)
@@ -113,11 +117,14 @@ class ExecutionContext:
         if self.settle:
             self.settle()
         self._drop_caches()
+        was_short, self.is_short = self.is_short, True
         try:
             if self._limit is None:
                 return self.allocator.retry_after_freeing(attempt)
             return self._within_limit(attempt)
         except errors.Fail as error:
+            self.is_short = was_short  # one hopeless request says nothing of the others
+            self._give_up_room()
             limit = "" if self._limit is None else f", and its gpu_mem_limit is {self._limit:,}"
             raise errors.Fail(f"{error}; the session holds {self.device_bytes:,} bytes{limit}") from None
 
@@ -136,9 +143,13 @@ class ExecutionContext:
             cache.drop_graphs()
         self._pool.free_idle()
 
+    def _give_up_room(self) -> None:
+        for cache in self.caches.values():
+            cache.give_up_room()
+
     def _drop_caches(self) -> None:
         self._free_pool()
-        self.caches.clear()
+        self._give_up_room()
         for workspace in filter(None, {*self._kept, self._preferred()}):
             if workspace is self.workspace:
                 workspace.empty()

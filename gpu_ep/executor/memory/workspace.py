@@ -46,6 +46,10 @@ class Workspace:
         self.generation = Generation()
         self.empty()
 
+    def __del__(self) -> None:
+        if hasattr(self, "generation"):  # Ctrl-C can stop __init__
+            self.generation.has_ended = True
+
     def lease(self, token: object) -> bool:
         """One atomic step, which may be repeated, so that neither a thread nor Ctrl-C can come between."""
         return self._tenancy.setdefault(None, token) is token

@@ -71,16 +71,19 @@ class Arena:
 
     def __init__(self, needs: Sequence[int]) -> None:
         self._may_grow = list(map(is_size, needs))
-        self.fit_tightly([0] * len(needs))
+        self.empty()
+
+    def empty(self) -> None:
+        self._set([0] * len(self._may_grow))
 
     def holds(self, needs: Sequence[int]) -> bool:
         return all(map(operator.le, needs, self._rooms))
 
-    def grow(self, needs: Sequence[int]) -> None:
-        rooms = [_with_spare(need) if may_grow else need for need, may_grow in zip(needs, self._may_grow)]
-        self.fit_tightly(list(map(max, rooms, self._rooms)))
+    def grow(self, needs: Sequence[int], spare: bool = True) -> None:
+        rooms = [_with_spare(need) if spare and may_grow else need for need, may_grow in zip(needs, self._may_grow)]
+        self._set(list(map(max, rooms, self._rooms)))
 
-    def fit_tightly(self, needs: Sequence[int]) -> None:
+    def _set(self, needs: Sequence[int]) -> None:
         rooms = [aligned(need, ALIGNMENT) for need in needs]
         _, *starts, nbytes = accumulate(rooms, initial=0)
         self._rooms, self.starts, self.nbytes = rooms, tuple(starts), nbytes  # those after the first

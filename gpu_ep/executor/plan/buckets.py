@@ -6,6 +6,8 @@ nothing reads. The bucket follows from the sizes alone, and so a result never de
 
 from __future__ import annotations
 
+import enum
+
 from cpu_ep.shapes.size import derived, largest, power_of_two_above, sizes_in, smallest
 
 from ...device.protocol import Matrix, Product
@@ -54,9 +56,17 @@ def _reach(x: Tensor, matrix: Matrix, rows: int) -> int:
     return x.offset + ((rows - 1) * matrix.leading + x.shape[2]) * x.dtype.itemsize
 
 
-def is_steady(call: LibraryCall, is_padded: bool) -> bool:
-    """Whether its sizes and addresses stay the same within a bucket."""
+class Steadiness(enum.IntEnum):
+    """For which other runs a step that was captured is still right."""
+
+    SAME_ADDRESSES = enum.auto()  # a call on a value that lies outside the arena
+    SAME_SIZES = enum.auto()
+    SAME_BUCKET = enum.auto()
+
+
+def steadiness(call: LibraryCall, is_padded: bool) -> Steadiness:
+    if any(x.buffer.region not in (None, ABSOLUTE, ARENA) for x in call.tensors):
+        return Steadiness.SAME_ADDRESSES
     problem = call.problem._replace(m=0) if is_padded and isinstance(call.problem, Product) else call.problem
     offsets = [(x.offset, x.buffer.offset) for x in call.tensors]
-    stays = all(x.buffer.region in (None, ABSOLUTE, ARENA) for x in call.tensors)
-    return stays and not list(sizes_in((problem, offsets)))
+    return Steadiness.SAME_SIZES if list(sizes_in((problem, offsets))) else Steadiness.SAME_BUCKET

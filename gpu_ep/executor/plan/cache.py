@@ -35,6 +35,9 @@ class PlanCache:
         self.plans = [plan, *self.plans[: MAX_PLANS - 1]]
         self._last = plan.segment, inputs, (plan, instance)
 
+    def discard(self, plan: Plan) -> None:
+        self._last, self.plans = None, [each for each in self.plans if each is not plan]
+
     def ties(self, segment: Segment, inputs: Inputs) -> Sequence[int]:
         """For each shape that enters, the first that has been equal to it whenever a plan was made.
 

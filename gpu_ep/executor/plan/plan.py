@@ -52,6 +52,15 @@ class Instance(NamedTuple):
     exported: Sequence[tuple[int, Array]]
 
 
+class Split(NamedTuple):
+    """All the steps, of which those in the middle may be a graph."""
+
+    before: Stretch
+    middle: Stretch
+    after: Stretch
+    is_steady: bool  # buckets hold all the middle's library calls
+
+
 @dataclass(eq=False)
 class Plan:
     segment: Segment
@@ -59,10 +68,7 @@ class Plan:
     condition: Callable[[int], Condition]  # of a guard
     table: Table
     arena: Arena
-    whole: Stretch
-    # All the steps again, if the middle stretch is worth a graph and only the others have calls that no bucket holds.
-    thirds: tuple[Stretch, Stretch, Stretch] | None
+    splits: Sequence[Split]  # from the whole plan as one graph, to the part that the most runs can share
     owners: Sequence[tuple[int, Operation]]  # each with the number of steps up to its end
     has_checks: bool
-    steady: Stretch | None  # the whole or the middle third, if buckets hold all its calls
     has_run: bool = False

@@ -24,9 +24,10 @@ from ..program.node_error import NODE_ERRORS, node_error
 from ..program.program import Operation, Registers, holds
 from ..program.schedule import Segment
 from . import arena, buckets, shape_arithmetic
+from .buckets import Steadiness
 from .inputs import Inputs, plain_inputs, traced_inputs
-from .plan import Instance, Plan, StagingEntry, Transfer
-from .table import Stretch, Table
+from .plan import Instance, Plan, Split, StagingEntry, Transfer
+from .table import Table
 from .trace import Trace
 
 log = logging.getLogger("gpu_ep")
@@ -76,8 +77,7 @@ class Planner:
             owners = [self._lower(each) for each in segment.operations if holds(each.predicate, self._registers)]
         trace.node = "the outputs"
         downloads, live_out = self._send(), self._keep()
-        is_steady = {step: self._bucket(step) for step in dict.fromkeys(recorder.steps)}  # a step may be repeated
-        steady = [is_steady[step] for step in recorder.steps]
+        steadiness = {step: self._bucket(step) for step in dict.fromkeys(recorder.steps)}  # a step may be repeated
 
         first_slot = FIRST_VALUE + len(segment.regions)
         slots = arena.assign_slots(recorder.temporaries(), first_slot)
@@ -99,18 +99,15 @@ class Planner:
             exported=self._export(),
         )
         del table.sizes, table.problems
-        whole, thirds = table.stretch(0, len(steady)), _thirds(table, steady)
         plan = Plan(
             segment=segment,
             evaluate=trace.compile(len(inputs), general),
             condition=trace.condition,
             table=table,
             arena=arena.Arena(needs),
-            whole=whole,
-            thirds=thirds,
+            splits=_splits(table, [steadiness[step] for step in recorder.steps]),
             owners=owners,
             has_checks=bool(recorder.checks),
-            steady=whole if all(steady) else thirds and thirds[1],
         )
         instance = plan.evaluate(inputs)
         assert isinstance(instance, Instance), "a plan must serve the shapes that it was made from"
@@ -200,17 +197,21 @@ class Planner:
                 exported.append((register, array))
         return exported
 
-    def _bucket(self, step: Step) -> bool:
-        """Returns whether one graph can hold the step for many shapes."""
+    def _bucket(self, step: Step) -> Steadiness:
         if not isinstance(step, LibraryCall):
-            return True
-        return buckets.is_steady(step, is_padded=self._segment.is_dynamic and buckets.pad_rows(step))
+            return Steadiness.SAME_BUCKET
+        return buckets.steadiness(step, is_padded=self._segment.is_dynamic and buckets.pad_rows(step))
 
 
-def _thirds(table: Table, steady: Sequence[bool]) -> tuple[Stretch, Stretch, Stretch] | None:
-    """The longest stretch of steady steps, and those on either side."""
-    edges = [-1, *(at for at, is_steady in enumerate(steady) if not is_steady), len(steady)]
-    before, stop = max(itertools.pairwise(edges), key=lambda pair: pair[1] - pair[0])
-    if all(steady) or stop - before <= _FEWEST_STEPS_OF_A_GRAPH:
-        return None
-    return table.stretch(0, before + 1), table.stretch(before + 1, stop), table.stretch(stop, len(steady))
+def _splits(table: Table, steps: Sequence[Steadiness]) -> list[Split]:
+    """For each degree of steadiness, the longest stretch of steps that have it."""
+    middles = {}
+    for least in Steadiness:
+        edges = [-1, *(at for at, step in enumerate(steps) if step < least), len(steps)]
+        before, stop = max(itertools.pairwise(edges), key=lambda pair: pair[1] - pair[0])
+        if len(edges) == 2 or stop - before > _FEWEST_STEPS_OF_A_GRAPH:
+            middles[before + 1, stop] = least is Steadiness.SAME_BUCKET
+    return [
+        Split(table.stretch(0, start), table.stretch(start, stop), table.stretch(stop, len(steps)), is_steady)
+        for (start, stop), is_steady in middles.items()
+    ]

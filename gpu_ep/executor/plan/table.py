@@ -42,9 +42,10 @@ class Call(NamedTuple):
 class Stretch(NamedTuple):
     """Consecutive steps, which may become a graph."""
 
-    launches: range
-    runs: Sequence[tuple[slice, Call | None]]  # launches, and the call that follows them
+    launches: slice  # its rows of the heads
+    runs: Sequence[tuple[slice, Call | None]]  # some of those, and the call that follows them
     inputs: Array  # those of its calls. A graph cannot follow a change in them.
+    problems: set[int]
 
 
 class Table:
@@ -128,19 +129,17 @@ class Table:
         return np.logical_or.reduceat(words != earlier, self._first_words)
 
     def stretch(self, start: int, stop: int) -> Stretch:
-        rows = [step for step in self.steps[start:stop] if isinstance(step, int)]
-        first = end = rows[0] if rows else 0
-        runs, inputs = list[tuple[slice, Call | None]](), set[int]()
+        runs, first, count, offset = list[tuple[slice, Call | None]](), 0, 0, 0
         for step in self.steps[start:stop]:
             if isinstance(step, int):
-                end += 1
+                offset, count = step - count, count + 1
             else:
-                runs.append((slice(first, end), step))
-                inputs |= step.inputs
-                first = end
-        if first < end:
-            runs.append((slice(first, end), None))
-        return Stretch(range(end - len(rows), end), runs, np.array(sorted(inputs), np.intp))
+                runs.append((slice(first, count), step))
+                first = count
+        calls = [call for _, call in runs if call]
+        runs += [(slice(first, count), None)] * (first < count)
+        inputs = np.array(sorted({place for call in calls for place in call.inputs}), np.intp)
+        return Stretch(slice(offset, offset + count), runs, inputs, {call.problem for call in calls})
 
 
 def _kernel(device: Libraries, module: Module, kernel: str | Variant) -> int:

@@ -2,46 +2,55 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from cpu_ep import errors
-from cpu_ep.dtypes import Array
 
-from ...device.protocol import Convolution, Device, Product
-from ...lowering.steps import launch_now
-from ..plan.table import Stretch, Table
+from ...device.protocol import Convolution, Device, Head, Product
+from ...lowering.steps import Bases, launch_now
+from ..plan.plan import Instance, Plan
+from ..plan.table import Stretch
 
 Prepared = Callable[..., Any] | None  # takes a call's addresses. None, or a result of False: the library refuses.
 
 
-class Launcher:
-    """Serves one run of one plan, whose table has been filled. The libraries are asked now, before any capture."""
+class PlanRun:
+    """One run of a plan, which fills in its table. What only direct launches need is worked out when they ask."""
 
-    def __init__(self, device: Device, table: Table, problems: Sequence[Product | Convolution], vector: Array) -> None:
-        self.device, self._problems = device, problems
-        self.prepared = list(map(functools.partial(_prepare, device), problems))
-        self._heads, self._addresses = table.heads.tolist(), table.addresses.of(vector).tolist()
+    def __init__(self, device: Device, plan: Plan, instance: Instance, bases: Bases) -> None:
+        self.device, self.plan, self._problems = device, plan, instance.problems
+        self.vector = plan.table.vector(bases, instance.sizes)
+        self.words = plan.table.fill(self.vector)
+        self._prepared: dict[int, Prepared] = {}
 
-    def launch(self, stretch: Stretch, launch: Callable[[Sequence[Sequence[int]]], None] | None = None) -> None:
+    def prepare(self, stretch: Stretch) -> dict[int, Prepared]:
+        """Asks the libraries about each problem of the stretch."""
+        for number in stretch.problems - self._prepared.keys():
+            self._prepared[number] = self._prepare(self._problems[number])
+        return self._prepared
+
+    def launch(self, stretch: Stretch, launch: Callable[[Sequence[Head]], None] | None = None) -> None:
         """`launch` stands in for the device's, for the table's own launches."""
-        launch = launch or self.device.launch
+        if not stretch.runs:
+            return
+        table, launch = self.plan.table, launch or self.device.launch
+        heads, addresses = table.heads[stretch.launches].tolist(), table.addresses.of(self.vector).tolist()
+        prepared = self.prepare(stretch)
         for rows, call in stretch.runs:
-            if heads := self._heads[rows]:
-                launch(heads)
+            if rows.stop > rows.start:
+                launch(heads[rows])
             if call:
                 number, operands, fallback, _ = call
-                enqueue, addresses = self.prepared[number], self._addresses[operands]
-                if enqueue is None or enqueue(*addresses) is False:  # it can refuse what it accepted when it was asked
+                enqueue = prepared[number]
+                if enqueue is None or enqueue(*addresses[operands]) is False:  # it may refuse what it once accepted
                     product = self._problems[number]
                     assert fallback and isinstance(product, Product)
-                    launch_now(self.device, fallback(product, addresses))
+                    launch_now(self.device, fallback(product, addresses[operands]))
 
-
-def _prepare(device: Device, problem: Product | Convolution) -> Prepared:
-    if isinstance(problem, Product):
-        return device.prepare_product(problem)
-    if convolve := device.prepare_convolution(problem):
-        return convolve.enqueue
-    raise errors.Fail(f"cuDNN no longer takes {problem}")
+    def _prepare(self, problem: Product | Convolution) -> Prepared:
+        if isinstance(problem, Product):
+            return self.device.prepare_product(problem)
+        if convolve := self.device.prepare_convolution(problem):
+            return convolve.enqueue
+        raise errors.Fail(f"cuDNN no longer takes {problem}")

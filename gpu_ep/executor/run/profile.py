@@ -17,7 +17,7 @@ from ...device.protocol import Device, Head
 from ...lowering.steps import Bases
 from ..plan.plan import Instance, Plan
 from ..program.program import Operation
-from .launching import Launcher
+from .launching import PlanRun
 
 MOST_EVENTS = 1_000_000
 _GPU_TRACK = 0  # no thread has this number
@@ -96,9 +96,7 @@ class Timeline:
             self._timed("Kernel", kernel, functools.partial(self._device.launch, [head]), kernel=kernel)
 
     def launch_plan(self, plan: Plan, instance: Instance, bases: Bases) -> None:
-        table, vector = plan.table, plan.table.vector(bases, instance.sizes)
-        table.fill(vector)
-        launcher = Launcher(self._device, table, instance.problems, vector)
+        table, run = plan.table, PlanRun(self._device, plan, instance, bases)
         owners, (end, operation) = iter(plan.owners), (0, None)
         for number, step in enumerate(table.steps):
             while number >= end:
@@ -111,7 +109,7 @@ class Timeline:
             self._timed(
                 "Node",
                 f"{name}_kernel_time",
-                functools.partial(launcher.launch, table.stretch(number, number + 1)),
+                functools.partial(run.launch, table.stretch(number, number + 1)),
                 op_name=op_type,
                 provider="CUDAExecutionProvider",
                 kernel=kernel,

@@ -20,7 +20,7 @@ from ...lowering.tensor import ABSOLUTE, BYTE, FIRST_VALUE, PACK_BYTES, Buffer, 
 from ..memory.context import ExecutionContext
 from ..memory.device_tensor import DeviceTensor, unrepresentable
 from ..memory.weights import upload_weights
-from ..memory.workspace import Generation, OutOfMemory, Workspace
+from ..memory.workspace import Generation, Workspace
 from ..plan.cache import MAX_PLANS, PlanCache
 from ..plan.inputs import Inputs, read_inputs
 from ..plan.plan import Instance, Plan, StagingEntry
@@ -47,6 +47,11 @@ class SegmentCache:
 
     def drop_graphs(self) -> None:
         self.graphs.clear()
+
+    def give_up_room(self) -> None:
+        self.fitted = None
+        for plan in self.plans.plans:
+            plan.arena.empty()
 
 
 class SegmentRunner:
@@ -158,7 +163,9 @@ class SegmentRunner:
         self, segment: Segment, registers: Registers, stats: RunStats, allocate: Allocate | None
     ) -> tuple[SegmentCache, Plan, Instance, Bases]:
         context, workspace, inputs = self.context, self._workspace, read_inputs(segment, registers)
-        cache = self._cache(segment)
+        cache: Any = context.caches.get(stretch := (segment.program, segment.phase))
+        if cache is None:
+            cache = context.caches[stretch] = SegmentCache()
         found = cache.plans.find(segment, inputs)
         plan, instance = found or self._make_plan(cache, segment, inputs, stats)
         for shape, dtype, alike in instance.live_out:
@@ -170,7 +177,7 @@ class SegmentRunner:
             except errors.Fail:
                 if not found:
                     raise
-                cache = self._cache(segment)  # slots that are shared out for this shape may take less
+                cache.plans.discard(plan)  # slots that are shared out for this shape may take less
                 plan, instance = self._make_plan(cache, segment, inputs, stats)
                 fitted = self._make_room(cache, plan, instance, stats)
         context.device.use_scratch(workspace.scratch.address)
@@ -178,10 +185,6 @@ class SegmentRunner:
             return cache, plan, instance, fitted[2]
         values = [x.address if x else 0 for x in map(registers.__getitem__, segment.regions)]
         return cache, plan, instance, (*fitted[2][:FIRST_VALUE], *values, *fitted[2][FIRST_VALUE:])
-
-    def _cache(self, segment: Segment) -> Any:
-        caches, stretch = self.context.caches, (segment.program, segment.phase)
-        return caches.get(stretch) or caches.setdefault(stretch, SegmentCache())
 
     def _make_plan(
         self, cache: SegmentCache, segment: Segment, inputs: Inputs, stats: RunStats
@@ -196,14 +199,18 @@ class SegmentRunner:
         return plan, instance
 
     def _make_room(self, cache: SegmentCache, plan: Plan, instance: Instance, stats: RunStats) -> Fitted:
-        cache.fitted = None
-        context, workspace, arena = self.context, self._workspace, plan.arena
-        if not arena.holds(instance.slot_bytes):
-            cache.graphs.forget(plan)
-            arena.grow(instance.slot_bytes)
-        if not workspace.fits(arena.nbytes, instance.upload_bytes, instance.download_bytes, context.device):
-            self._settle(stats)  # the fault record lies in the arena
-            context.retry_after_freeing(lambda: self._fit(plan, instance))
+        context, workspace, arena, cache.fitted = self.context, self._workspace, plan.arena, None
+
+        def fit() -> None:
+            if not arena.holds(instance.slot_bytes):
+                cache.graphs.forget(plan)
+                arena.grow(instance.slot_bytes, spare=not context.is_short)
+            needs = arena.nbytes, instance.upload_bytes, instance.download_bytes
+            if not workspace.fits(*needs, context.device):
+                self._settle(stats)  # the fault record lies in the arena
+                context.fit(workspace, *needs)
+
+        context.retry_after_freeing(fit)
         if (blocks := instance.most_blocks) > _MOST_BLOCKS:  # a driver would see only the low bits
             raise errors.Fail(f"a kernel would take {blocks:,} blocks of threads; a GPU runs {_MOST_BLOCKS:,} at most")
         start = workspace.arena.address
@@ -213,14 +220,6 @@ class SegmentRunner:
     def _allocate(self, registers: Registers, alike: Sequence[int], shape: Shape, dtype: DType) -> None:
         for register in alike:
             registers[register] = self.context.empty(shape, dtype)
-
-    def _fit(self, plan: Plan, instance: Instance) -> None:
-        pinned = instance.upload_bytes, instance.download_bytes
-        try:
-            self.context.fit(self._workspace, plan.arena.nbytes, *pinned)
-        except OutOfMemory:
-            plan.arena.fit_tightly(instance.slot_bytes)
-            self.context.fit(self._workspace, plan.arena.nbytes, *pinned)
 
     def _upload(
         self, segment: Segment, instance: Instance, registers: Registers, bases: Bases, stats: RunStats
