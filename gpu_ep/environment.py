@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from cpu_ep import errors
 from cpu_ep.ops import random
 
-from .device import open_device
+from .device import why_unavailable
 from .log import DEFAULT_LOG
 from .options.providers import ALL_PROVIDERS, CPU, CUDA, default_device
 from .version import __version__
@@ -25,17 +24,14 @@ PROCESS = _Process()
 
 @functools.cache
 def _starts(device: str) -> bool:
-    try:
-        open_device(device)
-    except errors.EPFail as error:
+    if cause := why_unavailable(device):
         # A program that hears "no" goes on to ask for the CPU, and its user would never learn why.
-        DEFAULT_LOG.warning(f"{CUDA} is not available, since it cannot start: {error}")
-        return False
-    return True
+        DEFAULT_LOG.warning(f"{CUDA} is not available, since it cannot start: {cause}")
+    return not cause
 
 
 def get_available_providers() -> list[str]:
-    """CUDA is listed only if it starts."""
+    """CUDA is listed only if it can start. Asking does not start it, so a server may fork afterwards."""
     return [CUDA, CPU] if _starts(default_device()) else [CPU]
 
 

@@ -116,7 +116,7 @@ class LoadedModel:
         self.output_types = [type_name(port.type) for port in self.signature.outputs]
         self.output_positions = {port.name: position for position, port in enumerate(self.signature.outputs)}
         # An input with a default is a constant until it is fed. Then the model is loaded again, with that input.
-        self._variants, self._lock = {_NONE: self._build(placed)}, threading.Lock()
+        self._variants, self._lock = {_NONE: self._build(placed)}, threading.RLock()
         startup.log_placement(log, self.report, self.description)
 
     @property

@@ -109,7 +109,7 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Computes the named outputs, or all of them. The arrays returned are the caller's own."""
-        return self._execute(self._loaded.prepare(output_names, input_feed), run_options)
+        return self._execute(self._free_model().prepare(output_names, input_feed), run_options)
 
     def run_async(
         self,
@@ -137,7 +137,7 @@ class InferenceSession:
         Each dynamic dimension is given a size, a pair (least, most), a range, a set, or a function of the others. An
         input that is not among `feeds` is made up. `on_device` names the inputs and outputs that will be bound there.
         """
-        return warm_up(self._loaded, dimensions, output_names, feeds, on_device, most_shapes)
+        return warm_up(self._free_model(), dimensions, output_names, feeds, on_device, most_shapes)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -168,10 +168,18 @@ class InferenceSession:
         place, ports = model.context.allocator if stays and model.context else None, model.signature.outputs
         return self._run_to([Target(ports[at].name, place) for at in model.positions(output_names)], feeds, run_options)
 
+    def _free_model(self) -> LoadedModel:
+        """A signal handler cannot wait for the run that it has interrupted, so it loads the model again for its own."""
+        model = self._loaded
+        if (context := model.context) is None or not context.is_in_use_here:
+            return model
+        source = model.origin.verified("a run within a run")
+        return LoadedModel(source, self._sess_options, dict(model.asked), fallback=False, log=self._log)
+
     def _run_to(
         self, targets: Sequence[Target], feeds: Mapping[str, Any], run_options: RunOptions | None
     ) -> list[OrtValue]:
-        call = self._loaded.prepare([target.name for target in targets], feeds)
+        call = self._free_model().prepare([target.name for target in targets], feeds)
         types = map(call.model.output_types.__getitem__, call.positions)
         return list(map(OrtValue, self._execute(call, run_options, targets), types))
 

@@ -77,7 +77,10 @@ def import_tensor(source: Any) -> Array | DeviceTensor:
         return array_at(address, shape, dtype, capsule, strides)
     if x.device_type not in (_CUDA, _MANAGED):
         raise errors.Refused(f"the tensor is on a device of DLPack's type {x.device_type}; expected the CPU or CUDA")
-    return DeviceTensor(allocator_of("cuda", x.device_id), address, shape, dtype, capsule, strides)
+    tensor = DeviceTensor(allocator_of("cuda", x.device_id), address, shape, dtype, capsule, strides)
+    with tensor.allocator.stream() as device:
+        tensor.streams = device.current_streams()
+    return tensor
 
 
 def device_of(tensor: Array | DeviceTensor) -> tuple[int, int]:

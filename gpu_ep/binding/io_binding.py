@@ -60,6 +60,8 @@ class IOBinding:
     def _bind_output(self, name: str, place: Allocator | DeviceTensor | Array | None) -> None:
         if name not in self._output_names:
             raise errors.Refused(f"unknown output '{name}'; expected {listed(self._output_names)}")
+        if isinstance(place, np.ndarray):
+            require_writeable(place, f"output '{name}'")
         self._targets[name] = Target(name, place)
         self._outputs[name] = OrtValue(None if isinstance(place, Allocator) else place)
 
@@ -82,10 +84,7 @@ class IOBinding:
             self._bind_output(name, tensor_at(name, allocator, element_type, shape, buffer_ptr))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        place = OrtValue(unwrap(ortvalue))._tensor
-        if isinstance(place, np.ndarray):
-            require_writeable(place, f"output '{name}'")
-        self._bind_output(name, place)
+        self._bind_output(name, OrtValue(unwrap(ortvalue))._tensor)
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were first bound."""

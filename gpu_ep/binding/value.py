@@ -14,7 +14,7 @@ from cpu_ep.dtypes import Array, DType
 
 from ..executor.memory.device_tensor import DeviceTensor, on_host
 from . import dlpack
-from .places import as_dtype, as_shape, find_allocator
+from .places import StandIn, address_of, as_dtype, as_shape, find_allocator, is_dense
 
 
 class OrtValue:
@@ -22,6 +22,8 @@ class OrtValue:
 
     It belongs to no session. A run writes to it only if it is bound as an output.
     """
+
+    _stand_in: StandIn | None = None
 
     def __init__(self, content: Any, type_name: str = "") -> None:
         self._content, self._type_name = content, type_name
@@ -113,8 +115,11 @@ class OrtValue:
             require_writeable(to, "the OrtValue")[...] = on_host(source)
 
     def data_ptr(self) -> int:
-        tensor = self._tensor
-        return tensor.lend() if isinstance(tensor, DeviceTensor) else int(tensor.ctypes.data)
+        """Of its elements in row-major order. For a value with strides it is that of a copy, which each call renews."""
+        if is_dense(tensor := self._tensor):
+            return address_of(tensor)
+        self._stand_in = self._stand_in or StandIn(tensor)
+        return self._stand_in.refreshed_address()
 
     def device_name(self) -> str:
         return "cuda" if isinstance(self._content, DeviceTensor) else "cpu"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from cpu_ep import errors
+
 from .protocol import Device
 
 DEVICES = ("cuda", "emulated")
@@ -16,3 +18,16 @@ def open_device(kind: str, index: int = 0) -> Device:
     from .cuda.probe import open_cuda
 
     return open_cuda(index)
+
+
+def why_unavailable(kind: str) -> str:
+    """Empty if the device can start. Asking does not start CUDA."""
+    if kind == "cuda":
+        from .cuda import availability
+
+        return availability.why_unavailable()
+    try:
+        open_device(kind)
+    except errors.EPFail as error:
+        return str(error)
+    return ""

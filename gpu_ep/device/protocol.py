@@ -183,8 +183,11 @@ class Device(Libraries, Protocol):
     def wait_for_all(self) -> None:
         """For every stream on the GPU."""
 
-    def follow_caller(self, stream: int) -> None:
-        """Later work comes after all that is now on the default stream, the thread's current ones, and `stream`."""
+    def current_streams(self) -> dict[int, object]:
+        """The thread's, in CuPy and PyTorch: by address, what keeps each alive."""
+
+    def follow_caller(self, streams: Iterable[int]) -> None:
+        """Later work comes after all that is now on the default stream, the thread's current ones, and `streams`."""
 
     def mark(self) -> object:
         """An event, which notes the time at which the stream reaches it."""

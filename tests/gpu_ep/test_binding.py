@@ -1,5 +1,6 @@
 """IOBinding and OrtValue. A backend's name is also its device type."""
 
+import ctypes
 import gc
 import itertools
 
@@ -130,6 +131,40 @@ def test_what_does_not_fit_is_named_and_nothing_is_written(backend):
         with pytest.raises(gpu_ep.InvalidArgument, match=message):
             session.run_with_iobinding(binding)
     assert not small.numpy().any()
+
+
+STRIDED = {
+    "transposed": lambda x: x.T,
+    "reversed": lambda x: x[::-1, ::2],
+    "broadcast": lambda x: np.broadcast_to(x[0], x.shape),
+}
+
+
+@pytest.mark.parametrize("view", STRIDED.values(), ids=STRIDED)
+@pytest.mark.parametrize("make", [OrtValue.ortvalue_from_numpy, OrtValue.from_dlpack], ids=["numpy", "dlpack"])
+def test_the_pointer_of_a_strided_value_gives_its_elements_in_order(make, view, backend):
+    g, x = Graph(), normal(4, 6)
+    session, value = open_session(g.model(g.Neg(g.input("x", ["m", "n"]), name="y")), backend), make(view(x))
+    assert ctypes.string_at(value.data_ptr(), view(x).nbytes) == view(x).tobytes()
+    binding = session.io_binding()
+    binding.bind_input("x", "cpu", 0, np.float32, value.shape(), value.data_ptr())
+    binding.bind_output("y:0")
+    for _ in range(2):
+        session.run_with_iobinding(binding)
+        assert_array_equal(binding.copy_outputs_to_cpu()[0], -view(x))
+        x += 1
+    with pytest.raises(gpu_ep.InvalidArgument, match="not contiguous"):
+        binding.bind_input("x", "cpu", 0, np.float32, [1, view(x).size], value.data_ptr())
+
+
+def test_an_output_at_the_pointer_of_a_strided_value_reaches_it(backend):
+    g, y = Graph(), np.zeros((6, 4), np.float32)
+    session, value = open_session(g.model(g.Neg(g.input("x", [4, 6]), name="y")), backend), OrtValue.from_dlpack(y.T)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", normal(4, 6))
+    binding.bind_output("y:0", "cpu", 0, np.float32, value.shape(), value.data_ptr())
+    session.run_with_iobinding(binding)
+    assert_array_equal(y.T, -normal(4, 6))
 
 
 def counting_captures(session):

@@ -12,6 +12,7 @@ import threadpoolctl
 
 import gpu_ep
 from gpu_ep import environment
+from gpu_ep.device.cuda import availability
 from gpu_ep.log import LOGGER
 from tests.cases.case import normal
 from tests.support.backends import assert_all_on_gpu, open_session
@@ -136,11 +137,7 @@ def test_nodes_on_the_cpu_can_be_forbidden():
 
 
 def test_cuda_is_available_only_if_it_starts_and_the_cause_is_said_once(monkeypatch, caplog, request):
-    def open_device(kind):
-        if kind == "cuda":
-            raise gpu_ep.EPFail("there is no NVIDIA driver")
-
-    monkeypatch.setattr(environment, "open_device", open_device)
+    monkeypatch.setattr(availability, "why_unavailable", lambda: "there is no NVIDIA driver")
     environment._starts.cache_clear()
     request.addfinalizer(environment._starts.cache_clear)
     assert (gpu_ep.get_available_providers(), gpu_ep.get_device()) == ([CPU], "CPU")

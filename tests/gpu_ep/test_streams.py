@@ -52,6 +52,46 @@ def test_a_value_follows_the_stream_on_which_it_was_made_and_the_current_one():
         assert_array_equal(value.numpy(), 4 * X)
 
 
+@pytest.mark.parametrize("use", ["feed", "binding", "numpy", "update_inplace", "data_ptr", "cpu session"])
+def test_a_value_is_read_after_each_refill_on_its_stream(use):
+    session, x, stream = negation(), uploaded(X), cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        value = OrtValue.from_dlpack(x[:, ::2] if use == "data_ptr" else x)
+    binding, other = session.io_binding(), OrtValue.ortvalue_from_numpy(X, "cuda")
+    binding.bind_output(Y)
+    if use == "data_ptr":
+        binding.bind_input("x", "cuda", 0, np.float32, value.shape(), value.data_ptr())
+    else:
+        binding.bind_ortvalue_input("x", value)
+    if use == "cpu session":
+        session.set_providers(["CPUExecutionProvider"])
+    for factor in (2, 4, 8):
+        with stream:
+            x *= 2
+        if use in ("binding", "data_ptr"):
+            session.run_with_iobinding(binding)
+            got = -binding.copy_outputs_to_cpu()[0]
+        elif use == "update_inplace":
+            got = other.update_inplace(value) or other.numpy()
+        else:
+            got = value.numpy() if use == "numpy" else -session.run(None, {"x": value})[0]
+        assert_array_equal(got, factor * (X[:, ::2] if use == "data_ptr" else X))
+
+
+def test_an_output_is_written_after_its_stream_has_read_the_last_one():
+    session, y, kept, stream = negation(), uploaded(X), uploaded(X), cupy.cuda.Stream(non_blocking=True)
+    binding = session.io_binding()
+    with stream:
+        binding.bind_ortvalue_output(Y, OrtValue.from_dlpack(y))
+    for factor in (1, 2):
+        with stream:
+            cupy.multiply(y, 1, out=kept)
+        binding.bind_cpu_input("x", factor * X)
+        session.run_with_iobinding(binding)
+    stream.synchronize()
+    assert_array_equal(kept.get(), -X)
+
+
 @pytest.mark.parametrize("order", ["default stream", "user_compute_stream", "synchronize_inputs"])
 def test_pointers_are_read_and_written_after_the_callers_work(order):
     stream = cupy.cuda.Stream.null if order == "default stream" else cupy.cuda.Stream(non_blocking=True)

@@ -61,6 +61,7 @@ def test_ctrl_c_leaves_the_session_right(device, earlier_runs, is_bound):
 
     for point in itertools.count(0, int(os.environ.get("INTERRUPT_EVERY", 13))):
         session._loaded.context.shrink()
+        session._loaded.context.caches.clear()
         for _ in range(earlier_runs):
             run()
         if not was_interrupted(run, point):
@@ -102,6 +103,33 @@ value = gpu_ep.OrtValue.ortvalue_from_shape_and_type([3 * MB], np.uint8, "cuda")
 run(session, 100)
 """
     in_a_process(code, SOFTGPU_MEMORY=str(4 << 20))
+
+
+@pytest.mark.cuda
+def test_a_server_may_ask_for_the_providers_and_then_fork():
+    code = """
+assert gpu_ep.get_available_providers()[0] == "CUDAExecutionProvider" and gpu_ep.get_device() == "GPU"
+if not os.fork():
+    os._exit(not is_right(open_server("cuda"), ids))
+assert os.wait()[1] == 0 and is_right(open_server("cuda"), ids)
+"""
+    in_a_process(code)
+    in_a_process('assert gpu_ep.get_available_providers() == ["CPUExecutionProvider"]', CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.mark.cuda
+def test_a_session_on_the_second_gpu_never_selects_the_first():
+    """Selecting a GPU makes a context on it."""
+    code = """
+import cupy
+selected, select = set(), cupy.cuda.runtime.setDevice
+cupy.cuda.runtime.setDevice = lambda index: selected.add(index) or select(index)
+gpu_ep.get_available_providers()
+with open_server("cuda", device_id=1) as session:
+    assert all(is_right(session, ids) for _ in range(3))
+assert selected == {1}
+"""
+    in_a_process(code, SOFTGPU_DEVICES="2")
 
 
 @pytest.mark.cuda

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import logging
 import sys
@@ -31,10 +30,10 @@ _SCRATCH_SHARE = 64  # of the GPU's memory, the most that cuBLASLt gets is one p
 
 log = logging.getLogger("gpu_ep")
 
-# Sessions on one GPU share its loaded modules.
+# Sessions on one GPU share its loaded modules. The locks are reentrant for signal handlers.
 _modules: dict[tuple[int, Module], Any] = {}
-_loading = threading.Lock()
-_no_capture = threading.Lock()  # waiting for a whole GPU fails during a capture, and ruins it
+_loading = threading.RLock()
+_no_capture = threading.RLock()  # waiting for a whole GPU fails during a capture, and ruins it
 
 
 class _Active:
@@ -49,7 +48,7 @@ class _Active:
         if failures.Process.is_spoilt_child:
             raise errors.Fail(failures.FORKED)
         try:
-            self._previous = self._index if self._is_alone else runtime.getDevice()
+            self._previous = 0 if self._is_alone else launching.current_context()
             runtime.setDevice(self._index)  # even if it is current, since a new thread has no context yet
         except _CUDA_ERRORS as error:
             raise self._failure(error) from error
@@ -59,9 +58,8 @@ class _Active:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._label:
             nvtx.RangePop()
-        if self._previous != self._index:
-            with contextlib.suppress(*_CUDA_ERRORS):  # after a sticky fault, which is reported below
-                runtime.setDevice(self._previous)
+        if self._previous:  # selecting the earlier GPU instead would give it a context, of about 500 MB
+            launching.restore_context(self._previous)
         if error is not None and isinstance(error, _CUDA_ERRORS):
             raise self._failure(error) from error
 
@@ -79,7 +77,7 @@ class CudaDevice:
         self.description = f"cuda:{index} ({properties['name'].decode()})"
         self._scratch = Scratch((32 if self._capability >= 90 else 4) << 20)  # the sizes that NVIDIA advises
         self.limit_scratch(properties["totalGlobalMem"] // _SCRATCH_SHARE)
-        with cupy.cuda.Device(index):
+        with self.activate():
             self._stream = cupy.cuda.Stream(non_blocking=True)
             self._order = cupy.cuda.Event(disable_timing=True)
 
@@ -179,11 +177,14 @@ class CudaDevice:
         with _no_capture:
             runtime.deviceSynchronize()
 
-    def follow_caller(self, stream: int) -> None:
-        streams = {stream, cupy.cuda.get_current_stream().ptr}
+    def current_streams(self) -> dict[int, object]:
+        streams = {(stream := cupy.cuda.get_current_stream()).ptr: stream}
         if (torch_cuda := sys.modules.get("torch.cuda")) and torch_cuda.is_initialized():
-            streams.add(torch_cuda.current_stream(self._index).cuda_stream)
-        for each in {each or _DEFAULT_STREAM for each in (0, *streams)}:
+            streams[(stream := torch_cuda.current_stream(self._index)).cuda_stream] = stream
+        return streams
+
+    def follow_caller(self, streams: Iterable[int]) -> None:
+        for each in {each or _DEFAULT_STREAM for each in (0, *streams, *self.current_streams())}:
             runtime.eventRecord(self._order.ptr, each)
             runtime.streamWaitEvent(self._stream.ptr, self._order.ptr)
 

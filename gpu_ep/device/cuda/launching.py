@@ -32,6 +32,17 @@ def _driver() -> ctypes.CDLL:
     return library
 
 
+def current_context() -> int:
+    """0 if the thread has none."""
+    _driver().cuCtxGetCurrent(byref(context := c_void_p()))
+    return context.value or 0
+
+
+def restore_context(context: int) -> None:
+    """It fails only after a sticky fault, which whoever asks is about to report."""
+    _driver().cuCtxSetCurrent(c_void_p(context))
+
+
 def launch(heads: Iterable[Sequence[int]], stream: int) -> None:
     launch_kernel = _driver().cuLaunchKernel
     for kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, arguments, _ in heads:

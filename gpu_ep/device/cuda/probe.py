@@ -9,6 +9,7 @@ from cpu_ep import errors
 from ...kernels import module
 from ..protocol import Device
 from . import failures
+from .availability import problems
 from .diagnosis import Diagnosis, Finding, one_line
 
 # AttributeError: a CuPy that is half removed.
@@ -44,8 +45,7 @@ def open_cuda(index: int) -> Device:
     except _FAILURES as error:
         if (explained := failures.explain(error)) != str(error):
             raise errors.EPFail(explained) from error
-        problems = [each for each in Diagnosis().essentials() if each.status == "problem"]
-        cause = ". Also, ".join(f"{each.detail}. To fix it: `{each.fix}`" for each in problems) or one_line(error)
+        cause = problems() or one_line(error)
         raise errors.EPFail(f"{cause}. `gpu-ep doctor` checks the whole installation") from error
 
 

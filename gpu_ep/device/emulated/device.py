@@ -24,7 +24,7 @@ from . import compiler, libraries
 _ALIGNMENT = 256
 _libraries: dict[Module, ctypes.CDLL] = {}
 _kernels: dict[int, tuple[str, int, int]] = {}  # by entry: its name, most threads, and bytes of arguments
-_lock = threading.Lock()  # the scheduler and shared memory are global, and ctypes releases the GIL
+_lock = threading.RLock()  # the scheduler and shared memory are global, and ctypes releases the GIL
 
 
 @functools.cache
@@ -153,7 +153,10 @@ class EmulatedDevice:
     def recover(self) -> None:
         self._recording = None
 
-    def follow_caller(self, stream: int) -> None:
+    def current_streams(self) -> dict[int, object]:
+        return {}
+
+    def follow_caller(self, streams: Iterable[int]) -> None:
         """There are no streams."""
 
     def mark(self) -> object:

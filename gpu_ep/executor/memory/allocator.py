@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from math import prod
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from cpu_ep import errors
 from cpu_ep.dtypes import DType, Shape
@@ -22,6 +22,11 @@ from .workspace import OutOfMemory, Workspace, allocate
 
 T = TypeVar("T")
 _LARGEST_DOUBLED = 1 << 20
+
+
+def is_held_here(lock: Any) -> bool:
+    """Whether this thread has the RLock. A flag of our own could be left set by Ctrl-C."""
+    return lock._is_owned()
 
 
 class Members(Generic[T]):
@@ -66,6 +71,10 @@ class Allocator:
         """For work outside any run, which must be waited for before leaving."""
         with self._device.activate(), self._lock:
             yield self._device
+
+    @property
+    def is_in_use_here(self) -> bool:
+        return is_held_here(self._lock)
 
     def reaches(self, address: int, nbytes: int) -> bool:
         """False if kernels on this GPU surely cannot use the memory."""
@@ -147,7 +156,7 @@ def empty_if_idle(workspace: Workspace) -> None:
 
 
 _allocators = weakref.WeakValueDictionary[tuple[str, int], Allocator]()
-_opening = threading.Lock()
+_opening = threading.RLock()
 
 
 def allocator_of(kind: str, index: int) -> Allocator:

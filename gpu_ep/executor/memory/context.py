@@ -13,7 +13,7 @@ from cpu_ep import errors
 from cpu_ep.dtypes import DType, Shape
 
 from ...device.protocol import Device, Memory
-from .allocator import Allocator, empty_if_idle, value_size
+from .allocator import Allocator, empty_if_idle, is_held_here, value_size
 from .device_tensor import DeviceTensor
 from .pool import Pool, block_size
 from .workspace import OutOfMemory, Workspace, allocate
@@ -36,7 +36,7 @@ class ExecutionContext:
 
     def __init__(self, device: Device, allocator: Allocator, limit: int | None = None, user_stream: int = 0) -> None:
         self.device, self.allocator, self.user_stream, self._limit = device, allocator, user_stream, limit
-        self.lock, self.is_closed = threading.Lock(), False
+        self.lock, self.is_closed = threading.RLock(), False
         self.caches = dict[Hashable, Cache]()
         self.weights: dict[int, Memory] = {}  # by address
         self.workspace: Workspace | None = None  # from the start of a run until it has ended cleanly
@@ -55,6 +55,11 @@ class ExecutionContext:
         workspace = self._preferred()
         held = sum(memory.nbytes for memory in self.weights.values()) + self._pool.device_bytes
         return held + (workspace.device_bytes if workspace else 0)
+
+    @property
+    def is_in_use_here(self) -> bool:
+        """True in a signal handler or a custom operator that has interrupted a run. It needs no lock."""
+        return is_held_here(self.lock)
 
     def borrow_workspace(self) -> Workspace:
         """The last one if it is free, since the graphs hold its addresses. A session with a limit has its own."""
@@ -158,7 +163,7 @@ class ExecutionContext:
 
     def drop_caches_if_idle(self) -> None:
         """For another session to call, without the lock."""
-        if self.lock.acquire(blocking=False):
+        if not self.is_in_use_here and self.lock.acquire(blocking=False):
             try:
                 self._drop_caches()
             finally:
@@ -171,7 +176,13 @@ class ExecutionContext:
             self.allocator.free_idle_values()
 
     def close(self) -> None:
-        """Waits for a run in progress, then frees everything. It makes no call that a faulted device would refuse."""
+        """Waits for a run in progress, then frees everything. It makes no call that a faulted device would refuse.
+
+        A signal handler cannot wait for the work that it has interrupted. The memory then goes with that work's frames.
+        """
+        if self.is_in_use_here or self.allocator.is_in_use_here:
+            self.is_closed = True
+            return
         with self.lock:
             self.is_closed = True
             self.caches.clear()

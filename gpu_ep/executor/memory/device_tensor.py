@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -30,7 +30,7 @@ class DeviceTensor:
     If the owner is a pool's block, that goes `home` when nothing refers to the tensor, which one stream makes safe.
     """
 
-    __slots__ = ("address", "allocator", "dtype", "home", "owner", "shape", "strides")
+    __slots__ = ("address", "allocator", "dtype", "home", "owner", "shape", "streams", "strides")
 
     def __init__(
         self,
@@ -45,6 +45,7 @@ class DeviceTensor:
         self.allocator, self.address, self.shape, self.dtype, self.owner = allocator, address, shape, dtype, owner
         self.strides = None if strides is None or Tensor(Buffer(0), dtype, shape, strides).is_dense else strides
         self.home = home
+        self.streams: Collection[int] = ()  # the caller's, on which it may write to the tensor again at any time
 
     def __del__(self) -> None:
         if (home := getattr(self, "home", None)) is not None:  # Ctrl-C can stop __init__
@@ -77,9 +78,9 @@ class DeviceTensor:
         return self.address
 
     @contextmanager
-    def _transfers(self, stats: RunStats | None) -> Iterator[Transfers]:
+    def _transfers(self, stats: RunStats | None, streams: Collection[int] = ()) -> Iterator[Transfers]:
         with self.allocator.stream() as device:
-            device.follow_caller(0)
+            device.follow_caller((*self.streams, *streams))
             transfers = Transfers(device, self.allocator, stats or RunStats())
             try:
                 yield transfers
@@ -94,7 +95,7 @@ class DeviceTensor:
         """From a tensor of the same shape and type, wherever it is."""
         if isinstance(source, DeviceTensor) and source.allocator is not self.allocator:
             source = source.numpy()
-        with self._transfers(stats) as transfers:
+        with self._transfers(stats, source.streams if isinstance(source, DeviceTensor) else ()) as transfers:
             transfers.write(self, source)
 
 

@@ -24,7 +24,7 @@ from .bound import Binding, Target
 from .loops import run_loop
 from .profile import PROFILE
 from .segments import Allocate, SegmentRunner
-from .stopping import stop_if_asked
+from .stopping import SHOULD_STOP, in_turn, stop_if_asked
 
 _MAX_SCHEDULES = 16  # one for each set of outputs that is asked for, and of values that stay on the device
 Positions = range | tuple[int, ...]  # among the model's outputs
@@ -95,6 +95,9 @@ class Executor:
 
     def _on_device(self, segments: SegmentRunner, stats: RunStats, work: Callable[..., Any], *arguments: Any) -> Any:
         context = segments.context
+        if SHOULD_STOP.get() and not context.is_in_use_here:
+            with context.device.activate():  # first, as below
+                return in_turn(context.lock, lambda: self._on_device(segments, stats, work, *arguments))
         with context.device.activate("gpu-ep: run"), context.lock:  # in this order: a forked child may find it locked
             try:
                 segments.begin(stats, PROFILE.get())
