@@ -22,6 +22,7 @@ from . import startup
 from .background import Callback, run_in_background
 from .binding.io_binding import IOBinding
 from .binding.value import OrtValue
+from .executor.memory.allocator import is_held_here
 from .executor.program.stats import RunStats
 from .executor.run.bound import Target
 from .executor.run.profile import PROFILE, Profile
@@ -171,8 +172,9 @@ class InferenceSession:
     def _free_model(self) -> LoadedModel:
         """A signal handler cannot wait for the run that it has interrupted, so it loads the model again for its own."""
         model = self._loaded
-        if (context := model.context) is None or not context.is_in_use_here:
+        if (context := model.context) is None or not is_held_here(context.lock):
             return model
+        model.require_open()
         source = model.origin.verified("a run within a run")
         return LoadedModel(source, self._sess_options, dict(model.asked), fallback=False, log=self._log)
 

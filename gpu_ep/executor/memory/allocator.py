@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from math import prod
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from cpu_ep import errors
 from cpu_ep.dtypes import DType, Shape
@@ -24,9 +25,8 @@ T = TypeVar("T")
 _LARGEST_DOUBLED = 1 << 20
 
 
-def is_held_here(lock: Any) -> bool:
-    """Whether this thread has the RLock. A flag of our own could be left set by Ctrl-C."""
-    return lock._is_owned()
+# Whether this thread has the RLock. A flag of our own could be left set by Ctrl-C.
+is_held_here = operator.methodcaller("_is_owned")
 
 
 class Members(Generic[T]):

@@ -70,7 +70,7 @@ class Planner:
 
     def plan(self, inputs: Inputs, read: Callable[[Segment, Inputs, Trace], Iterator[Any]]) -> tuple[Plan, Instance]:
         segment, recorder, trace = self._segment, self._recorder, self._trace
-        self._enter(read(segment, inputs, trace))
+        self._enter(iter(list(read(segment, inputs, trace))))  # Ctrl-C would be lost in an unfinished generator
         for group, interior in [(segment.feeds, False), *(([pair], True) for pair in segment.uploads)]:
             self._receive(group, interior)
         with np.errstate(all="ignore"):

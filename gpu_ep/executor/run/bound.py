@@ -71,15 +71,15 @@ class Binding:
     def enter(self, registers: Registers, read_on_host: set[int], transfers: Transfers) -> None:
         self._transfers = transfers  # kept, with its temporaries, until the run has ended
         bound = [target.place for _, target in self._outputs if type(target.place) is DeviceTensor]
-        used = [x for x in (*self.inputs.values(), *bound) if x.streams and x.allocator is self._context.allocator]
-        theirs = [stream for x in used for stream in x.streams]
-        self._context.device.follow_caller([self._context.user_stream, *theirs])
+        context, tensors = self._context, [*self.inputs.values(), *bound]
+        theirs = [stream for x in tensors if x.streams and x.allocator is context.allocator for stream in x.streams]
+        context.device.follow_caller([context.user_stream, *theirs])
         for register in self.inputs.keys() & read_on_host:
             registers[register] = transfers.download(self.inputs[register])
         for twin, register in self._program.input_twins.items():
             if given := self.inputs.get(register):
                 registers[twin] = given if _is_plain(given) else transfers.duplicate(given)
-        self._crowded = _overlapping([*self.inputs.values(), *bound]) if bound else ()
+        self._crowded = _overlapping(tensors) if bound else ()
 
     def allocate(self, registers: Registers, alike: Sequence[int], shape: Shape, dtype: DType) -> None:
         """Gives memory to values that a segment leaves on the device, some of which may be outputs."""
