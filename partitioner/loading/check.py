@@ -20,7 +20,7 @@ from .read import bodies, external_tensors
 
 _NAMING_A_TYPE = {"dtype", "output_datatype", "output_dtype", "precision", "softmax_precision", "stash_type", "to"}
 _TYPES = frozenset(ir.DataType)
-_NEWEST = {MICROSOFT: 1} | {domain: last for domain, (_, last) in onnx.defs.C.schema_version_map().items()}
+NEWEST = {MICROSOFT: 1} | {domain: last for domain, (_, last) in onnx.defs.C.schema_version_map().items()}
 
 
 def check_repeats(model: onnx.ModelProto) -> None:
@@ -61,13 +61,13 @@ def check_for_cycle(graph: ir.Graph) -> None:
 
 
 def check_graph(graph: ir.Graph) -> None:
-    too_new = {domain for domain, newest in _NEWEST.items() if graph.opset_imports.get(domain, 0) > newest}
+    too_new = {domain for domain, newest in NEWEST.items() if graph.opset_imports.get(domain, 0) > newest}
     if "" in too_new:
-        raise errors.NotImplemented(f"the model has opset {graph.opset_imports['']}; expected {_NEWEST['']} at most")
+        raise errors.NotImplemented(f"the model has opset {graph.opset_imports['']}; expected {NEWEST['']} at most")
     for node in graph.all_nodes():
         if node.domain in too_new and (node.domain, node.op_type) not in CUSTOM_OPS:
             raise errors.NotImplemented(
-                f"{describe(node)} has opset {opset(node)} of {node.domain}; expected {_NEWEST[node.domain]} at most"
+                f"{describe(node)} has opset {opset(node)} of {node.domain}; expected {NEWEST[node.domain]} at most"
             )
         for _, value in present_inputs(node):
             if not _is_defined(value):
@@ -75,7 +75,7 @@ def check_graph(graph: ir.Graph) -> None:
         if node.domain == OWN and find_cpu_kernel(node):
             raise errors.InvalidGraph(f"{describe(node)} is of the domain '{OWN}', which is internal")
         if schema := find_schema(standard_domain(node), node.op_type, opset(node)):
-            _check_schema(node, schema)
+            check_schema(node, schema)
     for output in graph.outputs:
         if not _is_defined(output):
             raise errors.InvalidGraph(f"no node produces the output '{output.name}'")
@@ -106,7 +106,7 @@ def require_kernel(node: ir.Node) -> None:
         raise errors.NotImplemented(f"{describe(node)}: the attribute '{unimplemented[0]}' is not implemented")
 
 
-def _check_schema(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
+def check_schema(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
     for what, count, least, most in (
         ("inputs", len(node.inputs), schema.min_input, schema.max_input),
         ("outputs", len(node.outputs), schema.min_output, schema.max_output),
@@ -124,6 +124,8 @@ def _check_schema(node: ir.Node, schema: onnx.defs.OpSchema) -> None:
             raise errors.InvalidGraph(f"{describe(node)} has attribute '{name}'; expected one of {sorted(declared)}")
         if attribute.type != (expected_type := ir.AttributeType(cast(int, declared[name].type))):
             raise errors.InvalidGraph(f"{describe(node)}: attribute '{name}' must be {expected_type.name}")
+        if attribute.is_ref():  # in a function, whose caller gives the value
+            continue
         if isinstance(attribute.value, bytes):
             raise errors.InvalidGraph(f"{describe(node)}: attribute '{name}' is not UTF-8 text")
         if name in _NAMING_A_TYPE and attribute.type == ir.AttributeType.INT and attribute.value not in _TYPES:

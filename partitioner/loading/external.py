@@ -17,6 +17,7 @@ from cpu_ep import errors
 from cpu_ep.dtypes import UINT8, Array
 
 from ..weights import Stored, computed, derived, pieces, stored
+from .options import ReadOptions
 
 _SMALLEST_APART = 1024  # bytes; other runtimes read shapes and axes only from the model's own file
 _ALIGNMENT = 64
@@ -37,21 +38,26 @@ def check_location(location: str) -> str:
 class ExternalFiles:
     """Each is mapped once."""
 
-    def __init__(self, model: Path | None) -> None:
-        self._model = model
+    def __init__(self, model: Path | None, options: ReadOptions) -> None:
+        # In a Hugging Face cache, the model and its data are both links into one folder of blobs.
+        self._homes = [] if model is None else [model.parent, model.resolve().parent]
+        if options.weights_folder:
+            self._homes.insert(0, folder := Path(options.weights_folder))
+            self._homes += [each.parent / "blobs" for each in (folder, *folder.parents) if each.name == "snapshots"]
+        self._given = {os.path.normpath(name): data for name, data in options.weight_files.items()}
         self._files: dict[str, Array] = {}
 
     @property
     def paths(self) -> tuple[str, ...]:
         """Of those mapped so far, as the model names them: a link is not followed."""
-        return tuple(str(self._model.parent / location) for location in self._files) if self._model else ()
+        return tuple(str(self._homes[0] / location) for location in self._files)
 
     def read(self, tensor: ir.ExternalTensor) -> Stored:
         """Raises ValueError if the file does not hold it."""
         location, start = os.fspath(tensor.location), tensor.offset or 0
-        if location not in self._files:
-            self._files[location] = self._map(check_location(location))
-        data = (file := self._files[location])[start : start + tensor.nbytes]
+        if (file := self._given.get(os.path.normpath(location), self._files.get(location))) is None:
+            file = self._files[location] = self._map(check_location(location))
+        data = file[start : start + tensor.nbytes]
         expected = f"expected {tensor.nbytes} bytes at offset {start} of '{location}'"
         if tensor.length not in (None, 0, tensor.nbytes):
             raise ValueError(f"{expected}, but its length is given as {tensor.length}")
@@ -64,11 +70,13 @@ class ExternalFiles:
         return array if array.flags.aligned else derived(np.copy, [array], shape, dtype)
 
     def _map(self, location: str) -> Array:
-        if self._model is None:
-            raise errors.InvalidArgument(f"the model keeps weights in '{location}'; load it by its path, not as bytes")
-        path = Path(os.path.realpath(self._model.parent / location))
-        # In a Hugging Face cache, the model and its data are both links into one folder of blobs.
-        if not any(path.is_relative_to(home) for home in (self._model.parent.resolve(), self._model.resolve().parent)):
+        if not self._homes:
+            raise errors.InvalidArgument(
+                f"the model keeps weights in '{location}'; load it by its path, or name their folder in the config "
+                "entry session.model_external_initializers_file_folder_path"
+            )
+        path = Path(os.path.realpath(self._homes[0] / location))
+        if not any(path.is_relative_to(os.path.realpath(home)) for home in self._homes):
             raise errors.InvalidGraph(f"external data '{location}' lies outside the model's folder")
         try:
             if not (size := path.stat().st_size):

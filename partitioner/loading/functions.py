@@ -12,9 +12,8 @@ from onnx_ir.passes.common import InlinePass
 
 from cpu_ep import errors
 
-from ..inference.infer import find_schema
+from .opsets import adopt_opsets
 
-MOST_INLINED = 250_000  # nodes
 DEEPEST_CALL = 64
 DEEPEST_SUBGRAPH = 30
 DEEPEST_LOOP = 8  # typing a body takes a few visits, at each level
@@ -33,17 +32,17 @@ class _Extent(NamedTuple):
     loops: int = 0
 
 
-_LIMITS = (
-    (MOST_INLINED, "makes the model's functions expand to more than {:,} nodes"),
-    (DEEPEST_CALL, "has calls of functions nested more than {} deep"),
-    (DEEPEST_SUBGRAPH, "has subgraphs nested more than {} deep"),
-    (DEEPEST_LOOP, "has loops nested more than {} deep"),
+_COMPLAINTS = (
+    "makes the model's functions expand to more than {:,} nodes",
+    "has calls of functions nested more than {} deep",
+    "has subgraphs nested more than {} deep",
+    "has loops nested more than {} deep",
 )
 
 
-def check_extent(model: onnx.ModelProto) -> None:
+def check_extent(model: onnx.ModelProto, most_inlined: int) -> None:
     """Also drops the functions that nothing calls."""
-    survey = _Survey(model.functions)
+    survey = _Survey(model.functions, _Extent(most_inlined, DEEPEST_CALL, DEEPEST_SUBGRAPH, DEEPEST_LOOP))
     survey.measure(model.graph.node, (), 0)
     for index in reversed(range(len(model.functions))):
         if _key(model.functions[index]) not in survey.called:
@@ -55,7 +54,8 @@ def _key(function: onnx.FunctionProto) -> Key:
 
 
 class _Survey:
-    def __init__(self, functions: Iterable[onnx.FunctionProto]) -> None:
+    def __init__(self, functions: Iterable[onnx.FunctionProto], limits: _Extent) -> None:
+        self._limits = limits
         self._functions = {_key(function): function for function in functions}
         self.called: dict[Key, _Extent] = {}
         self._copies = defaultdict[Key, Counter[str]](Counter)  # that inlining makes of each attribute of a function
@@ -66,7 +66,7 @@ class _Survey:
             parts = [_Extent(1 + node.ByteSize() // _BYTES_OF_A_NODE)] if callers else []
             copies = None
             if self._functions and (key := (node.domain, node.op_type, node.overload)) in self._functions:
-                _require(node, _Extent(calls=len(callers) + 1))
+                self._require(node, _Extent(calls=len(callers) + 1))
                 parts.append(self._call(node, key, callers, depth))
                 copies = self._copies[key]
                 given = {each.name: each for each in (*self._functions[key].attribute_proto, *node.attribute)}
@@ -78,12 +78,12 @@ class _Survey:
                     )
                 self._copies[callers[-1]][each.ref_attr_name] += 1 if copies is None else copies[each.name]
             for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-                _require(node, _Extent(subgraphs=depth + 1))
+                self._require(node, _Extent(subgraphs=depth + 1))
                 body = self.measure(graph.node, callers, depth + 1)
                 parts.append(body._replace(subgraphs=body.subgraphs + 1, loops=body.loops + (node.op_type in _LOOPS)))
             for part in parts:
                 total = _Extent(total.inlined + part.inlined, *map(max, total[1:], part[1:]))
-                _require(node, total)
+                self._require(node, total)
         return total
 
     def _call(self, node: onnx.NodeProto, key: Key, callers: tuple[Key, ...], depth: int) -> _Extent:
@@ -94,14 +94,13 @@ class _Survey:
             self.called[key] = body._replace(calls=body.calls + 1)
         return self.called[key]
 
+    def _require(self, node: onnx.NodeProto, extent: _Extent) -> None:
+        for found, limit, complaint in zip(extent, self._limits, _COMPLAINTS):
+            if found > limit:
+                raise errors.NotImplemented(f"node '{node.name}' ({node.op_type}) {complaint.format(limit)}, the limit")
 
-def _require(node: onnx.NodeProto, extent: _Extent) -> None:
-    for found, (limit, complaint) in zip(extent, _LIMITS):
-        if found > limit:
-            raise errors.NotImplemented(f"node '{node.name}' ({node.op_type}) {complaint.format(limit)}, the limit")
 
-
-def inline_functions(model: ir.Model) -> None:
+def inline_functions(model: ir.Model, for_saving: bool) -> None:
     stems: dict[ir.Node | ir.Value, str] = {}
     uses = Counter[str]()
 
@@ -116,17 +115,5 @@ def inline_functions(model: ir.Model) -> None:
         return True
 
     for function in model.functions.values():
-        _adopt_opsets(function, model.opset_imports)
+        adopt_opsets(function, model.opset_imports, for_saving)
     InlinePass(renumber)(model)
-
-
-def _adopt_opsets(function: ir.Function, versions: dict[str, int]) -> None:
-    """A function may import other opsets than the model, if its operators are the same in both."""
-    for domain, own in function.opset_imports.items():
-        if (version := versions.setdefault(domain, own)) == own:
-            continue
-        for node in (node for node in function.all_nodes() if node.domain == domain):
-            schemas = (find_schema(domain, node.op_type, each) for each in (own, version))
-            if len({schema and schema.since_version for schema in schemas}) > 1:
-                raise ValueError(f"{function.name} uses {node.op_type} of opset {own}, which is another in {version}")
-        function.opset_imports[domain] = version

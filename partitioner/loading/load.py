@@ -26,9 +26,13 @@ from ..types import convert_types, disguise_maps, is_tensor, type_name
 from .check import check_for_cycle, check_graph, check_offsets, check_repeats, require_kernel
 from .fallback import last_resort
 from .functions import check_extent, inline_functions
+from .opsets import import_missing, merge_imports
+from .options import ReadOptions
 from .read import Source, TensorReader, describe_source, read_proto
+from .saved_copies import drop_saved_copies
 from .small_constants import lift_small_constants
 from .sparse import densify
+from .value_layout import swap_value_caches
 
 DEFAULT = "default"  # in an input's `meta`: the initializer that it had
 
@@ -40,17 +44,21 @@ def load(
     for_saving: bool = False,
     denotations: Mapping[str, int] | None = None,
     initializers: Mapping[str, Array] | None = None,
+    options: ReadOptions | None = None,
 ) -> tuple[ir.Model, Signature]:
     """`dims` and `denotations` fix free dimensions. `overridden` names the inputs with a default that will be fed.
 
     `for_saving` expands nothing, since the nodes of an expansion are not of the model's opset, and takes no
     default for a constant.
     """
-    model = _deserialize(source)
+    options = options or ReadOptions()
+    model = _deserialize(source, options, for_saving)
     graph = model.graph
     _replace_initializers(graph, initializers or {})
-    _read_tensors(graph, reader := TensorReader(source))
+    _read_tensors(graph, reader := TensorReader(source, options))
     check_graph(graph)
+    if options.swapped_value_caches:
+        swap_value_caches(graph)
     overridable = _separate_defaults(model, overridden, for_saving)
     symbols: dict[str, None] = {}
     for value in graph.inputs:
@@ -107,9 +115,10 @@ def _infer_and_expand(graph: ir.Graph, for_saving: bool) -> None:
     Walk(editor, inference, visit_plain, for_saving).visit(graph)
 
 
-def _deserialize(source: Source) -> ir.Model:
+def _deserialize(source: Source, options: ReadOptions, for_saving: bool) -> ir.Model:
     proto = read_proto(source)
-    check_extent(proto)
+    check_extent(proto, options.most_inlined)
+    merge_imports(proto)
     lift_small_constants(proto.graph)
     try:
         check_repeats(proto)
@@ -117,14 +126,15 @@ def _deserialize(source: Source) -> ir.Model:
         densify(proto)
         with _quietly():
             model = ir.serde.deserialize_model(convert_types(proto, disguise_maps))
-        for versions in (model.opset_imports, *(function.opset_imports for function in model.functions.values())):
-            if "ai.onnx" in versions:
-                versions[""] = versions.pop("ai.onnx")
         if model.functions:
-            inline_functions(model)
+            inline_functions(model, for_saving)
+        import_missing(model.opset_imports, model.graph.all_nodes())
         _sort_and_name(model.graph)
+        drop_saved_copies(model.graph)
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
         normalize_subgraphs(model.graph)
+    except errors.NotImplemented:
+        raise
     except Exception as error:  # onnx-ir reports a malformed model with many classes, the detail in the first cause
         cause: BaseException = error
         while cause.__cause__:

@@ -18,6 +18,7 @@ from cpu_ep.dtypes import BOOL, plain_truth
 from ..types import graph_protos
 from ..weights import Stored, as_tensor, derived
 from .external import LFS_POINTER, WEB_PAGE, ExternalFiles, check_location
+from .options import ReadOptions
 
 Source = str | os.PathLike[str] | bytes
 
@@ -123,8 +124,8 @@ def _what_it_is(data: bytes) -> str:
 class TensorReader:
     """Turns stored tensors into read-only arrays."""
 
-    def __init__(self, source: Source) -> None:
-        self.files = ExternalFiles(None if isinstance(source, bytes) else Path(source).absolute())
+    def __init__(self, source: Source, options: ReadOptions) -> None:
+        self.files = ExternalFiles(None if isinstance(source, bytes) else Path(source).absolute(), options)
 
     def read(self, tensor: ir.TensorProtocol, name: str | None) -> ir.TensorProtocol:
         try:

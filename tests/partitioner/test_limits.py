@@ -152,7 +152,6 @@ REFUSED = {
         lambda: single(lambda g, x: g.Binarizer(x, domain="ai.onnx.ml", domain_version=99)),
         "opset 99 of ai.onnx.ml",
     ),
-    "a function's operator that has changed": (lambda: with_older_function("Softmax(a)", 11), "F uses Softmax"),
     "a function that takes a graph": (
         lambda: with_older_function("If <then_branch: graph = @t, else_branch: graph = @t> (a)", 18),
         "F takes a graph",
