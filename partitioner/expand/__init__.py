@@ -5,7 +5,8 @@ Both providers then run them with no kernel of their own, and fusion finds in th
 
 from cpu_ep.registry import import_families
 
-from .builder import EXPANSIONS, expand
+from .builder import EXPANSIONS
+from .replace import expand
 
 import_families(__name__)
 

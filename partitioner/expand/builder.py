@@ -10,16 +10,28 @@ import onnx_ir as ir
 
 from cpu_ep import errors
 from cpu_ep.domains import MICROSOFT, OWN
-from cpu_ep.registry import Function, Registry, keywords
+from cpu_ep.registry import Function, Registry
 
 from ..editing import Editor
 from ..inference.infer import Inference
-from ..nodes import ORIGIN, attributes, describe, is_used, opset, subgraphs
+from ..nodes import ORIGIN, is_used, opset
 
 OPSET = 23  # of every node that an expansion makes, whatever the model's
 
 Results = ir.Value | Sequence[ir.Value | None]
 EXPANSIONS: Registry[Callable[..., Results]] = Registry()
+
+
+class UnknownRank(errors.NotImplemented):
+    """The expansion depends on this value's rank. `unknown_ranks.py` then tries it for each."""
+
+    def __init__(self, value: ir.Value, name: str) -> None:
+        super().__init__(f"'{name}' is of unknown rank, which is not implemented")
+        self.value, self.name = value, name
+
+
+class WrongRank(ValueError):
+    """An input has a rank that its operator does not take."""
 
 
 def expansion(op_type: str, *, domain: str = MICROSOFT, since: int = 1) -> Callable[[Function], Function]:
@@ -82,21 +94,32 @@ class Builder:
         return self._editor.constant(_as_array(x))
 
     def add(
-        self, op_type: str, inputs: Sequence[Any], options: Mapping[str, Any], outputs: int, version: int = OPSET
+        self,
+        op_type: str,
+        inputs: Sequence[Any],
+        options: Mapping[str, Any],
+        outputs: int,
+        version: int = OPSET,
+        domain: str = "",
     ) -> list[ir.Value]:
         values = [x if x is None or isinstance(x, ir.Value) else self.constant(x) for x in inputs]
         name = f"{self._node.name}/{op_type}_{len(self.made)}"
-        node = self._editor.node(op_type, values, options, name=name, outputs=outputs, version=version)
+        node = self._editor.node(op_type, values, options, name=name, outputs=outputs, domain=domain, version=version)
         node.meta[ORIGIN] = (self._node.name, self._node.op_type)
         self._node.prepend(node)
         self.made.append(node)
         self._inference.visit(node)
         return list(node.outputs)
 
+    def undo(self, kept: int) -> None:
+        """Removes all but the first nodes that were added."""
+        assert self._node.graph is not None
+        self._node.graph.remove(self.made[kept:], safe=True)
+        del self.made[kept:]
+
     def own(self, op_type: str, inputs: Sequence[Any], dtype: Any, dims: Sequence[Any] | None, **options: Any) -> Any:
         """Adds one of our own operators, whose result onnx cannot infer."""
-        (y,) = self.add(op_type, inputs, options, 1)
-        self.made[-1].domain = OWN
+        (y,) = self.add(op_type, inputs, options, 1, domain=OWN)
         y.type, y.shape = ir.TensorType(dtype), None if dims is None else ir.Shape(dims)
         return y
 
@@ -110,36 +133,3 @@ class Builder:
 
 def _as_array(x: Any) -> Any:
     return np.asarray(x) if isinstance(x, (np.ndarray, np.generic)) else np.array(x, np.int64)
-
-
-def expand(node: ir.Node, function: Callable[..., Results], editor: Editor, inference: Inference, keep: bool) -> None:
-    """With `keep`, the node stays, and only learns its outputs' types and shapes."""
-    op = Builder(node, editor, inference)
-    if unknown := set(node.attributes) - keywords(function):
-        raise errors.NotImplemented(f"{describe(node)}: the attribute '{min(unknown)}' is not implemented")
-    inputs = list(node.inputs)
-    while inputs and inputs[-1] is None:
-        inputs.pop()
-    try:
-        results = function(op, *inputs, **attributes(node))
-    except errors.NotImplemented as error:
-        raise errors.NotImplemented(f"{describe(node)}: {error}") from None
-    except (*errors.OPERAND_ERRORS, AttributeError) as error:  # the last: a required input is None
-        raise errors.InvalidGraph(f"{describe(node)}: {error}") from error
-
-    results = [results] if isinstance(results, ir.Value) else list(results)
-    for index, output in enumerate(node.outputs):
-        result = results[index] if index < len(results) else None
-        if result is not None:
-            if output.is_graph_output() and output.dtype not in (None, result.dtype):
-                raise errors.InvalidGraph(f"output '{output.name}' is declared {output.dtype}, but is {result.dtype}")
-            output.type, output.shape = result.type, result.shape
-            if not keep and op.wants(index):
-                editor.replace(output, op.Identity(result) if output.is_graph_output() else result)
-        elif op.wants(index):
-            raise errors.NotImplemented(f"{describe(node)}: output {index} ('{output.name}') is not implemented")
-    assert node.graph is not None
-    node.graph.remove(op.made if keep else node, safe=True)
-    for graph in () if keep else subgraphs(node):
-        for inner in graph:
-            inner.resize_inputs(0)  # or it would still count as a reader of the values around it

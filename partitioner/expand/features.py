@@ -14,7 +14,6 @@ from cpu_ep.shapes.choices import check_choice
 
 from .builder import Builder, expansion
 from .scores import DOUBLE, FLOAT, INT64
-from .sizes import rank
 
 Floats = Sequence[float]
 Ints = Sequence[int]
@@ -78,7 +77,8 @@ def join_features(op: Builder, *inputs: ir.Value, inputdimensions: Ints = ()) ->
         raise ValueError(f"inputdimensions has {len(inputdimensions)} sizes; expected {len(inputs)}")
     parts = []
     for x, width in zip(inputs, inputdimensions):
-        part = op.cast(op.Flatten(x, axis=int(rank(x, "X") > 1)), FLOAT)
+        x = op.Expand(x, [1, 1]) if x.shape is None else x  # a vector is one row
+        part = op.cast(op.Flatten(x, axis=int(x.shape is None or len(x.shape) > 1)), FLOAT)
         fits = part.shape is not None and part.shape[1] == width
         parts.append(part if fits else op.Slice(op.Pad(part, [0, 0, 0, width]), [0], [width], [1]))
     return op.Concat(*parts, axis=1)

@@ -12,7 +12,7 @@ from cpu_ep.shapes.windows import ConvOptions
 
 from .activations import fast_gelu
 from .builder import Builder, expansion, refuse
-from .sizes import rank
+from .sizes import move_axis, rank
 
 # Each with its parameters, in the order of FusedConv's `activation_params`.
 _ACTIVATIONS: dict[str, tuple[str, ...]] = {
@@ -28,6 +28,9 @@ def _transposed(op: Builder, x: ir.Value, name: str, matrix: int, batch: int) ->
     """With `batch`, the matrix's rows are the first axis, ahead of the batch axes."""
     if not matrix and not batch:
         return x
+    if x.shape is None:
+        x = move_axis(op, x, 0, -2) if batch else x
+        return op.own("TransposeMatrices", [x], x.dtype, None) if matrix else x
     axes = list(range(rank(x, name)))
     if batch:
         if len(axes) < 3:

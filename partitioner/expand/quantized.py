@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,9 +34,16 @@ def _step(op: Builder, a_scale: ir.Value, b_scale: ir.Value) -> ir.Value:
     return op.Mul(op.cast(a_scale, FLOAT), op.cast(b_scale, FLOAT))
 
 
-def _as_scalar(op: Builder, scale: ir.Value, otherwise: Callable[[ir.Value], ir.Value] = lambda x: x) -> ir.Value:
+def _as_scalar(op: Builder, scale: ir.Value, for_rows: bool = False) -> ir.Value:
     """A vector of one element would add an axis to a product of vectors."""
-    return op.Squeeze(scale) if scale.shape == [1] else otherwise(scale) if rank(scale, "a scale") == 1 else scale
+    if scale.shape is None:  # asking for its rank would repeat the whole product for each
+        shape, is_one = op.Shape(scale), op.Equal(op.Size(scale), 1)
+        is_column = op.And(op.Equal(op.Size(shape), 1), op.constant(np.array(for_rows)))
+        axes = op.Where(is_one, 0, op.Where(is_column, [2], op.Size(shape)))
+        return op.Reshape(scale, op.Slice(op.Concat(shape, [1], axis=0), [0], axes), allowzero=1)
+    if scale.shape == [1]:
+        return op.Squeeze(scale)
+    return op.Unsqueeze(scale, [1]) if for_rows and len(scale.shape) == 1 else scale
 
 
 @expansion("QLinearMatMul", domain="", since=10)
@@ -45,7 +51,7 @@ def quantized_matmul(
     op: Builder, a: ir.Value, a_scale: ir.Value, a_zero: ir.Value, b: ir.Value, b_scale: ir.Value, b_zero: ir.Value,
     y_scale: ir.Value, y_zero: ir.Value,
 ) -> ir.Value:  # fmt: skip
-    step = _step(op, _as_scalar(op, a_scale, lambda rows: op.Unsqueeze(rows, [1])), _as_scalar(op, b_scale))
+    step = _step(op, _as_scalar(op, a_scale, for_rows=True), _as_scalar(op, b_scale))
     return _requantized(op, op.MatMulInteger(a, b, a_zero, b_zero), step, _as_scalar(op, y_scale), y_zero, a)
 
 

@@ -7,11 +7,10 @@ import operator
 import numpy as np
 import onnx_ir as ir
 
-from cpu_ep import errors
 from cpu_ep.dtypes import Array
 
 from ..transposes import perms
-from .builder import Builder
+from .builder import Builder, UnknownRank, WrongRank
 
 Size = int | ir.Value  # an int64 vector of one element
 
@@ -20,13 +19,13 @@ _ARITHMETIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "D
 
 def rank(x: ir.Value, name: str) -> int:
     if x.shape is None:
-        raise errors.NotImplemented(f"'{name}' is of unknown rank, which is not implemented")
+        raise UnknownRank(x, name)
     return len(x.shape)
 
 
 def check_rank(x: ir.Value | None, name: str, *allowed: int) -> None:
     if x is not None and x.shape is not None and len(x.shape) not in allowed:
-        raise ValueError(f"'{name}' has {len(x.shape)} axes, but must have {' or '.join(map(str, allowed))}")
+        raise WrongRank(f"'{name}' has {len(x.shape)} axes, but must have {' or '.join(map(str, allowed))}")
 
 
 def size(op: Builder, x: ir.Value, axis: int) -> Size:
@@ -65,9 +64,18 @@ def count(op: Builder, start: Size, stop: Size, dtype: ir.DataType = ir.DataType
     return op.Range(*(scalar(op, each, dtype) for each in (start, stop, 1)))
 
 
+def move_axis(op: Builder, x: ir.Value, source: int, destination: int) -> ir.Value:
+    """For an `x` of unknown rank."""
+    return op.own("MoveAxis", [x], x.dtype, None, source=source, destination=destination)
+
+
 def channels_first(op: Builder, x: ir.Value) -> ir.Value:
+    if x.shape is None:
+        return move_axis(op, x, -1, 1)
     return op.Transpose(x, perm=list(perms.channels_first(rank(x, "X"))))
 
 
 def channels_last(op: Builder, x: ir.Value) -> ir.Value:
+    if x.shape is None:
+        return move_axis(op, x, 1, -1)
     return op.Transpose(x, perm=list(perms.channels_last(rank(x, "X"))))

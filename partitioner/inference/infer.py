@@ -17,14 +17,16 @@ import onnx_ir as ir
 from cpu_ep import errors
 
 from ..control.shapes import infer_own_operator
-from ..nodes import NHWC, constant, describe, opset, present_inputs
+from ..nodes import NHWC, constant, describe, operand, opset, present_inputs
 from ..transposes.perms import channels_first, channels_last, permuted
 from ..types import from_proto, is_tensor, to_proto, type_name
 from .corrections import correct_shape, placate
+from .known_values import known_inputs
 from .own_types import RULES, infer_by_rule
 from .shape_values import Extent, ShapeValues
 
 _LARGEST_READ_CONSTANT = 64  # inference reads the values of shapes and axes only
+_LIKE_THEIR_INPUT = ("GroupNormalization", "MeanVarianceNormalization")  # onnx 1.23 has no rule for them
 
 Inferred = tuple[ir.TypeProtocol | None, ir.Shape | None]
 
@@ -70,6 +72,14 @@ class Inference:
     def visit(self, node: ir.Node) -> None:
         if node.domain == NHWC:
             return self._visit_channels_last(node)
+        self._infer(node)
+        self.shape_values.visit(node)
+        if any(value.shape is None and value.name and is_tensor(value) for value in node.outputs):
+            with known_inputs(node, self.shape_values) as any_known, self.conditionally():
+                if any_known:
+                    self._infer(node)
+
+    def _infer(self, node: ir.Node) -> None:
         for value, (kind, shape) in zip(node.outputs, self._answer(node)):
             if value.is_graph_output() and kind and value.dtype not in (None, kind.dtype):
                 raise errors.Inconsistent(f"output '{value.name}' is declared {value.dtype}, but is {kind.dtype}")
@@ -77,7 +87,6 @@ class Inference:
             value.shape = None if shape is None else shape.copy()
         correct_shape(node)
         infer_own_operator(node)
-        self.shape_values.visit(node)
         if (node.domain, node.op_type) == ("", "Reshape") and constant(node.inputs[1]) is None:
             self._infer_computed_reshape(node)
 
@@ -137,6 +146,9 @@ def _ask_onnx(node: ir.Node, shapes: bool = True) -> list[Inferred]:
     inputs = {value.name or "": value for _, value in present_inputs(node)}
     if schema is None or any(value.type is None for value in inputs.values()):
         return [(None, None)] * len(node.outputs)
+    if not schema.has_type_and_shape_inference_function and node.op_type in _LIKE_THEIR_INPUT:
+        x = operand(node)
+        return [(x.type, x.shape if shapes else None)]
     if not schema.has_type_and_shape_inference_function:  # GreaterOrEqual got one only at opset 16
         schema = onnx.defs.get_schema(node.op_type, node.domain)
     types = {name: to_proto(value if shapes else ir.val(name, type=value.type)) for name, value in inputs.items()}
