@@ -33,6 +33,7 @@ _INTRODUCTION = """\
   is bool, the 8- to 64-bit integers and the floats, and `floats` is float16, bfloat16, float32 and float64, as far as
   ONNX allows them. A node with no GPU kernel runs on the CPU.
 - An `expanded` operator is rewritten into others at load, and runs wherever they do.
+- MemcpyFromHost and MemcpyToHost, which onnxruntime leaves in a model that it saves on a GPU, are dropped at load.
 """
 
 

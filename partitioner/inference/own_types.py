@@ -71,9 +71,17 @@ def _look_up(node: ir.Node) -> Result:
     return scales.dtype, [*dims[:along], *indices.shape, *dims[along + 1 :]]
 
 
+def _inverse(node: ir.Node) -> Result:
+    if len(node.inputs) != 1 or (x := node.inputs[0]) is None or len(node.outputs) != 1:
+        raise ValueError("expected one input, and one output")
+    _require("X", x, [*REALS, Type.DOUBLE])
+    return x.dtype, None if x.shape is None else list(x.shape)
+
+
 RULES: dict[tuple[str, str], Callable[[ir.Node], Result]] = {
     (MICROSOFT, "MatMulNBits"): _product,
     (MICROSOFT, "GatherBlockQuantized"): _look_up,
+    (MICROSOFT, "Inverse"): _inverse,
     (CALIBRATION, "Histogram"): lambda node: (Type.INT64, [attributes(node).get("bins")]),
 }
 
