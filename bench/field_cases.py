@@ -1,4 +1,4 @@
-"""Runs the models of field_cases.py, each a kind of fault that another runtime shipped, on every backend."""
+"""Runs the models of field_cases.py and failing_cases.py, each a fault that a runtime shipped, on every backend."""
 
 from __future__ import annotations
 
@@ -6,10 +6,28 @@ import argparse
 import runpy
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gpu_ep
 from tests.support.backends import BACKENDS, open_session, working_backends
+
+# These need operators or forms that docs/operators.md does not offer. They may be refused, but not be wrong.
+_NOT_OFFERED = (
+    "kernel_grouped_attention_borrows_its_cache",
+    "kernel_mixture_of_experts",
+    "kernel_normal_float_four_bit_product",
+)
+_REFUSED = "refused, as expected: "
+
+
+def _read(file: Path) -> dict[str, Any]:
+    """failing_cases.py imports field_cases.py by that name, and adds to its cases."""
+    module = sys.modules["field_cases"] = ModuleType("field_cases")
+    vars(module).update(runpy.run_path(str(file)))
+    if (more := file.with_name("failing_cases.py")).exists():
+        runpy.run_path(str(more))
+    return vars(module)
 
 
 def _problem(cases: dict[str, Any], name: str, device: str) -> str | None:
@@ -22,7 +40,7 @@ def _problem(cases: dict[str, Any], name: str, device: str) -> str | None:
                 if problem := cases["mismatch"](model, session.run(None, feeds), want):
                     return f"{problem} ({run} run, {optimize=})"
         except gpu_ep.Error as error:
-            return f"{error} ({optimize=})"
+            return f"{_REFUSED if name in _NOT_OFFERED else ''}{error} ({optimize=})"
     return None
 
 
@@ -34,13 +52,13 @@ def main() -> int:
     if not arguments.file.exists():
         print(f"There is no {arguments.file}, so nothing was run.")
         return 0
-    cases, failed = runpy.run_path(str(arguments.file)), 0
+    cases, failed = _read(arguments.file), 0
     for device in arguments.device or working_backends():
         problems = {name: problem for name in cases["CASES"] if (problem := _problem(cases, name, device))}
         for name, problem in problems.items():
             print(f"{device}: {name}: {problem}")
         print(f"{device}: {len(cases['CASES']) - len(problems)} of {len(cases['CASES'])} pass", flush=True)
-        failed += len(problems)
+        failed += sum(not problem.startswith(_REFUSED) for problem in problems.values())
     return failed > 0
 
 
