@@ -23,6 +23,7 @@ from partitioner.stages import unobserved
 from .log import DEFAULT_LOG, Log
 from .options import CPU, CUDA, CudaOptions, SessionOptions, parse_cuda_options
 from .options.keys import NO_CPU_FALLBACK, SAVE_FORMAT
+from .options.session_options import read_options
 
 
 def as_dropin(cuda: CudaOptions | None) -> CudaOptions | None:
@@ -70,8 +71,16 @@ def save_optimized(source: Source, options: SessionOptions, settings: Settings) 
     if options._config.get(SAVE_FORMAT, "ORT" if path.endswith(".ort") else "ONNX") == "ORT":
         raise errors.NotImplemented(f"cannot write '{path}' in onnxruntime's own format; only ONNX is written")
     model, signature = load(
-        source, settings.dims, for_saving=True, denotations=settings.denotations, initializers=settings.initializers
+        source,
+        settings.dims,
+        for_saving=True,
+        denotations=settings.denotations,
+        initializers=settings.initializers,
+        options=read_options(options),
     )
+    for file in signature.weight_files:  # which need not lie beside the model
+        if any(os.path.exists(each) and os.path.samefile(each, file) for each in (path, f"{path}.data")):
+            raise errors.InvalidArgument(f"'{file}' is part of the model that is being read; choose another name")
     if settings.optimize:
         save.optimize(model, save.TARGETS["cuda"], unobserved)
     save.restore_interface(model, signature)

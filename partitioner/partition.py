@@ -21,6 +21,7 @@ from .fusion.fuser import Fuser
 from .fusion.pipeline import fuse
 from .layout import STAGES, transform_layout
 from .loading.load import load
+from .loading.options import ReadOptions
 from .loading.read import Source, describe_source
 from .nodes import LOOP_END, SOURCES, is_choice, is_loop, origin
 from .packed_weights import pack_weights
@@ -53,6 +54,7 @@ class Settings:
     denotations: Mapping[str, int] = field(default_factory=dict)  # like `dims`, by denotation in capitals
     overridden: frozenset[str] = frozenset()  # inputs with a default that will be fed
     initializers: Mapping[str, Array] = field(default_factory=dict)  # in place of the model's own
+    reading: ReadOptions = field(default_factory=ReadOptions)
     debug_layout: bool = False  # saves the model after each step of the layout transformation
 
 
@@ -78,7 +80,12 @@ def partition(source: Source, provider: Provider | None, settings: Settings) -> 
 
 def _partition(source: Source, provider: Provider | None, settings: Settings) -> Partition:
     model, signature = load(
-        source, settings.dims, settings.overridden, denotations=settings.denotations, initializers=settings.initializers
+        source,
+        settings.dims,
+        settings.overridden,
+        denotations=settings.denotations,
+        initializers=settings.initializers,
+        options=settings.reading,
     )
     graph = model.graph
     everything = [node for each in all_graphs(graph) for node in each]

@@ -32,6 +32,8 @@ def matmul_n_bits(
     weight_prepacked: int = 0,  # any other is refused at load
 ) -> Array:
     matrix = PackedMatrix(K, N, bits, block_size)
+    if (shape := matrix.without_weights(a, b, bias)) is not None:
+        return np.full(shape, 0 if bias is None else bias.ravel(), a.dtype)
     shape, blocks = matrix.multiplied(a, b, scales, zero_points, bias), matrix.blocks
     b, scales = b.reshape(N, matrix.row_bytes), widen(scales).reshape(N, blocks)
     if zero_points is None:

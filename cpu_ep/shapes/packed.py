@@ -46,6 +46,16 @@ class PackedMatrix(NamedTuple):
     def row_bytes(self) -> int:
         return packed_bytes(self.blocks * self.block_size, self.bits)
 
+    def without_weights(self, a: Operand, b: Operand, bias: Operand | None) -> Shape | None:
+        """The result's shape if `b` is empty. As in onnxruntime the products are then 0, whatever the scales are."""
+        if prod(b.shape) or len(b.shape) != 3:
+            return None
+        if a.shape[-1:] != (self.k,):
+            raise ValueError(f"cannot multiply shapes {list(a.shape)} and {[self.k, self.n]}")
+        if bias is not None and prod(bias.shape) != self.n:
+            raise ValueError(f"the biases have shape {list(bias.shape)}; expected {self.n} rows of 1")
+        return (*a.shape[:-1], self.n)
+
     def multiplied(
         self, a: Operand, b: Operand, scales: Operand, zero_points: Operand | None, bias: Operand | None
     ) -> Shape:

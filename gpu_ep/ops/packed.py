@@ -81,11 +81,12 @@ def matmul_n_bits(
         g_idx: None = None,
         bias: Tensor | None = None,
     ) -> Tensor:
-        y = plan.empty(matrix.multiplied(a, b, scales, zero_points, bias), a.dtype)
-        a, m = plan.dense(a), prod(a.shape[:-1])
-        name, grid, block = _choose_kernel(matrix, m, a)
+        shape = matrix.without_weights(a, b, bias)
+        y = plan.empty(shape or matrix.multiplied(a, b, scales, zero_points, bias), a.dtype)
+        a, m, used = plan.dense(a), prod(a.shape[:-1]), matrix._replace(k=0) if shape else matrix
+        name, grid, block = _choose_kernel(used, m, a)
         parameters = [each and plan.dense(each) for each in (scales, zero_points, bias)]
-        sizes = _Sizes(m=m, n=N, k=K, blocks=matrix.blocks, block_shift=block_size.bit_length() - 1)
+        sizes = _Sizes(m=m, n=N, k=used.k, blocks=used.blocks, block_shift=block_size.bit_length() - 1)
         plan.launch(module, f"packed_{name}", (y, a, plan.aligned(b), *parameters, sizes), grid, block)
         return y
 

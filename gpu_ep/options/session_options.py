@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from cpu_ep import errors
 from cpu_ep.dtypes import Array
 from partitioner import Settings
+from partitioner.loading.options import MOST_INLINED, ReadOptions
 
 from .base import Options
 from .enums import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, OrtExecutionProviderDevicePolicy
-from .keys import DEBUG_LAYOUT, SESSION_KEYS
+from .keys import DEBUG_LAYOUT, MOST_INLINED_NODES, SESSION_KEYS, VALUE_LAYOUT, WEIGHTS_FOLDER
 from .providers import CPU, CUDA, CudaOptions, choose_providers
+from .spelling import one_of
 
 
 @dataclass
@@ -45,6 +51,8 @@ class SessionOptions(Options):
     _denotations: dict[str, int] = field(default_factory=dict, init=False)
     _providers: list[tuple[str, Mapping[str, Any]]] = field(default_factory=list, init=False)
     _initializers: dict[str, Array] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _weight_files: dict[str, Array] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _weights_folder: str | None = field(default=None, init=False)
     _cancelled: bool = field(default=False, init=False)
 
     def __copy__(self) -> Self:
@@ -77,8 +85,29 @@ class SessionOptions(Options):
         for name, value in zip(names, ort_values):
             self.add_initializer(name, value)
 
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """The contents of the files that the model names as its external data. Any but `bytes` are copied."""
+        if not len(names) == len(buffers) == len(lengths):
+            counts = f"{len(names)} names, {len(buffers)} buffers and {len(lengths)} lengths"
+            raise errors.Refused(f"there are {counts}; expected as many of each")
+        for name, buffer, length in zip(names, buffers, lengths):
+            try:
+                data = buffer if isinstance(buffer, bytes) else memoryview(buffer).tobytes()
+                name = os.fsdecode(name)
+            except TypeError:
+                raise errors.WrongType(
+                    f"{name!r} has a {type(buffer).__name__}; expected a name and a buffer"
+                ) from None
+            if not isinstance(length, Integral) or not 0 <= int(length) <= len(data):
+                raise errors.InvalidArgument(f"the length of '{name}' is {length!r}; expected 0 to {len(data)}")
+            self._weight_files[name] = np.frombuffer(data, np.uint8)[: int(length)]
+
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._add_entry(key, value)
+        if key == WEIGHTS_FOLDER:  # a session may load again, from another working directory
+            self._weights_folder = str(Path(value).absolute()) if value else None
 
     def get_session_config_entry(self, key: str) -> str:
         return self._get_entry(key)
@@ -116,15 +145,19 @@ class SessionOptions(Options):
     def set_provider_selection_policy_delegate(self, delegate: object) -> None:
         raise errors.NotImplemented("gpu-ep lists no devices to select from; use add_provider")
 
-    def add_external_initializers_from_files_in_memory(self, names: object, buffers: object, lengths: object) -> None:
-        raise errors.NotImplemented("external data is read only from files; load the model by its path")
-
 
 def _size(name: str, value: int) -> int:
     if not isinstance(value, Integral) or value < 0:
         kind = errors.InvalidArgument if isinstance(value, Integral) else errors.WrongType
         raise kind(f"dimension '{name}' is set to {value!r}; expected 0 or more")
     return int(value)
+
+
+def read_options(options: SessionOptions) -> ReadOptions:
+    layout = one_of(f"value of {VALUE_LAYOUT}", options._config.get(VALUE_LAYOUT, "BNSH"), ("BNSH", "BNHS"))
+    if not (limit := options._config.get(MOST_INLINED_NODES, str(MOST_INLINED))).isdecimal() or not int(limit):
+        raise errors.InvalidArgument(f"{MOST_INLINED_NODES} is '{limit}'; expected 1 or more")
+    return ReadOptions(options._weights_folder, dict(options._weight_files), layout == "BNHS", int(limit))
 
 
 def partition_settings(options: SessionOptions, cuda: CudaOptions | None) -> Settings:
@@ -137,4 +170,5 @@ def partition_settings(options: SessionOptions, cuda: CudaOptions | None) -> Set
         denotations=dict(options._denotations),
         initializers=dict(options._initializers),
         debug_layout=options._config.get(DEBUG_LAYOUT) == "1",
+        reading=read_options(options),
     )
