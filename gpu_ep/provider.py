@@ -32,6 +32,7 @@ class GpuClaim(Claim):
     modules: Sequence[Module]
     storage_orders: Mapping[int, tuple[int, ...]]
     state: Array | None
+    drops_nans: bool = False
 
 
 class GpuProvider:
@@ -82,6 +83,7 @@ class GpuProvider:
             modules=site.modules,
             storage_orders=site.storage_orders,
             state=site.state,
+            drops_nans=site.drops_nans,
         )
 
 

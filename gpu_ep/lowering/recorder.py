@@ -21,8 +21,11 @@ _MOST_COPIES_OWED = 32  # making one first makes the one that it reads, by recur
 
 
 class Recorder:
-    def __init__(self, libraries: Libraries | None, numbers: faults.Numbers | None = None) -> None:
+    def __init__(
+        self, libraries: Libraries | None, numbers: faults.Numbers | None = None, keeps_nans: bool = False
+    ) -> None:
         self._libraries, self._numbers = libraries, {} if numbers is None else numbers
+        self.keeps_nans = keeps_nans  # the data may have some, so no ReLU may be left to a library
         self.steps: list[Step] = []
         self.checks: list[faults.Check] = []
         self.node = ""  # the one being lowered

@@ -59,6 +59,7 @@ class _Convolver:
     def __init__(self, site: Site, options: ConvOptions, relu: bool) -> None:
         self._options, self._relu, self._tf32 = options, relu, site.multiplies_in_tf32
         self._unfold, self._plain, self._fusing = Unfold(site), Multiplier(site), Multiplier(site, "relu" * relu)
+        site.drops_nans = relu
         # Groups are a batch of products, and an epilogue's bias is the same for the whole batch.
         self._products_fuse = options.group == 1 and site.dtype != FLOAT64
         if site.has_input(2):
@@ -72,10 +73,10 @@ class _Convolver:
         order = channels_last(x.ndim)
         y = plan.empty((x.shape[0], *(each.outputs for each in window), w.shape[0]), x.dtype)
         result = y.unpermute(order)
-        alike = residual is None or residual.shape == result.shape
-        addends = (residual and residual.permute(order), bias) if alike else (None, None)
+        may_fuse = not (self._relu and plan.keeps_nans) and (residual is None or residual.shape == result.shape)
+        addends = (residual and residual.permute(order), bias) if may_fuse else (None, None)
         fused = not y.size or self._convolve(plan, y, x.permute(order), w, window, *addends)
-        if fused and alike:
+        if fused and may_fuse:
             return result
         zero = plan.literal(np.zeros((), x.dtype))
         return self._finish(plan, result, residual or zero, _along_channels(plan, bias, x.ndim) if bias else zero)

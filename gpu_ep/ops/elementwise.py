@@ -16,6 +16,7 @@ from .formula import Formula, Link
 from .map_generator import Map
 from .registry import Lower, Site, Unsupported, lowering
 
+RELU = "larger<Wide<Out>>(x0, 0)"
 DIVISION = "divide(x0, x1, fault)"
 _SUM = "plus<ROUNDED>({}, {})"
 _MAX_INPUTS = 8  # of one launch
@@ -77,7 +78,7 @@ _FORMULAS: dict[str, tuple[int, frozenset[DType], str]] = {
     "PRelu": (7, PLAIN, "x0 < 0 ? times(x0, x1) : x0"),
     "Pow": (7, PLAIN, "power(x0, x1)"),
     "Reciprocal": (1, FLOATS, "1 / x0"),
-    "Relu": (1, PLAIN, "larger<Wide<Out>>(x0, 0)"),
+    "Relu": (1, PLAIN, RELU),
     "Round": (11, FLOATS, "rint(x0)"),
     "Sigmoid": (1, FLOATS, "1 / (1 + exp(-x0))"),
     "Sign": (9, PLAIN, "sign(x0)"),

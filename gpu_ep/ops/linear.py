@@ -11,6 +11,9 @@ from cpu_ep.shapes.products import gemm_order, gemm_result, multiplied
 
 from ..lowering.recorder import Recorder
 from ..lowering.tensor import Tensor
+from .elementwise import RELU
+from .formula import Formula
+from .map_generator import Map
 from .products import Multiplier
 from .registry import Lower, Site, lowering
 
@@ -55,7 +58,8 @@ def matmul(site: Site) -> Lower:
 @lowering("FusedMatMul", since=1, domain=OWN, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
 def fused_matmul(site: Site, *, activation: str) -> Lower:
     """activation(x weight + bias), for a matrix and a vector."""
-    multiply = Multiplier(site, activation)
+    fusing, plain, site.drops_nans = Multiplier(site, activation), Multiplier(site), activation == "relu"
+    relu = Map.of(site, Formula(RELU), [site.dtype], site.dtype) if site.drops_nans else None
     site.store_as(1, BY_OUTPUT)
 
     def lower(plan: Recorder, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -63,9 +67,11 @@ def fused_matmul(site: Site, *, activation: str) -> Lower:
         rows, (depth, columns) = prod(shape[:-1]), weight.shape
         y = plan.empty((1, rows, columns), x.dtype)
         addend = bias and bias.view(y.shape, (0, 0, 1))
-        multiply(
-            plan, y, plan.reshape(x, (1, rows, depth)), weight.view((1, depth, columns), (0, *weight.strides)), addend
-        )
+        factors = plan.reshape(x, (1, rows, depth)), weight.view((1, depth, columns), (0, *weight.strides))
+        if relu and plan.keeps_nans:
+            plain(plan, y, *factors, addend)
+            return relu(plan, y.view(shape))
+        fusing(plan, y, *factors, addend)
         return y.view(shape)
 
     return lower

@@ -41,6 +41,7 @@ class Site:
     storage_orders: dict[int, tuple[int, ...]] = field(default_factory=dict)
     formula: Formula | None = None  # of an elementwise node, which lets it be fused
     state: Array | None = None  # starts device memory that is the node's own across runs; it precedes the inputs
+    drops_nans: bool = False  # it may leave a ReLU to a library, unless the Recorder `keeps_nans`
 
     @property
     def dtype(self) -> DType:

@@ -12,6 +12,7 @@ from .trace import Condition
 
 MAX_PLANS = 256  # the least recently used goes first
 _OTHER_SEGMENT = Condition("", "the same outputs, and the same values on the device", "")
+_FINITE_FEEDS = Condition("", "feeds with no NaN or infinity", "")
 
 
 class PlanCache:
@@ -54,6 +55,6 @@ class PlanCache:
         failed = [(plan.evaluate(inputs), plan) for plan in self.plans if plan.segment is segment]
         guards = [(guard, plan) for guard, plan in failed if isinstance(guard, int)]
         if not guards:
-            return _OTHER_SEGMENT if self.plans else None
+            return None if not self.plans else _FINITE_FEEDS if segment.keeps_nans else _OTHER_SEGMENT
         guard, plan = max(guards, key=lambda pair: pair[0])
         return plan.condition(guard)

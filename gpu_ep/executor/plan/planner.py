@@ -63,7 +63,7 @@ class Planner:
     def __init__(self, segment: Segment, constants: Registers, device: Libraries, checks: faults.Numbers) -> None:
         self._segment, self._registers, self._device = segment, list(constants), device
         self._dtypes: Sequence[Any] = segment.program.dtypes
-        self._trace, self._recorder = Trace(), Recorder(device, checks)
+        self._trace, self._recorder = Trace(), Recorder(device, checks, segment.keeps_nans)
         self._incoming, self._outgoing = list[StagingEntry](), list[StagingEntry]()
         self._uploads: list[tuple[Buffer, Transfer]] = []  # whose ends on the device are known once the slots are
         self._upload_bytes, self._download_bytes = 0, faults.RECORD_BYTES

@@ -20,7 +20,7 @@ from partitioner.weights import Stored, stored
 from ...lowering.copying import COPY
 from ...lowering.tensor import Buffer, Tensor
 from ...provider import GpuClaim
-from .program import ABSENT, Crossing, Loop, Operation, Predicate, Program, Weight
+from .program import ABSENT, FINITE, Crossing, Loop, Operation, Predicate, Program, Weight
 
 
 def build_program(partition: Partition) -> tuple[Program, list[Weight]]:
@@ -31,6 +31,10 @@ def build_program(partition: Partition) -> tuple[Program, list[Weight]]:
 
 def _view(recorder: object, x: Tensor) -> Tensor:
     return x
+
+
+def _may_hold_floats(dtype: DType | None) -> bool:
+    return dtype is None or dtype.kind not in "biuO"
 
 
 class _Builder:
@@ -53,6 +57,10 @@ class _Builder:
                         program.outputs[position] = register = self._through_segment(register, loop, loop.phase + 1)
                     program.fetched[register] = self._new(program.dtypes[register], on_device=False)
                     program.names[program.fetched[register]] = graph.outputs[position].name or ""
+            if program.drops_nans:
+                program.checked_inputs = [x for x in program.inputs if _may_hold_floats(program.dtypes[x])]
+            if program.checked_inputs:
+                program.modules[FINITE] = None
         twins = [(value, register) for (value, _), register in self._device_twins.items()]
         for value, register in (*self._homes.items(), *twins):
             program.names[register], program.dims[register] = value.name or "", nodes.known_dims(value)
@@ -131,6 +139,7 @@ class _Builder:
         )
         if isinstance(claim, GpuClaim):
             self.program.modules |= dict.fromkeys((COPY, *claim.modules))
+            self.program.drops_nans |= claim.drops_nans
             if claim.state is not None:  # a weight that its kernels may change
                 inputs = (self._weight(claim.state, shared=False), *inputs)
             operation = make(claim.lower, inputs, shape_only=placement.shape_only)
@@ -152,6 +161,7 @@ class _Builder:
         body = builder.build(source.graph, node.meta[PLACED].placements)
         joined = list(zip(source.empty_shapes, map(nodes.dtype, node.outputs[source.carried :])))
         on_device = [register in program.on_device for register in operation.outputs]
+        program.drops_nans |= body.drops_nans
         loop = Loop(body, source.carried, joined, on_device)
         if operation.role is not Role.GPU:
             return replace(operation, loop=loop)

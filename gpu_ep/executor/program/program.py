@@ -12,10 +12,11 @@ from cpu_ep.dtypes import Array, DType, Shape
 from partitioner.placement import Role
 from partitioner.weights import Stored
 
-from ...kernels import Module
+from ...kernels import Module, module
 from ...lowering.tensor import Tensor
 
 ABSENT = 0  # the register of an optional input that is left out; it always holds None
+FINITE = module("finite.cu")  # checks the `checked_inputs` that are bound on the device
 
 
 Registers = list[Any]
@@ -93,6 +94,8 @@ class Program:
     # Device registers that are filled from a host register by the first segment that reads them.
     sources: dict[int, tuple[int, Crossing]] = field(default_factory=dict)
     modules: dict[Module, None] = field(default_factory=dict)  # its bodies' too
+    drops_nans: bool = False  # a library's ReLU may, here or in a body, unless the plan keeps them
+    checked_inputs: list[int] = field(default_factory=list)  # if so, those that may hold a NaN or an infinity
     names: dict[int, str] = field(default_factory=dict)  # of the registers that may enter or leave a segment
     dims: dict[int, tuple[int | None, ...] | None] = field(default_factory=dict)  # what inference found of those
 

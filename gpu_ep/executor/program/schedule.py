@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from cpu_ep.dtypes import Array
@@ -45,6 +45,12 @@ class Segment:
 
     regions: list[int] = field(default_factory=list)  # the live-in and live-out values, from FIRST_VALUE on
     dying: list[int] = field(default_factory=list)  # values that nothing reads afterwards
+    keeps_nans: bool = False  # its plans leave no ReLU to a library
+
+    @functools.cached_property
+    def keeping_nans(self) -> Segment:
+        """The same work, for a run whose feeds are not all finite."""
+        return replace(self, keeps_nans=True)
 
     @functools.cached_property
     def shaped(self) -> list[int]:

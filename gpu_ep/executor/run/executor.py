@@ -61,7 +61,8 @@ class Executor:
         if self.segments is None:
             self._walk(schedule.stages, registers, stats)
         else:
-            self._on_device(self.segments, stats, self._walk, schedule.stages, registers)
+            walk = self._walk_checking if self.program.checked_inputs else self._walk
+            self._on_device(self.segments, stats, walk, schedule.stages, registers)
         results = list(map(registers.__getitem__, on_host))
         return results if are_copies else _all_owned(results, feeds)
 
@@ -143,11 +144,18 @@ class Executor:
         self, segments: SegmentRunner, binding: Binding, schedule: Schedule, feeds: Sequence[Any], stats: RunStats
     ) -> list[Any]:
         registers = self._enter(segments, binding, schedule, feeds, stats)
+        if self.program.checked_inputs:
+            segments.check_feeds(registers, stats)
         self._walk(schedule.stages, registers, stats, binding.allocate)
         results = binding.leave(registers)
         if binding.has_copied:
             segments.expect_work()
         return results
+
+    def _walk_checking(self, stages: Sequence[Stage], registers: Registers, stats: RunStats) -> None:
+        assert self.segments is not None
+        self.segments.check_feeds(registers, stats)
+        self._walk(stages, registers, stats)
 
     def _walk(
         self, stages: Sequence[Stage], registers: Registers, stats: RunStats, allocate: Allocate | None = None

@@ -29,6 +29,7 @@ from ..plan.trace import Condition
 from ..program.program import Program, Registers, Weight
 from ..program.schedule import Segment
 from ..program.stats import RunStats
+from .finite import FeedCheck
 from .graphs import GraphCache
 from .profile import Profile, Timeline
 
@@ -81,16 +82,20 @@ class SegmentRunner:
         self.conditions = deque[Condition](maxlen=MAX_PLANS)  # behind the latest plans beyond each segment's first
         self._busy = self._uploading = False  # work has not been waited for; some of it reads pinned memory
         self._unchecked = False  # some work could report a fault, and the record has not been fetched since
+        self._feed_check = FeedCheck(program, self.device) if program.checked_inputs else None
+        self._in_doubt = self._keeps_nans = False  # the check of the feeds is under way; it has failed
 
     def begin(self, stats: RunStats, profile: Profile | None) -> None:
         context = self.context
         if context.workspace is not None:  # the last run could not even be abandoned
             self.abandon()
-        self._busy = self._uploading = self._unchecked = False
+        self._busy = self._uploading = self._unchecked = self._in_doubt = self._keeps_nans = False
         self._workspace, context.settle = context.borrow_workspace(), functools.partial(self._settle, stats)
         self.device = Timeline(context.device, profile) if profile else context.device
 
     def end(self, stats: RunStats) -> None:
+        if self._in_doubt:  # no segment ran
+            self._judge_feeds()
         self._settle(stats)
         if type(self.device) is Timeline:
             self.device.finish()
@@ -101,6 +106,8 @@ class SegmentRunner:
         """After a fault or an interrupt at any point. Nothing is left pending, on our memory or the caller's."""
         context, self._workspace = self.context, _NO_WORKSPACE
         context.settle = None
+        if self._feed_check:
+            self._feed_check.on_host = []
         if context.workspace is not None:
             context.device.recover()
             context.workspace.clear_fault(context.device)
@@ -112,7 +119,8 @@ class SegmentRunner:
             record = address(faults.RECORD, (0, self._workspace.arena.address))
             self.device.download(self._workspace.outgoing.address, record, faults.RECORD_BYTES)
             stats.add(RunStats(downloads=1, download_bytes=faults.RECORD_BYTES))
-        if self._busy or self._unchecked:
+            self._busy = True
+        if self._busy:
             self._wait_and_check()
 
     def expect_work(self) -> None:
@@ -124,12 +132,41 @@ class SegmentRunner:
         self._busy = self._uploading = False
 
     def _wait_and_check(self) -> None:
-        self._wait()
+        if self._busy:
+            self._wait()
         if self._unchecked:
             faults.raise_if_reported(self._workspace.outgoing.array, self._checks)
             self._unchecked = False
 
+    def check_feeds(self, registers: Registers, stats: RunStats) -> None:
+        """A library's ReLU may turn NaN into 0, so feeds that are not finite take plans that do without it.
+
+        The first segment does not wait for the answer, and runs again if it must: it overwrites nothing that it reads.
+        """
+        check = self._feed_check
+        assert check is not None
+        check.start(self.device, registers)
+        stats.launches += check.launches
+        self._busy |= bool(check.launches)
+        self._in_doubt = True
+        if self.states or not check.passed:  # a draw cannot be taken back, and a mask of -inf comes with every run
+            self._judge_feeds()
+
+    def _judge_feeds(self) -> bool:
+        check = self._feed_check
+        assert check is not None
+        self._in_doubt, self._keeps_nans = False, not check.finish(self._wait)
+        return check.passed
+
+    def _forget_work(self) -> None:
+        """Of the first segment, whose faults may only follow from a lost NaN."""
+        self._workspace.clear_fault(self.context.device)
+        self._wait()
+        self._unchecked = False
+
     def run(self, segment: Segment, registers: Registers, stats: RunStats, allocate: Allocate | None = None) -> None:
+        if self._keeps_nans:
+            segment = segment.keeping_nans
         cache, plan, instance, bases = self._prepare(segment, registers, stats, allocate)
         device, workspace = self.device, self._workspace
         if instance.uploads:
@@ -143,6 +180,12 @@ class SegmentRunner:
         self._unchecked |= plan.has_checks
         if instance.downloads:
             self._download(segment, instance, bases, stats)
+        if self._in_doubt and not self._judge_feeds():
+            self._forget_work()
+            self.run(segment, registers, stats, allocate)
+            return
+        if instance.downloads:
+            self._wait_and_check()
         try:
             for register, shape, dtype, offset in instance.outgoing:
                 registers[register] = np.ndarray(shape, dtype, workspace.outgoing.array, offset).copy()
@@ -250,7 +293,6 @@ class SegmentRunner:
             stats.download_bytes += nbytes + extra
             stats.interior_copies += interior
             extra = 0
-        self._wait_and_check()
 
     def to_device(self, array: Array, stats: RunStats) -> DeviceTensor:
         """Outside any graph. A small value travels in a launch's arguments, so it costs no copy and no wait."""
