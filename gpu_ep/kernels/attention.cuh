@@ -10,9 +10,12 @@ constexpr int LANES = FULL_PACK<T>;
 enum { Y, Q, K, V };  // operand n follows as V + n
 using Walk = Layout<V + ARITY>;  // over the batch axes
 
+// Which rows get zeros for their weights: those whose softmax is NaN, or only those whose every key is masked.
+enum ZeroRows { NO_ROWS, NAN_ROWS, HIDDEN_ROWS };
+
 struct Problem {
     i64 queries, keys, head, value_head;
-    i64 zero_nan_rows;  // a row whose softmax is NaN, as a fully masked one is, gives zeros
+    i64 zero_rows;
     i64 sources;
     i64 row_strides[V + ARITY], column_strides[V + ARITY];
 };
@@ -40,7 +43,20 @@ DEVICE float shift_for(float peak) { return peak == lowest<float>() ? 0 : peak; 
 // The subtraction comes first: a mask's -3.4e38 would overflow if it were scaled.
 DEVICE float weight(float score, float shift) { return exp2((score - shift) * 1.4426950408889634f); }
 
-DEVICE T normalized(float sum, float inverse_total, const Problem& p) {
-    bool undefined = !(inverse_total < highest<float>());
-    return convert<T>(undefined && p.zero_nan_rows ? 0.f : sum * inverse_total);
+// Whether a row gets zeros, as far as the keys `first`, `first + step` and so on can tell. Its total is 0 if all its
+// scores are -inf, and NaN if one is NaN or +inf. The data may cause either, so the masks are asked without it.
+DEVICE bool gets_zeros(float total, i64 query, int first, int step, const i64 (&offsets)[V + ARITY], PARAMETERS(BY_REFERENCE)) {
+    if (total > 0 || p.zero_rows != HIDDEN_ROWS) return !(total > 0) && p.zero_rows == NAN_ROWS;
+    bool hidden = true;
+#pragma unroll 1
+    for (i64 key = first; key < p.keys; key += step) hidden &= score(0, query, key, 0, offsets, ARGUMENTS) == lowest<float>();
+    return hidden;
+}
+
+// One column of a row whose sums were spoilt by NaN weights, and which gets zeros for them: 0, unless a value is not finite.
+DEVICE T weighed_by_zeros(const T* column, const Problem& p) {
+    float sum = 0;
+#pragma unroll 1
+    for (i64 key = 0; key < p.keys; key++) sum += 0 * widen(column[key * p.row_strides[V]]);
+    return convert<T>(sum);
 }

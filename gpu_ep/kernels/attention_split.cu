@@ -28,10 +28,18 @@ struct Part {
         for (int i = 0; i < LANES; i++) sums[i] += share * other.sums[i];
     }
 
-    DEVICE void write(T* to, const Problem& p) const {
+    DEVICE void write(i64 query, i64 column, const i64 (&offsets)[V + ARITY], PARAMETERS(BY_REFERENCE)) const {
+        T* to = y + offsets[Y] + query * p.row_strides[Y] + column;
+        bool zeros = gets_zeros(total, query, 0, 1, offsets, ARGUMENTS);
+        if (zeros && total != 0) {
+#pragma unroll 1
+            for (int i = 0; i < LANES; i++) to[i] = weighed_by_zeros(v + offsets[V] + column + i, p);
+            return;
+        }
+        float inverse = zeros ? 1 : 1 / total;
         Pack<T, LANES> pack;
 #pragma unroll
-        for (int i = 0; i < LANES; i++) pack.lane[i] = normalized(sums[i], 1 / total, p);
+        for (int i = 0; i < LANES; i++) pack.lane[i] = convert<T>(sums[i] * inverse);
         store(to, pack);
     }
 };
@@ -86,12 +94,11 @@ KERNEL(attention_split, BLOCK, Part* parts, PARAMETERS(BY_VALUE)) {
     part = across_groups(part, shared, [](Part a, const Part& b) { return a.absorb(b), a; });
     if (threadIdx.y || !writes) return;
     if (parts) parts[(i64(blockIdx.x) * gridDim.y + blockIdx.y) * (p.value_head / LANES) + column / LANES] = part;
-    else part.write(y + offsets[Y] + query * p.row_strides[Y] + column, p);
+    else part.write(query, column, offsets, ARGUMENTS);
 }
 
 // A thread takes one pack of y.
-KERNEL(attention_merge, BLOCK, const Part* __restrict__ parts, i64 count, PARAMETER Walk walk, PARAMETER Problem p,
-       T* __restrict__ y) {
+KERNEL(attention_merge, BLOCK, const Part* __restrict__ parts, i64 count, PARAMETERS(BY_VALUE)) {
     i64 row = thread_index(), packs = p.value_head / LANES, offsets[V + ARITY];
     i64 pack = peel(row, packs), batch = row;
     i64 query = peel(batch, p.queries);
@@ -100,5 +107,5 @@ KERNEL(attention_merge, BLOCK, const Part* __restrict__ parts, i64 count, PARAME
     Part whole = {lowest<float>()};
 #pragma unroll 4
     for (i64 n = 0; n < count; n++) whole.absorb(parts[(row * count + n) * packs + pack]);
-    whole.write(y + offsets[Y] + query * p.row_strides[Y] + pack * LANES, p);
+    whole.write(query, pack * LANES, offsets, ARGUMENTS);
 }

@@ -206,12 +206,20 @@ CROWDED_KERNEL(attention_tiles, THREADS, BLOCKS_TOGETHER, PARAMETERS(BY_VALUE)) 
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         float total = totals[half] + exchange(totals[half], 1);
-        float inverse = 1 / (total + exchange(total, 2));
+        total += exchange(total, 2);
         i64 query = top + 8 * half;
+        int zeros = query < p.queries && gets_zeros(total, query, lane % 4, 4, offsets, ARGUMENTS);
+        zeros &= exchange(zeros, 1);
+        zeros &= exchange(zeros, 2);
+        float inverse = zeros ? 1 : 1 / total;
+        bool spoilt = zeros && total != 0;
+#pragma unroll 1
+        for (int column = lane % 4; spoilt && column < p.value_head; column += 4)
+            y[offsets[Y] + query * p.row_strides[Y] + column] = weighed_by_zeros(v + offsets[V] + column, p);
 #pragma unroll
         for (int d = 0; d < HEAD / 8; d++) {
-            Pack<T, 2> pair = {{normalized(sums[d][2 * half], inverse, p), normalized(sums[d][2 * half + 1], inverse, p)}};
-            if (query < p.queries && products.column(d) < p.value_head)
+            Pack<T, 2> pair = {{convert<T>(sums[d][2 * half] * inverse), convert<T>(sums[d][2 * half + 1] * inverse)}};
+            if (query < p.queries && !spoilt && products.column(d) < p.value_head)
                 store(y + offsets[Y] + query * p.row_strides[Y] + products.column(d), pair);
         }
     }

@@ -31,6 +31,7 @@ _TILE_THREADS, _TILE_QUERIES = 128, 64
 _LONGEST_STEP = 1 << 24  # within a tile, offsets have 32 bits
 _FEW_QUERIES = 4  # a tile would be nearly empty
 _LEAST_KEYS_OF_A_BLOCK = 256
+_ZERO_ROWS = ("", "nan", "hidden")  # as in attention.cuh
 
 
 @struct("attention.cuh")
@@ -39,14 +40,14 @@ class _Problem:
     keys: int
     head: int
     value_head: int
-    zero_nan_rows: int
+    zero_rows: int
     sources: int
     row_strides: Sequence[int]
     column_strides: Sequence[int]
 
 
 @lowering("Attention", since=1, domain=OWN, dtypes=frozenset({FLOAT32, FLOAT16, BFLOAT16}))
-def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: int | None) -> Lower:
+def attention(site: Site, *, chain: Sequence[Step], zero_rows: str, head: int | None) -> Lower:
     """softmax(chain(q k, operands)) v, with everything broadcast as MatMul and the chain would."""
     if head is not None and head > _WIDEST_HEAD:
         raise Unsupported(f"takes heads of at most {_WIDEST_HEAD} elements, not {head}")
@@ -85,7 +86,7 @@ def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: i
                 keys=keys,
                 head=tensors[1].shape[-1],
                 value_head=y.shape[-1],
-                zero_nan_rows=zero_nan_rows,
+                zero_rows=_ZERO_ROWS.index(zero_rows),
                 sources=sources,
                 row_strides=[x.strides[-2] for x in tensors],
                 column_strides=[x.strides[-1] for x in tensors],
@@ -102,7 +103,7 @@ def attention(site: Site, *, chain: Sequence[Step], zero_nan_rows: bool, head: i
             space = (rows, splits, ceil_div(packs, group))
             plan.launch(split, "attention_split", (partial, *arguments), space, (group, BLOCK // group))
             if partial:
-                plan.launch_threads(split, "attention_merge", (partial, splits, *arguments[:2], parts[0]), rows * packs)
+                plan.launch_threads(split, "attention_merge", (partial, splits, *arguments), rows * packs)
         return y.view(shape, y.strides)
 
     return lower

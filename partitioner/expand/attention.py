@@ -8,16 +8,17 @@ import onnx_ir as ir
 
 from .builder import Builder, Results, check_flags, expansion
 from .heads import (
+    all_of,
     append,
     cap,
     check_past,
     first_keys,
     hide,
     merge_heads,
-    probabilities,
     repeat_heads,
     score,
     split_heads,
+    zero_hidden_rows,
 )
 from .sizes import Size, check_rank, compute, count, rank, reshape, size, vector
 
@@ -101,15 +102,16 @@ def attention(
     heads, after = size(op, q, 1), 0 if is_causal else right_window_size
     raw = score(op, q, repeat_heads(op, k, heads), scale)
     scores = capped = cap(op, raw, softcap)
-    visible = _visible_by_position(op, q, k, past_key, nonpad_kv_seqlen, left_window_size, after)
+    conditions, bias = _visible_by_position(op, q, k, past_key, nonpad_kv_seqlen, left_window_size, after), None
     if mask is not None and mask.dtype == ir.DataType.BOOL:
-        visible.append(mask)
+        conditions.append(mask)
     elif mask is not None:
-        scores = op.Add(scores, mask)
-    scores = hide(op, scores, visible)
-    may_hide_rows = mask is not None or nonpad_kv_seqlen is not None or left_window_size >= 0
+        scores, bias = op.Add(scores, mask), mask
+    scores = hide(op, scores, visible := all_of(op, conditions))
     precise = op.cast(scores, _DOUBLE) if softmax_precision == _DOUBLE else scores  # never less than float32 anyway
-    weights = op.cast(probabilities(op, precise, may_hide_rows), q.dtype)
+    weights = op.cast(op.Softmax(precise, axis=-1), q.dtype)
+    if mask is not None or nonpad_kv_seqlen is not None or left_window_size >= 0:
+        weights = zero_hidden_rows(op, weights, visible, bias)
     common = q.dtype if q.dtype == v.dtype else _DOUBLE if _DOUBLE in (q.dtype, v.dtype) else ir.DataType.FLOAT
     y = op.cast(op.MatMul(op.cast(weights, common), repeat_heads(op, op.cast(v, common), heads)), q.dtype)
     y = merge_heads(op, y, heads, size(op, v, 3)) if merged else y

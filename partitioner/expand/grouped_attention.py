@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .builder import Builder, Results, check_flags, expansion, refuse
-from .heads import check_past, first_keys, hide, merge_heads, repeat_heads, score, split_heads, weigh
+from .heads import all_of, check_past, first_keys, hide, merge_heads, repeat_heads, score, split_heads, zero_hidden_rows
 from .rotary import look_up, rotate
 from .sizes import Size, check_rank, compute, count, reshape, scalar, size, vector
 
@@ -158,12 +158,15 @@ def group_query_attention(
     if attention_bias is not None:
         scores = op.Add(scores, attention_bias)
     positions = op.Unsqueeze(positions, [1, 3])
-    visible = [op.LessOrEqual(keys, positions), op.LessOrEqual(keys, op.Unsqueeze(last, [2, 3]))]
+    conditions = [op.LessOrEqual(keys, positions), op.LessOrEqual(keys, op.Unsqueeze(last, [2, 3]))]
     if local_window_size > 0:
-        visible.append(op.Greater(keys, op.Sub(positions, np.int32(local_window_size))))
-    scores = hide(op, scores, visible)
+        conditions.append(op.Greater(keys, op.Sub(positions, np.int32(local_window_size))))
+    scores = hide(op, scores, visible := all_of(op, conditions))
     if has_sink:
         sink = op.number(0, q) if head_sink is None else op.Reshape(head_sink, [num_heads, 1, 1])
         scores = op.Where(op.Less(keys, np.int32(0)), sink, scores)
-    y = weigh(op, scores, repeat_heads(op, v, num_heads), may_hide_rows=local_window_size > 0)
+    weights = op.Softmax(scores, axis=-1)
+    if local_window_size > 0 and not has_sink:  # every query sees a sink
+        weights = zero_hidden_rows(op, weights, visible, attention_bias)
+    y = op.MatMul(weights, repeat_heads(op, v, num_heads))
     return [merge_heads(op, y, num_heads, size(op, v, 3)), *presents]

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from .builder import Builder
@@ -87,16 +88,19 @@ def cap(op: Builder, scores: ir.Value, softcap: float) -> ir.Value:
     return op.Mul(op.Tanh(op.Div(scores, limit)), limit)
 
 
-def hide(op: Builder, scores: ir.Value, visible: Sequence[ir.Value], fill: float = -math.inf) -> ir.Value:
-    """Keeps the scores for which every condition holds."""
-    return op.Where(functools.reduce(op.And, visible), scores, op.number(fill, scores)) if visible else scores
+def all_of(op: Builder, conditions: Sequence[ir.Value]) -> ir.Value | None:
+    return functools.reduce(op.And, conditions) if conditions else None
 
 
-def probabilities(op: Builder, scores: ir.Value, may_hide_rows: bool) -> ir.Value:
-    """With `may_hide_rows`, a query that sees no key gives zeros."""
-    weights = op.Softmax(scores, axis=-1)
-    return op.Where(op.IsNaN(weights), op.number(0, weights), weights) if may_hide_rows else weights
+def hide(op: Builder, scores: ir.Value, visible: ir.Value | None, fill: float = -math.inf) -> ir.Value:
+    return scores if visible is None else op.Where(visible, scores, op.number(fill, scores))
 
 
-def weigh(op: Builder, scores: ir.Value, v: ir.Value, *, may_hide_rows: bool = False) -> ir.Value:
-    return op.MatMul(probabilities(op, scores, may_hide_rows), v)
+def zero_hidden_rows(op: Builder, weights: ir.Value, visible: ir.Value | None, bias: ir.Value | None) -> ir.Value:
+    """A query that sees no key gives zeros. The masks decide, since a score may be NaN or infinite by itself.
+
+    They must be all that hides a key from the Softmax: fusion takes the scores of a zero product for them.
+    """
+    masks = [np.array(True) if visible is None else visible, op.number(0, weights) if bias is None else bias]
+    dims = None if weights.shape is None else list(weights.shape)
+    return op.own("ZeroHiddenRows", [weights, *masks], weights.dtype, dims)

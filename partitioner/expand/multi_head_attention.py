@@ -18,7 +18,6 @@ from .heads import (
     score,
     split_heads,
     swap_heads_and_length,
-    weigh,
 )
 from .sizes import Size, check_rank, compute, cut, rank, reshape, scalar, size, vector
 
@@ -73,8 +72,8 @@ def _attend(
         penalty = op.number(max(mask_filter_value, lowest), q)
         scores = op.Add(scores, op.Where(_unmasked(op, mask, q, k), op.number(0, q), penalty))
     if causal is not None:
-        scores = hide(op, scores, [causal], lowest)
-    return merge_heads(op, weigh(op, scores, v), size(op, q, 1), size(op, v, 3))
+        scores = hide(op, scores, causal, lowest)
+    return merge_heads(op, op.MatMul(op.Softmax(scores, axis=-1), v), size(op, q, 1), size(op, v, 3))
 
 
 def _unstack(op: Builder, x: ir.Value, axis: int, parts: int) -> list[ir.Value]:

@@ -10,6 +10,7 @@ from collections import deque
 
 import onnx_ir as ir
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import FLOAT64, FLOATS
 
 from ..nodes import describe, dtype, operand, opset, other_operand, present_inputs, producer, rank, static_size
@@ -56,6 +57,10 @@ def _scoring(fuser: Fuser, softmax: ir.Node, position: dict[ir.Node, int]) -> li
     return nodes
 
 
+def _is_guard(node: ir.Node) -> bool:
+    return (node.domain, node.op_type) == (OWN, "ZeroHiddenRows")
+
+
 def _mixing(fuser: Fuser, softmax: ir.Node) -> list[ir.Node]:
     """The nodes after the Softmax, up to the MatMul with the values."""
     nodes, weights = list[ir.Node](), softmax.outputs[0]
@@ -64,7 +69,13 @@ def _mixing(fuser: Fuser, softmax: ir.Node) -> list[ir.Node]:
         if (product := readers.get("MatMul")) and product.inputs[0] is weights:
             return [*nodes, product]
         where, test = readers.get("Where"), readers.get("IsNaN")
-        if where and test and where.inputs[::2] == (test.outputs[0], weights) and scalar(where.inputs[1], weights) == 0:
+        if guard := next((node for node in fuser.readers(weights) if _is_guard(node)), None):
+            if guard.inputs[0] is not weights:
+                return []
+            nodes.append(guard)
+        elif (
+            where and test and where.inputs[::2] == (test.outputs[0], weights) and scalar(where.inputs[1], weights) == 0
+        ):
             nodes += [test, where]
         elif (step := readers.get("Cast") or readers.get("Reshape")) and dtype(step.outputs[0]) in FLOATS:
             nodes.append(step)
@@ -94,6 +105,8 @@ def _obstacle(fuser: Fuser, scoring: list[ir.Node], softmax: ir.Node, mixing: li
         return "the queries and the values have different types"
     if dtype(q) != FLOAT64 and any(dtype(node.outputs[0]) == FLOAT64 for node in nodes):
         return "a part of it is computed in float64"
+    if any(x.producer() in scoring for node in filter(_is_guard, mixing) for _, x in present_inputs(node)):
+        return "the nearest product makes the mask, not the scores"
     for node in nodes[:-1]:
         if fuser.escapes(node.outputs[0], nodes) or node.outputs[0] is mixing[-1].inputs[1]:
             return f"the result of {describe(node)} is needed elsewhere too"
@@ -117,7 +130,7 @@ def _scaling(fuser: Fuser, x: ir.Value, product: ir.Node) -> tuple[ir.Node, ir.V
     return None
 
 
-def _side_nodes(fuser: Fuser, nodes: list[ir.Node]) -> list[ir.Node]:
+def _side_nodes(fuser: Fuser, nodes: list[ir.Node], guards: list[ir.Node]) -> list[ir.Node]:
     """The nodes that make a mask or bias for these alone, and any Where that only turns a boolean mask into numbers."""
     group = list(nodes)
     for reader in group:
@@ -125,7 +138,7 @@ def _side_nodes(fuser: Fuser, nodes: list[ir.Node]) -> list[ir.Node]:
             node = producer(value, *_CHEAP)
             if node and node not in group and fuser.formula(node) and len(group) < _MAX_NODES:
                 widens_a_mask = node.op_type == "Where" and all(is_number(operand(node, n), node) for n in (1, 2))
-                if widens_a_mask or not fuser.escapes(value, group):
+                if widens_a_mask or not fuser.escapes(value, group + guards):
                     group.append(node)
     return group[len(nodes) :]
 
@@ -135,7 +148,9 @@ def _fuse(
 ) -> None:
     (product, *work), root = scoring, mixing[-1]
     scalings = list(filter(None, (_scaling(fuser, operand(product, index), product) for index in (0, 1))))
-    for side in (_side_nodes(fuser, work), []):
+    guards = list(filter(_is_guard, mixing))
+    zero_rows = "nan" if any(node.op_type == "IsNaN" for node in mixing) else "hidden" if guards else ""
+    for side in (_side_nodes(fuser, work, guards), []):
         chain = Chain(fuser, product.outputs)
         scores: Operand = Input(0)
         for node, tensor in scalings:
@@ -154,7 +169,7 @@ def _fuse(
     fused = fuser.make(
         "Attention", [q, k, v, *chain.inputs[1:]], root.outputs, root,
         chain=chain.steps,
-        zero_nan_rows=any(node.op_type == "IsNaN" for node in mixing),
+        zero_rows=zero_rows,
         head=max(head, v.shape[-1]) if head and isinstance(v.shape[-1], int) else head,
     )  # fmt: skip
     sources = [*(node for node, _ in scalings), *side, *scoring, softmax, *mixing]
