@@ -13,6 +13,7 @@ DEVICE u64 carries(u64 word, u64 exponents) { return ((word & exponents) + (expo
 KERNEL(find_non_finite, BLOCK, i64* found, PARAMETER Spans spans) {
     const Span& x = spans.span[blockIdx.y];
     u64 seen = 0;
+#pragma unroll 4
     for (i64 at = thread_index(); at < x.nbytes / 16; at += i64(gridDim.x) * BLOCK) {
         Sixteen pack = reinterpret_cast<const Sixteen*>(x.start)[at];
         seen |= carries(pack.low, x.exponents) | carries(pack.high, x.exponents);

@@ -73,9 +73,9 @@ class FeedCheck:
 
 def _is_finite(value: Any) -> bool:
     if isinstance(value, np.ndarray):
-        if value.dtype.itemsize == 2 and (exponents := _EXPONENTS.get(value.dtype, 0) & 0xFFFF):
+        if value.itemsize == 2 and (exponents := _EXPONENTS.get(value.dtype, 0) & 0xFFFF):
             return bool((value.view(np.uint16) & exponents).max(initial=0) != exponents)  # isfinite is slow on these
-        return value.dtype.kind in "OSU" or bool(np.isfinite(value).all())
+        return value.dtype.kind in "OSU" or np.count_nonzero(np.isfinite(value)) == value.size  # quicker than all()
     if isinstance(value, list | dict):
         return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
     return not isinstance(value, float | np.floating) or bool(np.isfinite(value))
