@@ -10,6 +10,11 @@ from .norms import normalize
 from .sizes import check_rank, count, size, vector
 
 
+def never_negative(op: Builder, ids: ir.Value) -> ir.Value:
+    """Gather would count a negative id from the end of its table. This puts it out of range, which fails the run."""
+    return op.Where(op.Less(ids, op.number(0, ids)), op.number(np.iinfo(np.int32).min, ids), ids)
+
+
 def _mask_index(op: Builder, input_ids: ir.Value, mask: ir.Value | None) -> ir.Value:
     if mask is None:
         return op.Expand(np.int32(0), vector(op, size(op, input_ids, 0)))
@@ -40,10 +45,9 @@ def embed_layer_norm(
     for name, matrix in matrices.items():
         check_rank(matrix, name, 2)
 
-    if position_ids is None:
-        position_ids = count(op, 0, size(op, input_ids, 1))
-    total = op.Add(op.Gather(words, input_ids, axis=0), op.Gather(positions, position_ids, axis=0))
-    if segments is not None:
-        total = op.Add(total, op.Gather(segments, segment_ids, axis=0))
+    places = count(op, 0, size(op, input_ids, 1)) if position_ids is None else never_negative(op, position_ids)
+    total = op.Add(op.Gather(words, never_negative(op, input_ids), axis=0), op.Gather(positions, places, axis=0))
+    if segments is not None and segment_ids is not None:
+        total = op.Add(total, op.Gather(segments, never_negative(op, segment_ids), axis=0))
     y = normalize(op, total, gain, shift, -1, epsilon, centred=True)
     return [y, _mask_index(op, input_ids, mask), total]

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from .builder import Builder, check_flags, expansion, refuse
 from .heads import merge_heads, split_heads, swap_heads_and_length
+from .embedding import never_negative
 from .sizes import Size, check_rank, compute, count, cut, rank, reshape, size
 
 
@@ -69,7 +70,9 @@ def standard_rotary_embedding(
     if rank(x, "input") == 3 and not num_heads:
         raise ValueError("an input with 3 axes needs 'num_heads'")
     check_rank(position_ids, "position_ids", 2)
-    cos, sin = (cos_cache, sin_cache) if position_ids is None else look_up(op, cos_cache, sin_cache, position_ids)
+    cos, sin = cos_cache, sin_cache
+    if position_ids is not None:
+        cos, sin = look_up(op, cos_cache, sin_cache, never_negative(op, position_ids))
     check_rank(cos, "cos_cache", 3)
     check_rank(sin, "sin_cache", 3)
     return _rotate_hidden(op, x, cos, sin, num_heads, rotary_embedding_dim, interleaved)
@@ -94,7 +97,7 @@ def rotary_embedding(
     if rank(position_ids, "position_ids") < 2:  # the first position alone
         steps = count(op, 0, size(op, x, -2), ir.DataType.INT64)
         position_ids = op.Add(op.Reshape(position_ids, [1, 1]), steps)
-    cos, sin = look_up(op, cos_cache, sin_cache, position_ids)
+    cos, sin = look_up(op, cos_cache, sin_cache, never_negative(op, position_ids))
     if rotary_embedding_dim and isinstance(cached := size(op, cos, 2), int):
         refuse({"a cache wider than half of rotary_embedding_dim": 2 * cached > rotary_embedding_dim})
     return _rotate_hidden(op, x, cos, sin, num_heads, rotary_embedding_dim, interleaved)

@@ -28,3 +28,27 @@ def test_the_error_names_the_node(complaint, case, backend):
     model, feeds = case.build()
     with pytest.raises(gpu_ep.InvalidArgument, match=rf"\({case.op}\).*{complaint}"):
         open_session(model, backend).run(None, feeds)
+
+
+def _embedding(words=0, segments=0, positions=0):
+    ids = [np.array([[1, each]], np.int32) for each in (words, segments, positions)]
+    tables = [normal(5, 8) for _ in range(3)]
+    operands = *ids[:2], *tables, normal(8), normal(8), np.ones((1, 2), np.int32), ids[2]
+    return Case("EmbedLayerNormalization", *operands, outputs=2, domain="com.microsoft")
+
+
+_X, _CACHE, _PLACES = normal(1, 2, 2, 8), normal(5, 4), np.array([[0, -1]])
+NEGATIVE_IDS = {
+    "word": _embedding(words=-1),
+    "segment": _embedding(segments=-1),
+    "position": _embedding(positions=-1),
+    "rotary": Case("RotaryEmbedding", _X, _CACHE, _CACHE, _PLACES, opset=23),
+    "contrib rotary": Case("RotaryEmbedding", _X, _PLACES, _CACHE, _CACHE, domain="com.microsoft"),
+}
+
+
+@pytest.mark.parametrize("case", NEGATIVE_IDS.values(), ids=NEGATIVE_IDS)
+def test_a_negative_id_does_not_count_from_the_end(case, backend):
+    model, feeds = case.build()
+    with pytest.raises(gpu_ep.InvalidArgument, match="out of bounds"):
+        open_session(model, backend).run(None, feeds)
