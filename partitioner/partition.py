@@ -33,9 +33,7 @@ from .provider import Claim, Provider, Refusal
 from .quantized import dequantize_weights
 from .report import PlacedNode, Report
 from .rewrite.dead_nodes import remove_dead_nodes
-from .rewrite.empty_bins import define_empty_phases
-from .rewrite.needless_counts import avoid_needless_counts
-from .rewrite.pipeline import clean_up
+from .rewrite.pipeline import clean_up, respell
 from .save import save
 from .signature import Signature
 from .sizes import describe_type
@@ -111,9 +109,7 @@ def _stages(
 ) -> tuple[Placements, Report]:
     """Of the main graph, or of the body of `loop`."""
     graph, traverse = model.graph, not settings.greedy
-    define_empty_phases(graph)
-    if settings.optimize:
-        avoid_needless_counts(graph)
+    rewritten = respell(graph) if settings.optimize else []
     pack_weights(graph, settings.optimize)
     removed = clean_up(model) if settings.optimize else {}
     if settings.optimize and dequantize_weights(graph, integer_products=provider is not None):
@@ -140,7 +136,7 @@ def _stages(
     if fuser and settings.optimize:
         fuse_dimensions(fuser)  # after the report: it changes nothing that a user could act on
     copies, arguments = insert_copies(graph, placements, greedy=settings.greedy, fetches_outputs=loop is None)
-    report = Report([], copies, [], [], arguments, fuser.declined if fuser else [], removed)
+    report = Report([], copies, [], [], arguments, fuser.declined if fuser else [], removed, rewritten)
     for node, row in rows.items():
         report.nodes.append(row)
         if is_loop(node):
@@ -191,8 +187,8 @@ def _ask(provider: Provider | None, node: ir.Node, kept_on_cpu: frozenset[str]) 
         return Refusal("its loop, or the whole session, runs there", "run that on the GPU")
     if provider is None:
         return Refusal("the session uses only the CPU provider", "use the CUDA provider")
-    for name in _names(node):
-        if name in kept_on_cpu:
-            return Refusal(f"kept there by --cpu {name}", f"drop --cpu {name}")
     claim: Claim | Refusal = node.meta[PLACED].claim if is_loop(node) else provider.claim(node)
-    return claim
+    if not (names := [name for name in dict.fromkeys(_names(node)) if name in kept_on_cpu]):
+        return claim
+    remedies = [f"drop --cpu {name}" for name in names] + ([claim.remedy] if isinstance(claim, Refusal) else [])
+    return Refusal(f"kept there by --cpu {names[0]}", ", and ".join(remedies))

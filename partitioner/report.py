@@ -31,6 +31,15 @@ class Declined:
 
 
 @dataclass(frozen=True)
+class Rewritten:
+    """A node that a named pass has spelt otherwise."""
+
+    rewrite: str
+    node: str
+    effect: str
+
+
+@dataclass(frozen=True)
 class Copy:
     value: str
     direction: Direction
@@ -59,10 +68,12 @@ class Report:
     arguments: list[Argument]
     declined: list[Declined]
     removed: dict[str, int]  # how many nodes the clean-up removed, by cause
+    rewritten: list[Rewritten]
 
     def include(self, body: Report) -> None:
         self.nodes.extend(body.nodes)
         self.copies.extend(body.copies)
         self.arguments.extend(body.arguments)
         self.declined.extend(body.declined)
+        self.rewritten.extend(body.rewritten)
         self.removed.update({cause: self.removed.get(cause, 0) + count for cause, count in body.removed.items()})

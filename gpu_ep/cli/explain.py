@@ -64,6 +64,8 @@ def _print_report(report: Report) -> None:
     print()
     if report.removed:
         print("Nodes removed at load: " + ", ".join(f"{count} {cause}" for cause, count in report.removed.items()))
+    for change in report.rewritten:
+        print(printable(f"Rewrote '{change.node}' ({change.rewrite}): {change.effect}"))
     print(printable(f"Feeds uploaded: {listed(report.feeds)}"))
     print(printable(f"Fetches downloaded: {listed(report.fetches)}"))
     for argument in report.arguments:

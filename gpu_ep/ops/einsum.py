@@ -53,11 +53,14 @@ class _Term(NamedTuple):
 class _Einsum:
     def __init__(self, site: Site, equation: str) -> None:
         self._equation, self._sum = equation, Reduce(site, "Sum")
+        self._widened: _Widened | None = None
         if len(site.input_types) > 1:
             pair, wide = [site.dtype] * 2, widened_type(site.dtype)
             self._multiply, self._times = Multiplier(site), Map.of(site, Formula("x0 * x1"), pair, site.dtype)
             self._wide_times = Map.of(site, Formula("x0 * x1"), pair, wide)
             self._wide_sum = Reduce(replace(site, input_types=[wide]), "Sum")
+            if wide != site.dtype:
+                self._widened = _Widened(site, equation)
 
     def __call__(self, plan: Recorder, *operands: Tensor) -> Tensor:
         inputs, output = parse(self._equation, tuple(x.ndim for x in operands))
@@ -70,6 +73,8 @@ class _Einsum:
         def result_size(pair: tuple[int, int]) -> int:
             return prod(sizes[label] for label in needed(*pair) & {*terms[pair[0]].labels, *terms[pair[1]].labels})
 
+        if self._widened and (len(terms) > 2 or any(set(x.labels) - needed(at) for at, x in enumerate(terms))):
+            return self._widened(plan, *operands)
         terms = [self._summed(plan, self._sum, term, needed(index)) for index, term in enumerate(terms)]
         while len(terms) > 1:
             first, second = min(itertools.combinations(range(len(terms)), 2), key=result_size)
@@ -98,6 +103,20 @@ class _Einsum:
         y = plan.empty((*left.shape[:2], right.shape[2]), left.dtype)
         self._multiply(plan, y, left, right)
         return _Term(y.view(tuple(sizes[label] for label in labels)), labels)
+
+
+class _Widened:
+    """For 16-bit floats in several steps. A partial result may be out of their range where the whole is not."""
+
+    def __init__(self, site: Site, equation: str) -> None:
+        wide = widened_type(site.dtype)
+        self._widen = Map.of(site, Formula("x0"), [site.dtype], wide)
+        self._narrow = Map.of(site, Formula("x0"), [wide], site.dtype)
+        wide_site = replace(site, input_types=[wide] * len(site.input_types), output_types=[wide], tf32=False)
+        self._einsum = _Einsum(wide_site, equation)
+
+    def __call__(self, plan: Recorder, *operands: Tensor) -> Tensor:
+        return self._narrow(plan, self._einsum(plan, *(self._widen(plan, x) for x in operands)))
 
 
 @lowering("Einsum", since=12, dtypes=NUMBERS)

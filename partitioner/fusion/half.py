@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep.domains import MICROSOFT, OWN
+from cpu_ep.dtypes import Array
 
 from ..nodes import is_loop, present_inputs, reads_only_shapes, standard_domain
 from ..weights import apply, stored
@@ -78,6 +79,8 @@ class _Conversion:
     def _obstacle(self, product: ir.Node) -> str:
         if not _weights_fit(product):
             return "a weight is too large for float16"
+        if product.op_type not in ("Attention", "MatMulNBits") and any(map(_vanishes, product.inputs[:2])):
+            return "its weights are too small for float16"
         reached = self._reached[product]
         if not reached.isdisjoint(("Cos", "Sin")):
             return "it computes angles, such as a position's, which float16 cannot hold"
@@ -165,5 +168,14 @@ def _weights_fit(product: ir.Node) -> bool:
 
 
 def _fits(value: ir.Value | None, times: int = 1) -> bool:
-    weight, limit = stored(value), np.finfo(np.float16).max / times
-    return weight is None or apply(lambda x: max(x.max(initial=0), -x.min(initial=0)), [weight]) <= limit
+    weight, limit = stored(value), float(np.finfo(np.float16).max) / times
+    return weight is None or apply(_magnitude, [weight]) <= limit
+
+
+def _vanishes(value: ir.Value | None) -> bool:
+    """Such as after a tiny scale was folded into it."""
+    return (weight := stored(value)) is not None and 0 < apply(_magnitude, [weight]) < float(np.finfo(np.float16).tiny)
+
+
+def _magnitude(x: Array) -> float:
+    return float(max(x.max(initial=0), -x.min(initial=0)))

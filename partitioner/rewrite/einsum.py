@@ -18,15 +18,15 @@ from ..nodes import ORIGIN, constant, dtype, known_dims, opset, origin
 Term = tuple[ir.Value, Sequence[Label]]
 
 
-def spell_einsums(model: ir.Model) -> None:
+def spell_einsums(model: ir.Model, saving: bool) -> None:
     if nodes := [node for node in model.graph if (node.domain, node.op_type) == ("", "Einsum")]:
         editor, inference = Editor(model.graph), Inference()
         for node in nodes:
-            if product := _as_product(node):
+            if product := _as_product(node, saving):
                 _Speller(node, editor, inference).spell(*product)
 
 
-def _as_product(node: ir.Node) -> tuple[Term, Term, Sequence[Label]] | None:
+def _as_product(node: ir.Node, saving: bool) -> tuple[Term, Term, Sequence[Label]] | None:
     """The left term, the right one and the output, if one label is summed and only one is the right term's alone."""
     operands = [x for x in node.inputs if x is not None and x.shape is not None and dtype(x) in FLOATS]
     if len(operands) != 2 or len(node.inputs) != 2:
@@ -39,7 +39,8 @@ def _as_product(node: ir.Node) -> tuple[Term, Term, Sequence[Label]] | None:
     if len(summed) != 1 or any(len(set(labels)) < len(labels) or not summed <= set(labels) for labels in inputs):
         return None
     left, right = zip(operands, inputs)
-    if any(dict(zip(labels, known_dims(x) or ()))[min(summed)] == 1 for x, labels in (left, right)):
+    depths = [dict(zip(labels, known_dims(x) or ()))[min(summed)] for x, labels in (left, right)]
+    if 1 in depths or (saving and None in depths):
         return None  # it may broadcast, which MatMul does not allow there
     source = right[0].producer()
     if constant(left[0]) is not None or (source and source.op_type == "Softmax"):

@@ -22,10 +22,13 @@ def _is_part_of_a_spectrum(value: ir.Value | None) -> bool:
     return producer(value, "DFT", "STFT") is not None
 
 
-def define_empty_phases(graph: ir.Graph) -> None:
+def define_empty_phases(graph: ir.Graph) -> list[ir.Node]:
+    changed = []
     for node in [node for node in graph if (node.domain, node.op_type) == ("", "Atan")]:
         if (division := producer(ratio := operand(node), "Div")) and all(map(_is_part_of_a_spectrum, division.inputs)):
             op = Builder(node, Editor(graph), Inference())
             zero = op.number(0, ratio)
             empty = op.And(*(op.Equal(part, zero) for part in division.inputs))
             node.replace_input_with(0, op.Where(empty, zero, ratio))
+            changed.append(node)
+    return changed

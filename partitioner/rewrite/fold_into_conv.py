@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from cpu_ep.dtypes import FLOAT16, FLOAT64, FLOATS, Array
+from cpu_ep.dtypes import FLOAT64, FLOATS, Array
 
 from ..editing import Editor
 from ..nodes import attributes, constant, dtype, producer
@@ -92,10 +94,11 @@ def _take_follower(editor: Editor, conv: ir.Node) -> bool:
     factor, addend = affine
     with np.errstate(all="ignore"):
         new_bias = (bias.astype(FLOAT64) * factor + addend).astype(w.dtype)
-        scale = functools.partial(_scaled, factor=factor, transposed_groups=group if transposed else None)
-        new_w = None if (factor == 1).all() else apply(scale, [w])
-    if not ((new_w is None or _is_in_range(new_w)) and np.isfinite(new_bias).all()):
-        return False
+        by_channel: dict[str, Any] = {"factor": factor, "transposed_groups": group if transposed else None}
+        scale, scales = functools.partial(_scaled, **by_channel), (factor != 1).any()
+        if not np.isfinite(new_bias).all() or (scales and not apply(functools.partial(_can_scale, **by_channel), [w])):
+            return False
+        new_w = apply(scale, [w]) if scales else None
     conv.resize_inputs(3)
     conv.replace_input_with(2, editor.constant(new_bias, f"{conv.name}_bias"))
     if new_w is not None:
@@ -106,13 +109,25 @@ def _take_follower(editor: Editor, conv: ir.Node) -> bool:
     return True
 
 
-def _is_in_range(w: Array) -> bool:
-    """Small factors can leave float16 weights with only a few bits, where the result itself had all of them."""
-    return bool(np.isfinite(w).all() and (w.dtype != FLOAT16 or abs(w).max() >= np.finfo(np.float16).tiny))
+def _can_scale(w: Array, factor: Array, transposed_groups: int | None) -> bool:
+    """No weight may overflow, or lose bits to underflow: a large input could give it a result that has them all."""
+    limits = ml_dtypes.finfo(w.dtype)  # type: ignore[no-untyped-call]
+    blocks, factors = _by_channel(w, factor, transposed_groups)
+    exact = blocks * factors
+    allowed = float(limits.eps) * np.maximum(abs(blocks), float(limits.tiny)) * abs(factors)
+    kept = abs(exact.astype(w.dtype).astype(FLOAT64) - exact) <= allowed
+    if w.dtype == FLOAT64:  # `exact` is then not exact
+        kept &= (abs(exact) >= limits.tiny) | (blocks == 0) | (factors == 0)
+    return bool(kept.all())
 
 
 def _scaled(w: Array, factor: Array, transposed_groups: int | None) -> Array:
+    blocks, factors = _by_channel(w, factor, transposed_groups)
+    return (blocks * factors).reshape(w.shape).astype(w.dtype)
+
+
+def _by_channel(w: Array, factor: Array, transposed_groups: int | None) -> tuple[Array, Array]:
     """A transposed convolution's output channels are its weights' second axis, in groups along the first."""
     groups = transposed_groups or len(w)
     blocks = w.astype(FLOAT64).reshape(groups, len(w) // groups, len(factor) // groups, -1)
-    return (blocks * factor.reshape(groups, 1, -1, 1)).reshape(w.shape).astype(w.dtype)
+    return blocks, factor.reshape(groups, 1, -1, 1)

@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import onnx_ir as ir
+
+from cpu_ep.domains import OWN
+from cpu_ep.dtypes import Array
 
 from ..editing import Editor
 from ..expand.builder import Builder
 from ..inference.infer import Inference
-from ..nodes import attributes, constant, known_dims, operand, producer, rank
+from ..nodes import ORIGIN, attributes, constant, operand, origin, producer, rank
+from .proven_sizes import Size, Sizes, covers, proven_sizes
 
 
-def avoid_needless_counts(graph: ir.Graph) -> None:
+def avoid_needless_counts(graph: ir.Graph) -> list[ir.Node]:
+    """Returns the nodes that it replaced."""
     if not any(node.op_type == "NonZero" for node in graph):
-        return
-    editor, inference = Editor(graph), Inference()
-    for node in [node for node in graph if not node.domain and node.op_type in _REWRITES]:
-        if result := _REWRITES[node.op_type](Builder(node, editor, inference), node):
+        return []
+    editor, inference, replaced = Editor(graph), Inference(), []
+    sizes = functools.cache(lambda: proven_sizes(graph))  # it takes long, and few models need it
+    for node in [node for node in graph if not node.domain and node.op_type in ("NonZero", "ScatterND")]:
+        op = Builder(node, editor, inference)
+        if result := _as_range(op, node) if node.op_type == "NonZero" else _as_selection(op, editor, node, sizes):
             editor.replace(node.outputs[0], result)
+            replaced.append(node)
+    return replaced
 
 
 def _as_range(op: Builder, node: ir.Node) -> ir.Value | None:
@@ -27,7 +39,7 @@ def _as_range(op: Builder, node: ir.Node) -> ir.Value | None:
     return op.Unsqueeze(op.Range(0, op.Squeeze(operand(fill)), 1), [0]) if attributes(fill)["value"].all() else None
 
 
-def _as_selection(op: Builder, node: ir.Node) -> ir.Value | None:
+def _as_selection(op: Builder, editor: Editor, node: ir.Node, sizes: Callable[[], Sizes]) -> ir.Value | None:
     """`x[mask] = number`, where the mask was broadcast to the shape of x."""
     x, turn = operand(node), producer(node.inputs[1], "Transpose")
     find = (
@@ -39,15 +51,35 @@ def _as_selection(op: Builder, node: ir.Node) -> ir.Value | None:
         return None
     if not rank(x) or rank(spread.outputs[0]) != rank(x) or node.attributes.get_string("reduction", "none") != "none":
         return None
-    sizes = zip(*(reversed(known_dims(each) or ()) for each in (x, operand(spread))))
-    if any(own == 1 and other not in (1, None) for own, other in sizes):  # a Where would widen x to the mask
-        return None
     updates = node.inputs[2]
     while source := producer(updates, "Expand", "Reshape", "Slice"):
         updates = source.inputs[0]
     if (number := constant(updates)) is None or number.size != 1:
         return None
-    return op.Where(op.cast(operand(spread), ir.DataType.BOOL), number.reshape(()), x)
+    mask, number = op.cast(operand(spread), ir.DataType.BOOL), number.reshape(())
+    selected: ir.Value = op.Where(mask, number, x)
+    own, other = sizes().get(x), sizes().get(operand(spread))
+    if own is not None and other is not None and all(map(_is_never_widened, own[::-1], other[::-1])):
+        sizes()[selected] = own
+        return selected
+    # Shapes decide this, so a plan holds only one of the two.
+    fits = op.Equal(op.ReduceSum(op.Abs(op.Sub(op.Shape(spread.outputs[0]), shape.outputs[0])), keepdims=0), 0)
+    branches = [selected, _within_bounds(op, x, spread.outputs[0], number)]
+    choice = editor.node("If", [fits, *branches], {}, name=f"{node.name}/fits", domain=OWN, version=1)
+    choice.meta[ORIGIN], choice.outputs[0].type, choice.outputs[0].shape = origin(node), x.type, x.shape
+    node.prepend(choice)
+    return choice.outputs[0]
 
 
-_REWRITES = {"NonZero": _as_range, "ScatterND": _as_selection}
+def _is_never_widened(size: Size, by: Size) -> bool:
+    return covers(size, by) or (isinstance(size, int) and size != 1)
+
+
+def _within_bounds(op: Builder, x: ir.Value, mask: ir.Value, number: Array) -> ir.Value:
+    """For a mask that would widen x. As in the scatter, a position that is set outside x is an index out of range."""
+    zeros, ones = [0] * (rank(x) or 0), [1] * (rank(x) or 0)
+    marks = op.cast(op.cast(mask, ir.DataType.BOOL), ir.DataType.INT64)
+    inside = op.Slice(op.Pad(marks, zeros + ones), zeros, op.Shape(x))  # the mask may also be empty where x is not
+    strays = op.Sub(op.ReduceSum(marks, keepdims=0), op.ReduceSum(inside, keepdims=0))
+    result: ir.Value = op.Where(op.cast(inside, ir.DataType.BOOL), op.Gather(number.reshape(1), op.Min(strays, 1)), x)
+    return result
