@@ -23,6 +23,7 @@ class Placement:
     reason: str
     claim: Claim | None = None  # of a GPU node
     remedy: str = ""  # what would remove a copy next to this node
+    for_readers: bool = False  # on the host only because its results are needed there
     small: bool = False  # its results are shape values small enough to travel as kernel arguments
     read_back: bool = False  # a download that decides a size or a branch; those of one segment share a transfer
     shape_only: bool = False  # nothing reads its results but for their shapes, so it need launch nothing

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
@@ -10,9 +10,10 @@ import onnx_ir as ir
 
 from cpu_ep.dtypes import BOOL, FLOATS, INTEGERS, PLAIN
 
-from ..nodes import LOOP_END, ORIGIN, constant, describe, dtype, is_loop, origin, static_size
+from ..nodes import LOOP_END, ORIGIN, describe, dtype, is_loop, origin, static_size
 from ..placement import Placement, Role
-from ..placing.copies import Placements, describe_copy, is_made_on_device, reads_on_device, reads_on_host
+from ..placing.causes import NEEDS, NEXT_OF, Need, host_needs, reads_on_device, reads_on_host, remedy_for, tell
+from ..placing.copies import Placements, describe_copy, is_made_on_device, why_made_on_host
 from ..placing.cpu_preferred import Answers, place
 from ..provider import Claim, Refusal
 from ..report import Copy, Report
@@ -20,6 +21,9 @@ from .loops import BODY, Body
 
 PLACED = "placed"  # in a Loop node's `meta`
 LARGEST_ARGUMENT = 1024  # bytes of a host value that enters a body inside a launch's arguments, with no copy
+_TOO_LARGE = f"and it may exceed {LARGEST_ARGUMENT} bytes"
+
+Needs = Mapping[ir.Value, Sequence[Need]]  # of the inputs that a body has on the host
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,8 @@ def place_body(node: ir.Node, stages: Callable[[ir.Model], tuple[Placements, Rep
         node.replace_input_with(index, outer)
 
     on_host = _host_inputs(graph, body.carried, placements)
+    needs = {value: host_needs(value.uses(), placements) for at, value in enumerate(graph.inputs) if at in on_host}
+    node.meta[NEEDS] = {at + 2: needs[graph.inputs[at]] for at in on_host}
     host_outputs = {at for at in on_host if at < first_captured}
     host_outputs |= {at for at, value in enumerate(node.outputs) if dtype(value) not in PLAIN}
     for position, value in enumerate(graph.outputs):
@@ -62,9 +68,14 @@ def place_body(node: ir.Node, stages: Callable[[ir.Model], tuple[Placements, Rep
             graph.outputs[position] = source
             graph.remove(sink, safe=True)
     claim = Claim(frozenset({0, 1, *(at + 2 for at in on_host)}), host_outputs=frozenset(host_outputs))
-    where = f"in each iteration of {describe(node)}, "
-    copies = [*report.copies, *_uploads(graph, placements, on_host, host_outputs)]
-    copies = [replace(copy, reason=where + copy.reason) for copy in copies]
+    repeated = [*report.copies, *_uploads(graph.inputs[:first_captured], needs, placements)]
+    repeated += _uploaded_results(graph, needs, placements, host_outputs)
+    once = _uploads(graph.inputs[first_captured:], needs, placements)
+    copies = [
+        replace(copy, reason=f"{when} {describe(node)}, {copy.reason}")
+        for when, group in (("in each iteration of", repeated), ("at the start of", once))
+        for copy in group
+    ]
     node.meta[PLACED] = PlacedBody(placements, replace(report, copies=copies), claim)
 
 
@@ -80,6 +91,8 @@ def place_in_body(loop: ir.Node, answers: Answers, *, traverse: bool) -> Placeme
             sinks[position] = sink = ir.node("Identity", [value], name=f"{loop.name}/{position}")
             sink.outputs[0].name, sink.outputs[0].type = f"{value.name}@loop", value.type
             sink.meta[LOOP_END], sink.meta[ORIGIN] = True, origin(loop)
+            if position:
+                sink.meta[NEXT_OF] = graph.inputs[position - 1]
             # Counters and conditions are like sizes. What else the host carries is work that `cpu_nodes` counts.
             answers[sink] = Claim(frozenset({0})) if dtype(value) in (BOOL, *INTEGERS) else Refusal("", "")
             graph.append(sink)
@@ -105,19 +118,32 @@ def _host_inputs(graph: ir.Graph, carried: int, placements: Placements) -> set[i
     }
 
 
-def _uploads(
-    graph: ir.Graph, placements: Placements, host_inputs: Collection[int], host_outputs: Collection[int]
+def _uploads(inputs: Sequence[ir.Value], needs: Needs, placements: Placements) -> Iterator[Copy]:
+    """Of the values that enter the body on the host, and that it reads on the device too."""
+    for value in inputs:
+        uses = [use for use in value.uses() if reads_on_device(placements[use.node], use.idx)]
+        if uses and value in needs and _exceeds_an_argument(value):
+            reason = f"it is on the host, since {tell(needs[value])}; the GPU reads it too, {_TOO_LARGE}"
+            yield describe_copy(value, uses, "to_gpu", reason, remedy_for(needs[value]))
+
+
+def _uploaded_results(
+    graph: ir.Graph, needs: Needs, placements: Placements, host_outputs: Collection[int]
 ) -> Iterator[Copy]:
-    """The values that cross to the device as they enter or leave the body, and are too large for an argument."""
-    entering = [graph.inputs[position] for position in host_inputs]
-    crossing = [x for x in entering if any(reads_on_device(placements[node], at) for node, at in x.uses())]
+    """Of the values that the body has on the host, and that the loop keeps on the device."""
     for position, value in enumerate(graph.outputs[1:]):
-        on_device = is_made_on_device(value, placements) or (value.is_graph_input() and value not in entering)
-        if position not in host_outputs and not on_device and constant(value) is None:
-            crossing.append(value)
-    for value in crossing:
-        size, kind = static_size(value), dtype(value)
-        if size is None or kind is None or size * kind.itemsize > LARGEST_ARGUMENT:
-            reason = f"it is on the host and needed on the GPU, and may exceed {LARGEST_ARGUMENT} bytes"
-            uses = [use for use in value.uses() if reads_on_device(placements[use.node], use.idx)]
-            yield describe_copy(value, uses, "to_gpu", reason, "run the nodes that make or read it on the GPU")
+        if position in host_outputs or is_made_on_device(value, placements) or not _exceeds_an_argument(value):
+            continue
+        if producer := value.producer():
+            cause, remedy = why_made_on_host(producer, value, placements[producer])
+        elif value in needs:
+            cause, remedy = f"it is on the host, since {tell(needs[value])}", remedy_for(needs[value])
+        else:
+            continue
+        uses = [use for use in value.uses() if reads_on_device(placements[use.node], use.idx)]
+        yield describe_copy(value, uses, "to_gpu", f"{cause}; the loop keeps it on the GPU, {_TOO_LARGE}", remedy)
+
+
+def _exceeds_an_argument(value: ir.Value) -> bool:
+    size, kind = static_size(value), dtype(value)
+    return size is None or kind is None or size * kind.itemsize > LARGEST_ARGUMENT

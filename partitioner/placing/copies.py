@@ -10,24 +10,16 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ..nodes import LOOP_END, describe, is_choice, is_loop, reads_only_shapes
+from ..nodes import LOOP_END, describe, is_loop
 from ..placement import Placement, Role
 from ..report import Argument, Copy, Direction
 from ..sizes import describe_size, known_bytes
+from .causes import NEEDS, SIZE_REMEDY, Use, host_needs, name_readers, reads_on_host, remedy_for, tell
+from .causes import reads_on_device as reads_on_device
 from .phases import order_steps
 
-Use = tuple[ir.Node, int]  # a reader, and which of its inputs
 Placements = dict[ir.Node, Placement]
 _GREEDY_REMEDY = "the default placement, cpu-preferred, keeps shape arithmetic on the CPU"
-
-
-def reads_on_device(placement: Placement, index: int) -> bool:
-    return placement.claim is not None and index not in placement.claim.host_inputs
-
-
-def reads_on_host(use: Use, placements: Placements) -> bool:
-    reader, index = use
-    return not reads_on_device(placements[reader], index) and not reads_only_shapes(reader)
 
 
 def is_made_on_device(value: ir.Value, placements: Mapping[ir.Node, Placement]) -> bool:
@@ -77,13 +69,21 @@ def _share_read_backs(graph: ir.Graph, placements: Placements, copies: dict[ir.N
         first: dict[int, ir.Node] = {}
         for node, _, phase in order_steps(graph, placements):
             if placements[node].read_back and (host := first.setdefault(phase, node)) is not node:
-                copies[host] = replace(copies[host], shared_with=(*copies[host].shared_with, copies.pop(node).value))
+                copies[host] = _joined(copies[host], copies.pop(node))
     return list(copies.values())
 
 
+def _joined(copy: Copy, other: Copy) -> Copy:
+    """The transfer stays until neither needs it."""
+    copy = replace(copy, shared_with=(*copy.shared_with, other.value))
+    if other.remedy in copy.remedy:
+        return copy
+    reason = f"{copy.reason}; as for '{other.value}', {other.reason}"
+    return replace(copy, reason=reason, remedy=f"{copy.remedy}, and {other.remedy}")
+
+
 def _readers(uses: Sequence[Use]) -> str:
-    others = len({reader for reader, _ in uses}) - 1
-    return describe(uses[0][0]) + (f" (and {others} more)" if others else "")
+    return name_readers([reader for reader, _ in uses])
 
 
 def describe_copy(value: ir.Value, uses: Sequence[Use], direction: Direction, reason: str, remedy: str) -> Copy:
@@ -91,23 +91,25 @@ def describe_copy(value: ir.Value, uses: Sequence[Use], direction: Direction, re
     return Copy(value.name or "", direction, reason, remedy, describe_size(value), known_bytes(value), readers)
 
 
+def why_made_on_host(producer: ir.Node, value: ir.Value, origin: Placement) -> tuple[str, str]:
+    """A clause, and its remedy."""
+    if is_loop(producer) and origin.role is Role.GPU:
+        needs = producer.meta[NEEDS].get((value.index() or 0) + 2, [])
+        return f"{describe(producer)} carries it on the host, since {tell(needs)}", remedy_for(needs)
+    return f"{describe(producer)} runs on the CPU ({origin.reason})", origin.remedy
+
+
 def _explain_upload(producer: ir.Node, value: ir.Value, uses: Sequence[Use], origin: Placement) -> Copy:
-    reason = f"{describe(producer)} runs on the CPU ({origin.reason}), and {_readers(uses)} reads it on the GPU"
-    if is_loop(producer):
-        reason = f"{describe(producer)} carries it on the host, and {_readers(uses)} reads it on the GPU"
-        return describe_copy(value, uses, "to_gpu", reason, "use it for neither the loop's condition nor a size")
-    return describe_copy(value, uses, "to_gpu", reason, _GREEDY_REMEDY if origin.small else origin.remedy)
+    cause, remedy = why_made_on_host(producer, value, origin)
+    reason = f"{cause}, and {_readers(uses)} reads it on the GPU"
+    return describe_copy(value, uses, "to_gpu", reason, _GREEDY_REMEDY if origin.small else remedy)
 
 
 def _explain_download(value: ir.Value, uses: Sequence[Use], placements: Placements, greedy: bool) -> Copy:
-    reader = placements[uses[0][0]]
-    if reader.role is not Role.CPU and (is_choice(uses[0][0]) or is_loop(uses[0][0]) or uses[0][0].meta.get(LOOP_END)):
-        reason = f"it is computed on the GPU, and {_readers(uses)} needs it on the host to decide what runs"
-        remedy = "compute conditions and trip counts from shapes, small constants and small inputs alone"
-    elif reader.role is Role.GPU:
-        reason = f"it is computed on the GPU, and {_readers(uses)} needs it on the host to decide a size"
-        remedy = _GREEDY_REMEDY if greedy else "compute the size from shapes, small constants and small inputs alone"
-    else:
-        reason = f"it is computed on the GPU, and {_readers(uses)} runs on the CPU ({reader.reason})"
-        remedy = reader.remedy
-    return describe_copy(value, uses, "to_cpu", reason, remedy)
+    needs, cause = host_needs(uses, placements), "it is computed on the GPU, and "
+    readers = {need.reader for need in needs}
+    if loop := next((x for x, _ in uses if x not in readers and (is_loop(x) or LOOP_END in x.meta)), None):
+        cause += f"{describe(loop)} keeps it on the host, since "
+    if greedy:
+        needs = [need._replace(remedy=_GREEDY_REMEDY) if need.remedy == SIZE_REMEDY else need for need in needs]
+    return describe_copy(value, uses, "to_cpu", cause + tell(needs), remedy_for(needs))

@@ -71,8 +71,8 @@ def _place(
     if small:
         return Placement(role, "arithmetic on shapes and small constants", small=True)
     if wanted:
-        remedy = "compute the value a second time, for its GPU readers"
-        return Placement(role, "decides a size, and its inputs are already on the host", remedy=remedy)
+        remedy = "let the GPU's nodes read no value from which a size or a condition is computed"
+        return Placement(role, "decides a size, and its inputs are already on the host", None, remedy, for_readers=True)
     reason = "has a GPU kernel, and may make a large tensor from a shape" if from_small else "has a GPU kernel"
     return Placement(Role.GPU, reason, answer)
 
