@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -21,6 +20,7 @@ from .loading.load import DEFAULT
 from .loading.read import external_files
 from .nodes import NHWC, opset
 from .provider import Claim, DummyProvider, Provider
+from .replacing import behind_links, replacing
 from .rewrite import pipeline
 from .rewrite.dead_nodes import remove_dead_nodes
 from .signature import Signature
@@ -83,25 +83,27 @@ def save(model: ir.Model, destination: str, source: str | None = None, apart: bo
     for node in model.graph:
         model.opset_imports.setdefault(node.domain, opset(node) if node.domain == NHWC else 1)
     path = Path(destination).absolute()
-    data = path.with_name(f"{path.name}.data")
     weights = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
-    written = [data, path] if apart or weights > LARGEST_SINGLE_FILE else [path]
     with writing(destination):
-        for each in written:
-            check_destination(each, source)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder, reopened(model.graph):
-            with written_apart(model.graph, Path(folder, data.name)) if data in written else nullcontext():
+        check_destination(path, source)
+        data, alias = _places_for_weights(path) if apart or weights > LARGEST_SINGLE_FILE else (None, None)
+        if data:
+            check_destination(data, source)
+        with replacing(*filter(None, [data, path])) as drafts, reopened(model.graph):
+            with written_apart(model.graph, drafts[0]) if data else nullcontext():
                 proto = convert_types(ir.serde.serialize_model(model), restore_maps)
-            onnx.save(proto, Path(folder, path.name), format="protobuf")
-            _publish(Path(folder), written)
+            onnx.save(proto, drafts[-1], format="protobuf")
+            if data and alias:
+                alias.symlink_to(os.path.relpath(behind_links(data), behind_links(alias.parent)))
 
 
-def _publish(drafts: Path, paths: list[Path]) -> None:
-    """The model is the last. An earlier one of its name goes first, so that it never meets the new weights."""
-    for path in paths:
-        with (drafts / path.name).open("r+b") as file:
-            os.fsync(file.fileno())
-    if len(paths) > 1:
-        paths[-1].unlink(missing_ok=True)
-    for path in paths:
-        os.replace(drafts / path.name, path)
+def _places_for_weights(model: Path) -> tuple[Path, Path | None]:
+    """Their file, and a link to it that is still to be made: a model behind a link is opened from two folders."""
+    ends = [model, behind_links(model)]
+    home, other = ends if os.path.lexists(f"{model}.data") or not model.is_symlink() else ends[::-1]
+    data = home.with_name(f"{home.name}.data")
+    if behind_links(alias := other.with_name(data.name)) == behind_links(data):
+        return data, None
+    if os.path.lexists(alias):
+        raise errors.Fail(f"cannot write '{model}': through its link, '{alias}' would be taken for its weights")
+    return data, alias

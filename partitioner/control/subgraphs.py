@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import onnx_ir as ir
 
 from ..nodes import present_inputs, subgraphs
 
 _IDENTITY_OF_ANY_TYPE = 23  # an opset
+_PASSES_ON = "passes on"  # in the `meta` of an Identity that was added to make a subgraph's output
 _DECLARED = "declared"  # in a subgraph's `meta`: the shapes that the file gives its inputs and its outputs
 _CAPTURED = "captured"  # in a node's `meta`: how many of its last inputs, and of its subgraphs', are captured values
 
@@ -27,6 +28,7 @@ def normalize_subgraphs(main: ir.Graph) -> None:
                 continue
             identity = ir.node("Identity", [value], name=f"{value.name}/output", version=_IDENTITY_OF_ANY_TYPE)
             identity.outputs[0].name, identity.outputs[0].type = f"{value.name}/output", value.type
+            identity.meta[_PASSES_ON] = True
             graph.append(identity)
             graph.outputs[position] = identity.outputs[0]
         values = list(dict.fromkeys(_defined(graph)))
@@ -110,7 +112,29 @@ def reopened(graph: ir.Graph) -> Iterator[None]:
                     value.shape = shape
         node.resize_inputs(kept)
     try:
-        yield
+        with ExitStack() as stack:
+            for body in graph.subgraphs():
+                for position in range(len(body.outputs)):
+                    stack.enter_context(_without_newer_identity(body, position, graph.opset_imports.get("", 0)))
+            yield
     finally:
         for node in reversed(closed):
             close(node)
+
+
+@contextmanager
+def _without_newer_identity(body: ir.Graph, position: int, version: int) -> Iterator[None]:
+    """Takes out the Identity that was added for an output, if at the model's opset it takes no value of that type."""
+    result = body.outputs[position]
+    node, source = result.producer(), source_of(result)
+    since = 16 if isinstance(source.type, ir.OptionalType) else 14 if isinstance(source.type, ir.SequenceType) else 1
+    if node is None or _PASSES_ON not in node.meta or version >= since or source.graph is not body:
+        yield
+        return
+    body.outputs[position] = source
+    body.remove(node)
+    try:
+        yield
+    finally:
+        body.append(node)
+        body.outputs[position] = result

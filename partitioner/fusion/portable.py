@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import onnx_ir as ir
 
 from cpu_ep.domains import MICROSOFT
 
-from ..nodes import constant, present_inputs, rank
+from ..nodes import constant, known_dims, rank
 from ..placement import Placement, Role
 from ..provider import Claim, DummyProvider
+from ..rewrite.proven_sizes import Size, Sizes, covers, proven_sizes
 from .activations import find_activations
 from .fuser import Fuser
 from .norm_patterns import Norm, find_norms, take_sum
 from .norms import with_one_type
 
 _TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
-# Results that are at least as large, along the batch and the length, as any input; or as the first one.
-_BROADCASTING = frozenset(
-    {"Add", "Div", "Mul", "Pow", "Sub", "Where", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}
-)
-_FOLLOWING = frozenset({
-    "Cast", "Erf", "FastGelu", "Gelu", "Gemm", "LayerNormalization", "MatMul", "RMSNormalization", "Relu", "Reshape",
-    "Sigmoid", "SimplifiedLayerNormalization", "Softmax", "Split", "Tanh", "Transpose",
-})  # fmt: skip
-_LONGEST_BRANCH = 1000  # nodes between a residual's two ends
+_FIRST_OPSETS = {"LayerNormalization": 17, "RMSNormalization": 23}  # before, onnx's checker knows no such operator
 
 
 def unplaced_fuser(graph: ir.Graph) -> Fuser:
@@ -34,7 +28,7 @@ def unplaced_fuser(graph: ir.Graph) -> Fuser:
 
 
 def fuse_portably(fuser: Fuser) -> None:
-    version = fuser.graph.opset_imports.get("", 0)
+    version, sizes = fuser.graph.opset_imports.get("", 0), proven_sizes(fuser.graph)
     for activation, x, nodes in find_activations(fuser):
         if activation.op_type == "Gelu" and x.dtype in _TYPES:
             root, options = nodes[-1], activation.attributes
@@ -44,40 +38,44 @@ def fuse_portably(fuser: Fuser) -> None:
                 continue  # FastGelu takes no scalar
             else:
                 fused = fuser.make("FastGelu" if options else "Gelu", [x], root.outputs, root, domain=MICROSOFT)
+            _inherit(sizes, root.outputs, fused.outputs)
             fuser.commit(activation.name, nodes, [fused], {root.outputs[0]: fused.outputs[0]})
     for norm in find_norms(fuser):
         if norm.gain and all(each.dtype in _TYPES for each in (norm.x, norm.gain, norm.y)):
-            _fuse_norm(fuser, norm, version)
+            _fuse_norm(fuser, norm, version, sizes)
 
 
-def _fuse_norm(fuser: Fuser, norm: Norm, version: int) -> None:
+def _inherit(sizes: Sizes, old: Iterable[ir.Value], new: Iterable[ir.Value]) -> None:
+    sizes.update({twin: sizes[value] for value, twin in zip(old, new) if value in sizes})
+
+
+def _fuse_norm(fuser: Fuser, norm: Norm, version: int, sizes: Sizes) -> None:
     own_nodes = list(norm.nodes)
     take_sum(fuser, norm)
     parameters = [norm.gain, norm.bias] if norm.centred else [norm.gain]
     if norm.bias and not norm.centred:
         return
-    if operands := _skip_operands(norm):
+    if operands := _skip_operands(norm, sizes):
         x, skip, bias = operands
         name = "SkipLayerNormalization" if norm.centred else "SkipSimplifiedLayerNormalization"
         results = list(filter(None, [norm.y, norm.reused_sum]))
         inputs = _trimmed([x, skip, *parameters, bias])
         fused = fuser.make(name, inputs, results, norm.nodes[-1], domain=MICROSOFT, epsilon=norm.epsilon)
         made, outputs = with_one_type(fuser, fused)
+        _inherit(sizes, results, outputs)
         if fuser.commit(norm.name, norm.nodes, made, dict(zip(results, outputs)), norm.position) and norm.reused_sum:
             _move_sum_to_fourth_output(fuser, fused)
+            _inherit(sizes, fused.outputs[1:2], fused.outputs[3:])
     elif any(node.op_type == "ReduceMean" for node in own_nodes):
-        name = (
-            "LayerNormalization"
-            if norm.centred
-            else "RMSNormalization"
-            if version >= 23
-            else "SimplifiedLayerNormalization"
-        )
+        name, dims = "LayerNormalization" if norm.centred else "RMSNormalization", known_dims(norm.x)
+        if version < _FIRST_OPSETS[name] or not dims or not all(dims[norm.axis :]):
+            return  # an unknown size may be 0, or a 1 that the gain widens
         options: dict[str, Any] = {"axis": norm.axis, "epsilon": norm.epsilon}
         fused = fuser.make(
             name, _trimmed([norm.x, *parameters]), [norm.y], own_nodes[-1], domain="", version=None, **options
         )
         made, outputs = with_one_type(fuser, fused)
+        _inherit(sizes, [norm.y], outputs)
         fuser.commit(norm.name, own_nodes, made, {norm.y: outputs[0]})
 
 
@@ -94,7 +92,7 @@ def _move_sum_to_fourth_output(fuser: Fuser, node: ir.Node) -> None:
     fourth.name = name
 
 
-def _skip_operands(norm: Norm) -> tuple[ir.Value, ir.Value, ir.Value | None] | None:
+def _skip_operands(norm: Norm, sizes: Sizes) -> tuple[ir.Value, ir.Value, ir.Value | None] | None:
     """The input, the skip and the bias, if ONNX Runtime's kernel accepts their shapes."""
     assert norm.gain is not None
     width = norm.gain.shape[0] if norm.gain.shape is not None and len(norm.gain.shape) == 1 else None
@@ -104,41 +102,22 @@ def _skip_operands(norm: Norm) -> tuple[ir.Value, ir.Value, ir.Value | None] | N
 
     biases = [term for term in norm.terms if is_vector(term) and constant(term) is not None]
     tensors = [term for term in norm.terms if term not in biases]
-    if not norm.over_last_axis or not isinstance(width, int) or len(biases) > 1 or len(tensors) != 2:
+    if not norm.over_last_axis or not isinstance(width, int) or not width or len(biases) > 1 or len(tensors) != 2:
         return None
-    if (norm.bias and not is_vector(norm.bias)) or any(term.dtype not in _TYPES for term in norm.terms):
+    if (
+        norm.epsilon < 0
+        or (norm.bias and not is_vector(norm.bias))
+        or any(term.dtype not in _TYPES for term in norm.terms)
+    ):
         return None
     for x, skip in (tensors, tensors[::-1]):
-        if _can_skip(x, skip, width):
+        if _can_skip(sizes.get(x, ()), sizes.get(skip, ()), width):
             return x, skip, next(iter(biases), None)
     return None
 
 
-def _can_skip(x: ir.Value, skip: ir.Value, width: int) -> bool:
-    """The skip must have x's shape, though it may lack the batch. Where sizes are unknown, a true residual will do."""
-    if x.shape is None or skip.shape is None or (rank(x), rank(skip)) not in ((3, 3), (3, 2), (2, 2)):
+def _can_skip(x: tuple[Size, ...], skip: tuple[Size, ...], width: int) -> bool:
+    """In every run the skip must have x's shape, though its batch may be 1 or missing."""
+    if (len(x), len(skip)) not in ((3, 3), (3, 2), (2, 2)):
         return False
-    own, other = (list(map(_size, each)) for each in (x.shape, skip.shape))
-    other = other[1:] if len(other) == 3 and other[0] == 1 else other
-    pairs = [(own[-1], width), *zip(own[::-1], other[::-1])]
-    if all(a == b and a is not None for a, b in pairs):
-        return True
-    return all(a == b or (None in (a, b) and 1 not in (a, b)) for a, b in pairs) and _derives_from(x, skip)
-
-
-def _size(dim: int | ir.SymbolicDim) -> int | str | None:
-    return dim if isinstance(dim, int) else None if dim.value == "?" else dim.value
-
-
-def _derives_from(value: ir.Value, ancestor: ir.Value) -> bool:
-    """By nodes that drop no rows."""
-    found = [value]
-    seen = set(found)
-    for each in found:
-        if each is ancestor or len(found) > _LONGEST_BRANCH:
-            return each is ancestor
-        if (source := each.producer()) and source.op_type in _BROADCASTING | _FOLLOWING:
-            inputs = {x for index, x in present_inputs(source) if not index or source.op_type in _BROADCASTING} - seen
-            found += inputs
-            seen |= inputs
-    return False
+    return x[-2:] == skip[-2:] and x[-1] == width and (len(skip) == 2 or covers(x[0], skip[0]))

@@ -4,18 +4,31 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from gpu_ep import OrtValue
 from partitioner import save
 from partitioner.loading.load import load
 from partitioner.stages import unobserved
 from tests.support.backends import open_session
+from tests.support.builder import element_type
 from tests.support.fresh_plans import checking_plans
 
 from . import basic, control, layers, transformer
 from .maker import Maker, Unfit
 
 _FAMILIES = [basic.PIECES] * 7 + [layers.PIECES] * 3 + [transformer.PIECES] * 2 + [control.PIECES]
+
+
+def _objection(model, results):
+    """That of onnx's checker, once the outputs have the types and ranks that it demands."""
+    proto = onnx.load_from_string(model)
+    for port, y in zip(proto.graph.output, results):
+        port.type.CopyFrom(onnx.helper.make_tensor_type_proto(element_type(y.dtype), [None] * y.ndim))
+    try:
+        return onnx.checker.check_model(proto)
+    except onnx.checker.ValidationError as error:
+        return str(error)
 
 
 class Trial:
@@ -95,7 +108,8 @@ class Trial:
 
     def _check(self, backend, wanted):
         if backend == "cpu" and self._is_saved:
-            session = open_session(self.saved(), backend, optimize=False)
+            session = open_session(saved := self.saved(), backend, optimize=False)
+            assert _objection(self.model, wanted[0]) or not (said := _objection(saved, wanted[0])), said
             for feeds, want in zip(self.feeds[:2], wanted):
                 self.compare(session.run(None, feeds), want, "saved")
         for cpu in [()] if backend == "cpu" else [(), self.forced_placement()]:

@@ -39,7 +39,7 @@ def optimized(tmp_path, monkeypatch):
 
 def test_encoder(optimized):
     counts = optimized(encoder(), sentences(2, 7))
-    assert [counts[op] for op in ("SkipLayerNormalization", "LayerNormalization", "Gelu", "ReduceMean")] == [4, 1, 2, 0]
+    assert [counts[op] for op in ("SkipLayerNormalization", "LayerNormalization", "Gelu", "ReduceMean")] == [4, 0, 2, 2]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_rows(optimized, name):
     assert optimized(*case.build(), 2e-3 if case.expect or case.tolerance else None)
 
 
-def skip_norm(x_shape=("b", "s", 8), skip_shape=("b", "s", 8), dtype="float32", bias=False, reuse=False, axis=-1):
+def skip_norm(x_shape=(2, 4, 8), skip_shape=(2, 4, 8), dtype="float32", bias=False, reuse=False, axis=-1):
     g, sizes = Graph(opset=16 if dtype == "float16" else 17), {"b": 2, "s": 4, "t": 1}
     shapes = {"x": x_shape, "z": skip_shape}
     x, z = (g.input(name, shape, dtype) for name, shape in shapes.items())
@@ -73,11 +73,12 @@ SKIP_NORMS = {
     "plain": ({}, SKIP),
     "bias-on-the-left": ({"bias": True}, SKIP),
     "sum-read-again": ({"reuse": True}, SKIP),
-    "rank-two": ({"x_shape": ("s", 8), "skip_shape": ("s", 8)}, SKIP),
-    "skip-lacks-the-batch": ({"skip_shape": (1, "s", 8)}, SKIP),
-    "input-lacks-the-batch": ({"x_shape": ("s", 8)}, SKIP),
+    "rank-two": ({"x_shape": (4, 8), "skip_shape": (4, 8)}, SKIP),
+    "skip-lacks-the-batch": ({"x_shape": ("b", 4, 8), "skip_shape": (1, 4, 8)}, SKIP),
+    "input-lacks-the-batch": ({"x_shape": (4, 8)}, SKIP),
     "mixed-types": ({"dtype": "float16", "bias": True}, {"Cast": 2, **SKIP}),
-    "lengths-may-differ": ({"skip_shape": ("b", "t", 8)}, PLAIN),
+    "lengths-may-differ": ({"x_shape": (2, "s", 8), "skip_shape": (2, "t", 8)}, PLAIN),
+    "names-prove-nothing": ({"x_shape": ("b", "s", 8), "skip_shape": ("b", "s", 8)}, PLAIN),
     "two-axes": ({"axis": 1}, PLAIN),
 }
 

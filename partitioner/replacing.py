@@ -1,0 +1,48 @@
+"""Replacing files as writing into them would, but all at once: a link stays a link, and a file keeps its mode."""
+
+from __future__ import annotations
+
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+
+def behind_links(path: Path) -> Path:
+    """The file that writing to `path` would change. It need not exist."""
+    with suppress(FileNotFoundError):
+        path.stat()  # raises for links in a circle
+    return Path(os.path.realpath(path))
+
+
+@contextmanager
+def replacing(*paths: Path) -> Iterator[list[Path]]:
+    """Gives a draft of the same name for each path. If the block succeeds, they take the files' places.
+
+    The last file may refer to the others. They get its mode if they are new, and its old version never meets them.
+    """
+    targets = list(map(behind_links, paths))
+    with ExitStack() as stack:
+        folders = [stack.enter_context(tempfile.TemporaryDirectory(dir=target.parent)) for target in targets]
+        drafts = [Path(folder, path.name) for folder, path in zip(folders, paths)]
+        yield drafts
+        for draft, target in zip(drafts, targets):
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            if old := next(filter(Path.exists, (target, targets[-1])), None):
+                _copy_access(old.stat(), draft)
+        if len(targets) > 1:
+            targets[-1].unlink(missing_ok=True)
+        for draft, target in zip(drafts, targets):
+            os.replace(draft, target)
+
+
+def _copy_access(old: os.stat_result, draft: Path) -> None:
+    if hasattr(os, "chown"):
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError):  # most users may not give a file away
+                os.chown(draft, owner, group)
+    with suppress(PermissionError):  # some file systems have no modes
+        draft.chmod(stat.S_IMODE(old.st_mode))
