@@ -62,6 +62,15 @@ def minilm(device: str, bits: int, output: Path) -> Iterator[Row]:
         yield f"{name}: a token's least cosine on {runner}", f"{cosine:.4f}", f"at least {least}", cosine >= least
 
 
+def calibrated_minilm(device: str, output: Path) -> Iterator[Row]:
+    """Its activations have outliers, so the default bound must leave layers in float."""
+    model, cases = corpus.model_path("minilm"), corpus.stored_feeds("minilm")
+    gpu_ep.quantize(model, output, cases[1:], providers=providers(device))
+    got, want = (_tokens([run_onnxruntime(each, feeds) for feeds in cases]) for each in (output, model))
+    cosine = (got * want).sum(1).min()
+    yield "minilm, static: a token's least cosine on onnxruntime", f"{cosine:.4f}", "at least 0.99", cosine >= 0.99
+
+
 def _tokens(runs: list[list[Array]]) -> Array:
     """Of unit length."""
     vectors = np.concatenate([outputs[0].reshape(-1, outputs[0].shape[-1]) for outputs in runs])
@@ -78,6 +87,7 @@ def main() -> int:
         output = Path(folder, "model.onnx")
         rows = [row for method in arguments.method for row in resnet50(arguments.device, method, output)]
         rows += [row for bits in arguments.bits for row in minilm(arguments.device, bits, output)]
+        rows += calibrated_minilm(arguments.device, output)
     print_table(("", "found", "expected", ""), ((*texts, "ok" if ok else "FAILED") for *texts, ok in rows))
     return not all(row[-1] for row in rows)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -20,8 +21,15 @@ def show_progress(items: Iterable[Item], total: int | None, what: str) -> Iterat
         if time.monotonic() - started > QUIET_SECONDS and (shown or done != total):
             if terminal or not shown:
                 count, end = f"{done} of {total}" if total else done, "\r" if terminal and done != total else "\n"
-                print(f"gpu-ep: {what}: {count}", end=end, file=sys.stderr, flush=True)
+                _say(f"gpu-ep: {what}: {count}{end}")
             shown = True
         yield item
     if shown and terminal and total is None:
-        print(file=sys.stderr)
+        _say("\n")
+
+
+def _say(text: str) -> None:
+    """A job does not fail for want of a reader."""
+    if sys.stderr is not None:
+        with suppress(OSError, ValueError):
+            print(text, end="", file=sys.stderr, flush=True)

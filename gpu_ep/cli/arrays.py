@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -13,6 +12,8 @@ import numpy as np
 
 from cpu_ep import errors
 from cpu_ep.dtypes import FLOAT32, INT8, Array, DType
+
+from .destinations import replacing
 
 
 def load_inputs(path: str) -> dict[str, Array]:
@@ -48,10 +49,8 @@ def _numpys_own(dtype: DType) -> DType:
 
 def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
     """np.savez would take some output names for its own parameters, and add to the file's name."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        with zipfile.ZipFile(draft := Path(folder, path.name), "w") as archive:
-            for name, array in outputs.items():
-                storable = str if array.dtype == object else _numpys_own(array.dtype)
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array.astype(storable, copy=False))
-        draft.replace(path)
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in outputs.items():
+            storable = str if array.dtype == object else _numpys_own(array.dtype)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(storable, copy=False))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import logging
 import math
-import os
 import sys
 from collections.abc import Sequence
 
@@ -14,10 +13,11 @@ from partitioner.save import TARGETS
 
 from ..options import PLACEMENTS, PRECISIONS
 from ..quantization.ranges import METHODS
-from ..quantization.settings import BITS, BLOCK_SIZES
+from ..quantization.settings import BITS, BLOCK_SIZES, MAX_ERRORS
 from ..version import __version__
 from .bench import bench
 from .check import REFERENCES, check
+from .destinations import protect_inputs
 from .doctor import doctor
 from .explain import explain
 from .loading import run_registrations
@@ -25,6 +25,7 @@ from .optimize import optimize
 from .precompile import precompile
 from .quantize import quantize
 from .run import run
+from .streams import tolerant_stderr, tolerant_stdout
 from .tables import printable
 
 
@@ -80,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
 
     parser = argparse.ArgumentParser(prog="gpu-ep", description="Run ONNX models on NVIDIA GPUs.")
     parser.add_argument("--version", action="version", version=f"gpu-ep {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     on_device = argparse.ArgumentParser(add_help=False, parents=[shared])
     add = on_device.add_argument
@@ -133,7 +134,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--method", choices=METHODS, default=METHODS[0], help="of choosing ranges (default: %(default)s)")
     add("--bits", type=int, choices=BITS, default=8, help="of each weight, without --calibrate (default: 8)")
     add("--block-size", type=int, choices=BLOCK_SIZES, help="weights for each scale (default: 64, or 32 at 4 bits)")
-    add("--max-error", type=_tolerance, metavar="E", help="leave the worst layers in float until this is met")
+    add(
+        "--max-error",
+        type=lambda text: math.inf if text == "inf" else _tolerance(text),
+        metavar="E",
+        help=f"leave layers in float to meet this, or inf (default: {MAX_ERRORS[8]}, or {MAX_ERRORS[4]} at 4 bits)",
+    )
     add("--validate", nargs="+", action="extend", metavar="FILE.npz", help="samples to measure the error on")
 
     command = commands.add_parser("precompile", parents=[shared], help="build a model's kernels ahead; needs no GPU")
@@ -145,19 +151,28 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns about what we then report as an error
+def _execute(argv: Sequence[str] | None) -> None:
     try:
-        for path in vars(arguments).get("custom_ops", ()):
-            run_registrations(path)
-        arguments.handler(arguments)
-        sys.stdout.flush()
-    except errors.Error as error:
-        print(f"gpu-ep: error: {printable(' '.join(str(error).split()))}", file=sys.stderr)
-        return 1
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except KeyboardInterrupt:
-        return 130
+        arguments = _parser().parse_args(argv)
+    except SystemExit as request:
+        if request.code:
+            raise
+        return  # --help or --version, whose text may yet be lost
+    logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it warns about what we then report as an error
+    protect_inputs(arguments)
+    for path in vars(arguments).get("custom_ops", ()):
+        run_registrations(path)
+    arguments.handler(arguments)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    with tolerant_stderr():
+        try:
+            with tolerant_stdout():
+                _execute(argv)
+        except errors.Error as error:
+            print(f"gpu-ep: error: {printable(' '.join(str(error).split()))}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            return 130
     return 0

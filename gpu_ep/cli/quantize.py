@@ -17,7 +17,6 @@ from .loading import check_dim_names, model_path, printed_warnings, providers, r
 from .tables import counted, print_table, printable
 
 _SHOWN_LAYERS = 8
-_LARGE_ERROR = 0.2  # well above what int8 costs a network that it suits
 
 
 def quantize(arguments: Namespace) -> None:
@@ -38,9 +37,9 @@ def quantize(arguments: Namespace) -> None:
         print(json.dumps({"output": arguments.output, **asdict(report, dict_factory=_finite)}, indent=2))
     else:
         _print_report(report, static=bool(arguments.calibrate))
-        if arguments.max_error is None and (report.error or 0) > _LARGE_ERROR:
-            other = ", and without --calibrate only weights are rounded" if arguments.calibrate else ""
-            print(f"That is a large loss. --max-error leaves the worst layers in float{other}.")
+        if not all(layer.quantized for layer in report.layers):
+            other = "; without --calibrate only weights are rounded" if arguments.calibrate else ""
+            print(f"Layers were left in float to hold the error to {request.limit:g} (see --max-error){other}.")
         print(printable(f"Saved {arguments.output}"))
 
 

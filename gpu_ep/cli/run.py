@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 from argparse import Namespace
 from dataclasses import asdict
@@ -40,7 +41,8 @@ def run(arguments: Namespace) -> None:
     )
     if arguments.output:
         with writing(arguments.output):
-            check_destination(Path(arguments.output), path)
+            for spelling in (arguments.output, os.path.realpath(arguments.output)):  # they differ in "absent/../x"
+                check_destination(Path(spelling), path)
             save_outputs(Path(arguments.output), outputs)
 
     stats, device = session.last_run, describe_device(session)

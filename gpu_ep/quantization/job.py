@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Collection, Sized
+import warnings
+from collections.abc import Collection, Mapping, Sized
+from math import inf
 from pathlib import Path
 
 from cpu_ep import errors
@@ -40,7 +42,8 @@ def quantize(
     """Writes a quantised model: static int8 if there is calibration, else with its weights in blocks of `bits` bits.
 
     Samples are an iterable of feeds, or an object with `get_next`. Errors are measured on `validation`, else on the
-    first calibration samples, else on random inputs. `max_error` leaves the worst layers in float until it is met.
+    first calibration samples, else on random inputs. The worst layers stay in float until `max_error` is met:
+    by default 0.1, or 0.2 at 4 bits. With `math.inf`, every layer is quantised.
     """
     return run(Request(model, output, calibration, method, bits, block_size, max_error, validation, providers))
 
@@ -128,30 +131,46 @@ class _Job:
             for label, feeds in each_sample(request.validation, "validation"):
                 judge.keep(label, feeds)
         given, error, costs = len(judge.samples), None, dict[str, float]()
-        if judge.learn(request.model, self._ports, required=request.max_error is not None):
+        if judge.learn(request.model, self._ports, required=request.max_error not in (None, inf)):
             costs, error = self._costs(), self._error(self._names)
         ranked = sorted(self._names, key=lambda key: -costs.get(key, 0))
         spared = 0
-        if request.max_error is not None and error is not None and error > request.max_error:
-            spared, error = self._spare(ranked, request.max_error, error)
+        if ranked and error is not None and error > request.limit:
+            spared, error = self._spare(ranked, costs, error)
 
         original = _bytes_of(request.model)
         self._quantized(ranked[spared:]).write(output, request.source, apart=original > save.LARGEST_SINGLE_FILE)
         layers = (LayerReport(*self._names[key], costs.get(key), place >= spared) for place, key in enumerate(ranked))
         return QuantizationReport(error, given, original, _bytes_of(output), tuple(layers))
 
-    def _spare(self, ranked: list[str], limit: float, error: float) -> tuple[int, float]:
-        """How many of the worst layers must stay in float, and the error then. The count doubles, and is bisected."""
-        found, failing, passing = {0: error}, 0, len(ranked)
+    def _spare(self, ranked: list[str], costs: Mapping[str, float], error: float) -> tuple[int, float]:
+        """How many of the worst layers must stay in float, and the error then."""
+        limit, is_default = self._request.limit, self._request.max_error is None
+        found = {0: error, len(ranked): self._error(())}
+        if found[len(ranked)] <= limit:
+            count = self._fewest_to_spare(ranked, limit, found)
+            if count < len(ranked):
+                return count, found[count]
+            least = min(each for spared, each in found.items() if spared < count)
+            complaint = f"an error of {limit:g} cannot be met with any layer quantised: the least was {least:.3g}"
+            outcome = "All stay in float; max_error (--max-error) can allow more"
+        else:  # it draws random numbers, which spoil its outputs but not the comparison of a layer with its twin
+            count = sum(cost > limit for cost in costs.values())
+            complaint = f"an error of {limit:g} cannot be met: two runs in float differ by {found[len(ranked)]:.3g}"
+            outcome = "Each layer's own error is held to that instead"
+        if not is_default:
+            raise errors.Error(complaint)
+        warnings.warn(f"{complaint}. {outcome}", RuntimeWarning, stacklevel=5)
+        return count, found[count] if count in found else self._error(ranked[count:])
+
+    def _fewest_to_spare(self, ranked: list[str], limit: float, found: dict[int, float]) -> int:
+        """The count doubles, and is bisected. `found` gains the error at each count that is tried."""
+        failing, passing = 0, len(ranked)
         while passing - failing > 1:
             count = min(2 * failing + 1, passing - 1) if passing == len(ranked) else (failing + passing) // 2
             found[count] = self._error(ranked[count:])
             failing, passing = (failing, count) if found[count] <= limit else (count, passing)
-        if passing not in found or found[passing] > limit:
-            raise errors.Error(
-                f"an error of {limit:g} cannot be met with any layer quantised: the least was {min(found.values()):.3g}"
-            )
-        return passing, found[passing]
+        return passing
 
 
 def _bytes_of(model: Source) -> int:

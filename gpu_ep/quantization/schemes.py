@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep.domains import MICROSOFT
-from cpu_ep.dtypes import FLOAT32, Array
+from cpu_ep.dtypes import FLOAT32, INT32, Array
 from cpu_ep.shapes.packed import PackedMatrix
 from partitioner.nodes import constant
 
@@ -31,6 +31,12 @@ class Twins:
     rounded: Mapping[Hashable, Rounded]
     activations: dict[ir.Value, ir.Value] = field(default_factory=dict)  # each with its dequantised form
     _weights: dict[Hashable, list[ir.Value]] = field(default_factory=dict)
+    _row_numbers: dict[int, ir.Value] = field(default_factory=dict)
+
+    def row_numbers(self, count: int) -> ir.Value:
+        if count not in self._row_numbers:
+            self._row_numbers[count] = self.draft.editor.constant(np.arange(count, dtype=INT32), "row_numbers")
+        return self._row_numbers[count]
 
     def weights(self, layer: Layer, arrange: Callable[[Array], Array]) -> list[ir.Value]:
         """The integers, as `arrange` gives them, the scales and the zero points."""
@@ -60,7 +66,8 @@ class WeightsOnly:
         if layer.node.op_type == "Conv" or not layer.is_plain or (rows := layer.rows) is None:
             return False
         matrix = self._matrix(layer, rows)
-        shrinks = matrix.row_bytes + matrix.blocks * (rows.itemsize + 1) < matrix.k * rows.itemsize
+        beside = matrix.blocks * (rows.itemsize + 1) + layer.is_table * INT32.itemsize
+        shrinks = matrix.row_bytes + beside < matrix.k * rows.itemsize
         return shrinks and has_finite_weight(layer)
 
     def _matrix(self, layer: Layer, rows: Array) -> PackedMatrix:
@@ -78,7 +85,9 @@ class WeightsOnly:
         packing = {"bits": matrix.bits, "block_size": self.block_size, "domain": MICROSOFT}
         if layer.is_table:
             codes, *parameters = twins.weights(layer, lambda codes: codes)
-            return op.GatherBlockQuantized(codes, layer.x, *parameters, gather_axis=0, quantize_axis=1, **packing)
+            # GatherBlockQuantized gives zeros for an index out of range. Gather raises, in every runtime.
+            checked = op.Gather(twins.row_numbers(matrix.n), layer.x)
+            return op.GatherBlockQuantized(codes, checked, *parameters, gather_axis=0, quantize_axis=1, **packing)
         weights = twins.weights(layer, lambda codes: codes.reshape(matrix.n, matrix.blocks, -1))
         y = op.MatMulNBits(layer.x, *weights, K=matrix.k, N=matrix.n, **packing)
         return op.Add(y, layer.node.inputs[2]) if any(layer.node.inputs[2:]) else y

@@ -16,6 +16,7 @@ from .samples import Samples
 
 BITS = (4, 8)
 BLOCK_SIZES = (16, 32, 64, 128, 256)  # those that onnxruntime runs
+MAX_ERRORS = {8: 0.1, 4: 0.2}  # the defaults, by bits; each is above what they cost a network that they suit
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class Request:
     @property
     def source(self) -> str | None:
         return None if isinstance(self.model, bytes) else os.fspath(self.model)
+
+    @property
+    def limit(self) -> float:
+        return MAX_ERRORS[self.bits] if self.max_error is None else self.max_error
 
     @property
     def blocks(self) -> int:

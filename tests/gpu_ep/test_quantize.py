@@ -1,6 +1,7 @@
 """gpu_ep.quantize and its command. onnxruntime runs the files that they write."""
 
 import json
+import math
 import tracemalloc
 from collections import Counter
 
@@ -158,20 +159,54 @@ def test_weights_that_are_listed_as_inputs(out):
     assert [each.name for each in onnx.load(out).graph.input] == ["x"]
 
 
-def test_max_error_leaves_the_worst_layer_in_float(out):
+@pytest.mark.parametrize("limit", [None, 0.05])
+def test_max_error_leaves_the_worst_layer_in_float(limit, backend, out):
     g, weight, samples = Graph(), normal(64, 64), [{"x": normal(8, 64) * (np.arange(64) > 0)}]
     weight[0] = 1000  # it meets only zeros, but stretches every scale
     x = g.MatMul(g.input("x", ["n", 64]), weight, name="sensitive")
     model = typed(g, g.MatMul(g.MatMul(x, normal(64, 64, seed=1)), normal(64, 64, seed=2)))
-    assert gpu_ep.quantize(model, out, samples, providers=CPU).error > 0.2
+    assert gpu_ep.quantize(model, out, samples, max_error=math.inf, providers=CPU).error > 0.2
 
-    report = gpu_ep.quantize(model, out, samples, max_error=0.05, providers=CPU)
+    report = gpu_ep.quantize(model, out, samples, max_error=limit, providers=providers(backend))
     assert [(layer.name == "sensitive", layer.quantized) for layer in report.layers] == [(1, 0), (0, 1), (0, 1)]
     assert_close(run_onnxruntime(out, samples[0]), run_onnxruntime(model, samples[0]), 0.05)
     out.unlink()
     with pytest.raises(gpu_ep.Error, match="1e-05 cannot be met"):
         gpu_ep.quantize(model, out, samples, max_error=1e-5, providers=CPU)
     assert not any(out.parent.iterdir())
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_by_default_even_the_only_layer_may_stay_in_float(bits, out):
+    g, weight, feeds = Graph(), normal(64, 64), {"x": normal(8, 64) * (np.arange(64) % 32 > 0)}
+    weight[::32] = 1000
+    model = typed(g, g.MatMul(g.input("x", ["n", 64]), weight))
+    with pytest.warns(RuntimeWarning, match="All stay in float"):
+        gpu_ep.quantize(model, out, bits=bits, validation=[feeds], providers=CPU)
+    assert_close(run_onnxruntime(out, feeds), run_onnxruntime(model, feeds))
+
+
+def test_a_model_that_draws_numbers_is_judged_by_its_layers(out):
+    g = Graph()
+    y = g.MatMul(g.input("x", ["n", 64]), normal(64, 64) / 8)
+    with pytest.warns(RuntimeWarning, match="two runs in float differ"):
+        report = gpu_ep.quantize(typed(g, g.Add(y, g.RandomNormalLike(y))), out, providers=CPU)
+    assert [layer.quantized for layer in report.layers] == [True]
+
+
+@pytest.mark.parametrize("options", [{}, {"bits": 4}, {"calibration": TOKENS}])
+def test_an_index_out_of_range_is_still_an_error(options, backend, out):
+    gpu_ep.quantize(language_model(), out, max_error=math.inf, providers=CPU, **options)
+    session = open_session(out, backend)
+    for index in (50, -51, 50_000, 2**32):
+        feeds = {"ids": np.array([3, index])}
+        with pytest.raises(gpu_ep.InvalidArgument):
+            session.run(None, feeds)
+        for model in (language_model(), out):
+            with pytest.raises(Exception, match="out of data bounds"):
+                run_onnxruntime(model, feeds)
+    feeds = {"ids": np.array([-50, -1, 0, 49])}
+    assert_close(session.run(None, feeds), run_onnxruntime(language_model(), feeds), 0.25)
 
 
 @pytest.mark.parametrize(("method", "least", "most"), [("minmax", 30, 30), ("percentile", 4, 4.6), ("entropy", 3, 6)])
@@ -268,10 +303,15 @@ def test_the_command(tmp_path, out, capsys):
     command = ["quantize", str(tmp_path / "model.onnx"), "-o", str(out), "--device", "cpu", "--calibrate"]
     assert main([*command, str(tmp_path / "absent.npz")]) == 1 and not out.exists()
     assert main([*command, *[str(tmp_path / "sample.npz")] * 2]) == 0
-    assert "3 quantised, 0 left in float" in (printed := capsys.readouterr().out) and "large loss" not in printed
+    assert "3 quantised, 0 left in float" in (printed := capsys.readouterr().out) and "--max-error" not in printed
     np.savez(tmp_path / "louder.npz", **{name: 50 * x for name, x in SAMPLE.items()})
     assert main([*command, str(tmp_path / "sample.npz"), "--validate", str(tmp_path / "louder.npz")]) == 0
-    assert "large loss. --max-error" in capsys.readouterr().out
+    assert "left in float to hold the error to 0.1" in capsys.readouterr().out
+    assert (
+        main([*command, str(tmp_path / "sample.npz"), "--validate", str(tmp_path / "louder.npz"), "--max-error=inf"])
+        == 0
+    )
+    assert "3 quantised" in capsys.readouterr().out
     assert main([*command, str(tmp_path / "sample.npz"), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["quantized_bytes"] == out.stat().st_size
 
