@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from gpu_ep.executor.program.building import build_program
 from gpu_ep.kernels import Module
 from gpu_ep.provider import GpuProvider
@@ -9,6 +11,9 @@ from partitioner import Settings, partition
 from tests.cases import CASES
 
 
+def modules_of(case: Any) -> list[Module]:
+    return list(build_program(partition(case.build()[0], GpuProvider(), Settings()))[0].modules)
+
+
 def modules_of_all_cases() -> list[Module]:
-    programs = (build_program(partition(case.build()[0], GpuProvider(), Settings()))[0] for case in CASES.values())
-    return list({module: None for program in programs for module in program.modules})
+    return list({module: None for case in CASES.values() for module in modules_of(case)})

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import importlib
-import json
 import os
-import subprocess
 import sys
 import time
 from collections import defaultdict
-from pathlib import Path
 
 from gpu_ep.cli.tables import print_table
 
-from .results import Cell
+from .stages import run_stage, serve
 
 _BUDGET_SECONDS = 560  # for all stages
 _STAGE_SECONDS = 270
 _SMALL_STAGE_SECONDS = 900  # a software device translates each kernel when it first runs
-_MARK = "cell: "
+_CASES = "kernels.check_kernels"
 
 
 def _stages(small: bool) -> list[str]:
@@ -30,7 +26,7 @@ def _stages(small: bool) -> list[str]:
         else ["bert-base", "gpt2-step", "minilm", "resnet50"]
     )
     return [
-        "kernels.check_kernels",
+        _CASES,
         "kernels.check_large_offsets",
         "traffic.check_patches",
         *(f"traffic.time_mixed {model}" for model in (models[:1] if small else ["minilm", "bert-base"])),
@@ -46,47 +42,26 @@ def _add_speed_ratio(texts: dict[str, str]) -> None:
         texts["speed-up"] = f"{min(times.values()) / ours:.2f}"
 
 
-def _serve(stage: str, small: bool) -> None:
-    target, *arguments = stage.split()
-    module, function = target.split(".")
-    for cell in getattr(importlib.import_module(f"{__package__}.{module}"), function)(*arguments, small=small):
-        print(_MARK + json.dumps(cell), flush=True)
-
-
-def _run(stage: str, small: bool, seconds: float) -> list[Cell]:
-    """In a process of its own, since a CUDA fault is sticky. What it reported before dying is kept."""
-    if seconds < 5:
-        return [Cell(stage, "result", "not run: out of time", failed=True)]
-    command = [sys.executable, "-m", __package__, "--stage", stage, *["--small"] * small]
-    try:
-        done = subprocess.run(command, capture_output=True, timeout=seconds, cwd=Path(__file__).parents[2])
-        out, err, failure = done.stdout, done.stderr, f"exit status {done.returncode}" if done.returncode else ""
-    except subprocess.TimeoutExpired as expired:
-        out, err, failure = expired.stdout or b"", b"", f"stopped after {seconds:.0f} s"
-    lines = out.decode(errors="replace").splitlines()
-    cells = [Cell(*json.loads(line.removeprefix(_MARK))) for line in lines if line.startswith(_MARK)]
-    if failure:
-        print(log := err.decode(errors="replace")[-3000:], file=sys.stderr)
-        cells.append(Cell(stage, "result", f"{failure}: {log.strip().rpartition(os.linesep)[2][:200]}", failed=True))
-    return cells
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.hardware", description=__doc__)
     parser.add_argument("--small", action="store_true", help="tiny models and few repeats, to test the check itself")
-    parser.add_argument("--only", metavar="TEXT", default="", help="run the stages whose names contain this")
+    parser.add_argument("--only", metavar="TEXT", action="append", help="run the stages with this in their names")
+    parser.add_argument("--spread", type=int, default=1, metavar="N", help="load every operator case, but run one in N")
     parser.add_argument("--stage", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    if arguments.spread < 1:
+        parser.error("--spread expects 1 or more")
     if arguments.stage:
-        _serve(arguments.stage, arguments.small)
+        serve(arguments.stage, arguments.small)
         return 0
 
     deadline, cells = time.monotonic() + _BUDGET_SECONDS, []
     for stage in _stages(arguments.small):
-        if arguments.only in stage:
+        if any(text in stage for text in arguments.only or [""]):
             print(f"running {stage}", file=sys.stderr, flush=True)
             seconds = _SMALL_STAGE_SECONDS if arguments.small else min(deadline - time.monotonic(), _STAGE_SECONDS)
-            cells += _run(stage, arguments.small, seconds)
+            command = [sys.executable, "-m", __package__, "--stage", stage, *["--small"] * arguments.small]
+            cells += run_stage(stage, command, seconds, {"spread": arguments.spread} if stage == _CASES else {})
 
     table: dict[str, dict[str, str]] = defaultdict(dict)
     for cell in cells:

@@ -14,7 +14,7 @@ from gpu_ep.executor.run.launching import PlanRun
 from tests.support.backends import open_session
 
 from ..workloads import WORKLOADS
-from .results import Cell, median_ms
+from .results import Cell, median_ms, one_row
 
 _ROWS = 1 << 16  # 100 MB or more for each tensor: twice the largest cache
 _REPEATS = 10  # within one graph, so that launching and waiting do not count
@@ -37,10 +37,10 @@ def measure_bandwidth(small: bool) -> Iterator[Cell]:
     ceiling = _gigabytes_a_second(device, copy, 2 * size, small)
     yield Cell("device copy", "result", f"{ceiling:.4g} GB/s")
 
-    for name, workload in WORKLOADS.items():
+    def measure(name: str) -> Iterator[Cell]:
         rates = []
         for dtype in ("float32", "float16"):
-            model, feeds = workload.build(128 if small else _ROWS, dtype)
+            model, feeds = WORKLOADS[name].build(128 if small else _ROWS, dtype)
             session = open_session(model, "cuda")
             with mock.patch.object(PlanRun, "launch", autospec=True, side_effect=PlanRun.launch) as launch:
                 nbytes = sum(x.nbytes for x in (*feeds.values(), *session.run(None, feeds)))
@@ -48,3 +48,6 @@ def measure_bandwidth(small: bool) -> Iterator[Cell]:
             rate = _gigabytes_a_second(session._loaded.device, kernels, nbytes, small)
             rates.append(f"{dtype} {rate:.4g} GB/s, {rate / ceiling:.0%} of a copy")
         yield Cell(name, "result", "; ".join(rates))
+
+    for name in WORKLOADS:
+        yield from one_row(name, measure(name))

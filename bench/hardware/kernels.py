@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -19,8 +23,11 @@ from tests.support.backends import assert_all_on_gpu, open_session
 from tests.support.builder import Graph
 from tests.support.oracle import assert_close
 
-from ..modules import modules_of_all_cases
-from .results import Cell
+from ..modules import modules_of
+from .results import Cell, Checkpoint, failure
+from .routes import missing_cudnn
+
+_CASE_SECONDS, _SMALL_CASE_SECONDS = 60, 300
 
 
 class _Watch:
@@ -29,6 +36,16 @@ class _Watch:
     def __init__(self) -> None:
         self.kernels: set[tuple[str, str]] = set()
         self.calls: Counter[tuple[str, bool]] = Counter()  # by library, and whether it accepted
+
+    def state(self, *counts: int) -> Any:
+        """As JSON can hold it."""
+        return counts, list(self.kernels), list(self.calls.items())
+
+    def restore(self, state: Any) -> list[int]:
+        counts, kernels, calls = state
+        self.kernels.update(map(tuple, kernels))
+        self.calls.update({(library, accepted): count for (library, accepted), count in calls})
+        return counts
 
     def attach(self, device: Any, library: bool) -> None:
         kernel, launch, files = device.kernel, device.launch, dict[int, tuple[str, str]]()
@@ -75,26 +92,58 @@ def _check(case: Any, watch: _Watch, library: bool) -> None:
         assert not (repeat and session.last_run.launches) or session.last_run.graph_launches, "the capture failed"
 
 
-def check_kernels(small: bool) -> Iterator[Cell]:
-    device, modules, watch = open_device("cuda"), modules_of_all_cases(), _Watch()
+def check_kernels(small: bool, spread: int = 1, resume: Any = None) -> Iterator[Cell | Checkpoint]:
+    device, watch, names = open_device("cuda"), _Watch(), list(CASES)[::spread]
     yield Cell("device", "result", device.description)
-    with device.activate():
-        device.load(modules)  # side by side, instead of one session at a time
-
-    passed = 0
+    yield from missing_cudnn(device)
+    needs = dict[str, list[Module]]()
     for name, case in CASES.items():
         try:
-            before = watch.calls.total()
-            _check(case, watch, library=True)
-            if watch.calls.total() > before:
-                _check(case, watch, library=False)
+            needs[name] = modules_of(case)
+        except Exception as error:
+            yield failure(name, error)
+    modules = list({module: None for name in names for module in needs.get(name, ())})
+    with suppress(gpu_ep.Error), device.activate():  # a case whose module does not compile will say so itself
+        device.load(modules)  # side by side, instead of one session at a time
+
+    start, passed = watch.restore(resume) if resume else (0, 0)
+    for number, name in enumerate(names[start:], start + 1):
+        if name not in needs:
+            continue
+        yield Checkpoint(name, watch.state(number, passed))
+        try:
+            with _time_limit(_SMALL_CASE_SECONDS if small else _CASE_SECONDS):
+                before = watch.calls.total()
+                _check(CASES[name], watch, library=True)
+                if watch.calls.total() > before:
+                    _check(CASES[name], watch, library=False)
             passed += 1
         except Exception as error:
-            yield Cell(name, "result", f"{type(error).__name__}: {' '.join(str(error).split())[:200]}", failed=True)
             if isinstance(error, gpu_ep.Fail) and str(error).startswith("CUDA failed"):
-                return  # a fault is sticky: all the rest would fail too
-    yield Cell("operator cases", "result", f"{passed} of {len(CASES)} match the CPU", passed < len(CASES))
+                raise  # a fault is sticky, so the rest need a new process
+            yield failure(name, error)
+    yield Checkpoint()
+    yield Cell("operator cases", "result", f"{passed} of {len(names)} match the CPU", passed < len(names))
+    if spread == 1:
+        yield from _coverage(watch, modules)
 
+
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """Ends the process, since nothing else stops a kernel that hangs."""
+
+    def give_up() -> None:
+        print(f"no result after {seconds:g} s", file=sys.stderr, flush=True)
+        os._exit(1)
+
+    (timer := threading.Timer(seconds, give_up)).start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _coverage(watch: _Watch, modules: Sequence[Module]) -> Iterator[Cell]:
     for library in ("cuBLASLt", "cuBLASLt int8", "cuDNN"):
         accepted, refused = watch.calls[library, True], watch.calls[library, False]
         yield Cell(f"{library} calls", "result", f"{accepted} accepted, {refused} refused", failed=not accepted)

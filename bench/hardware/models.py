@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 
 import gpu_ep
@@ -15,7 +18,8 @@ from tests.support.backends import open_session
 
 from ..corpus import relative_error
 from ..networks import NETWORKS, SMALL_NETWORKS, Network
-from .results import Cell, median_ms
+from .results import Cell, failure, median_ms, one_row
+from .routes import Routes, missing_cudnn
 
 _TOLERANCES = {"float32": 1e-4, "float16": 2e-2, "int8": 0.1}
 
@@ -27,27 +31,36 @@ def _row(name: str, precision: str, batch: int) -> str:
 def _session(network: Network, path: Path, precision: str) -> gpu_ep.InferenceSession:
     if precision != "int8":
         return open_session(path, "cuda", precision=precision)
-    gpu_ep.quantize(path, quantized := path.with_name("int8.onnx"), calibration=[network.feeds(max(network.batches))])
+    samples = [network.feeds(max(network.batches))]
+    gpu_ep.quantize(path, quantized := path.with_name("int8.onnx"), samples, max_error=math.inf)  # no layer in float
     return open_session(quantized, "cuda")
 
 
 def time_ours(name: str, small: bool) -> Iterator[Cell]:
     network = (NETWORKS | SMALL_NETWORKS)[name]
     module = network.build()
+    convolves = any(isinstance(each, torch.nn.Conv2d) for each in module.modules())
+
+    def time_one(row: str, precision: str, feeds: dict[str, Array], want: Array) -> Iterator[Cell]:
+        session: Any = session_in(precision)
+        with (routes := Routes()).watching(session._loaded.device):
+            error = relative_error(session.run(None, feeds)[0], want)
+        yield Cell(row, "gpu-ep", f"{median_ms(functools.partial(session.run, None, feeds), small):.3f}")
+        error, stats = np.maximum(error, relative_error(session.run(None, feeds)[0], want)), session.last_run
+        failed = not error <= _TOLERANCES[precision] or stats.cpu_nodes or stats.graph_launches != 1
+        text = f"error {error:.0e}; {stats.launches} launches in {stats.graph_launches} graph"
+        yield Cell(row, "result", text + f"; convolutions on {routes}" * convolves, bool(failed))
+        yield from missing_cudnn(session._loaded.device) if convolves else ()
+
     with tempfile.TemporaryDirectory() as folder:
         path = network.export(module, Path(folder))
-        sessions = {precision: _session(network, path, precision) for precision in network.precisions}
-    for batch in network.batches:
-        feeds = network.feeds(batch)
-        want = module(*map(torch.from_numpy, feeds.values())).numpy()
-        for precision, session in sessions.items():
-            row = _row(name, precision, batch)
-            yield Cell(row, "gpu-ep", f"{median_ms(functools.partial(session.run, None, feeds), small):.3f}")
-            error, stats = relative_error(session.run(None, feeds)[0], want), session.last_run
-            assert stats is not None
-            failed = not error <= _TOLERANCES[precision] or stats.cpu_nodes or stats.graph_launches != 1
-            text = f"error {error:.0e}; {stats.launches} launches in {stats.graph_launches} graph"
-            yield Cell(row, "result", text, bool(failed))
+        session_in = functools.cache(functools.partial(_session, network, path))
+        for batch in network.batches:
+            feeds = network.feeds(batch)
+            want = module(*map(torch.from_numpy, feeds.values())).numpy()
+            for precision in network.precisions:
+                row = _row(name, precision, batch)
+                yield from one_row(row, time_one(row, precision, feeds, want))
 
 
 def _runner(module: torch.nn.Module, feeds: dict[str, Array], graphed: bool, on_gpu: bool) -> Callable[[], Array]:
@@ -108,7 +121,9 @@ def time_pytorch(name: str, mode: str = "", *, small: bool) -> Iterator[Cell]:
             for column, graphed in (
                 [("torch.compile", True)] if mode else [("torch eager", False), ("torch graphs", True)]
             ):
-                time = median_ms(_runner(module, network.feeds(batch), graphed, on_gpu), small)
-                yield Cell(
-                    _row(name, precision, batch), column, f"{time:.3f}" if on_gpu or mode or not graphed else "no GPU"
-                )
+                row = _row(name, precision, batch)
+                try:
+                    time = median_ms(_runner(module, network.feeds(batch), graphed, on_gpu), small)
+                    yield Cell(row, column, f"{time:.3f}" if on_gpu or mode or not graphed else "no GPU")
+                except Exception as error:
+                    yield failure(row, error, column)

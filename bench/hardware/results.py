@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 
 class Cell(NamedTuple):
@@ -15,6 +15,25 @@ class Cell(NamedTuple):
     column: str
     text: str
     failed: bool = False
+
+
+class Checkpoint(NamedTuple):
+    """If the process now dies, `row` is to blame, and the stage is called again with `resume=state`."""
+
+    row: str = ""
+    state: Any = None
+
+
+def failure(row: str, error: Exception, column: str = "result") -> Cell:
+    return Cell(row, column, f"{type(error).__name__}: {' '.join(str(error).split())[:200]}", failed=True)
+
+
+def one_row(row: str, cells: Iterator[Cell], column: str = "result") -> Iterator[Cell]:
+    """An error costs this row, and the stage goes on."""
+    try:
+        yield from cells
+    except Exception as error:
+        yield failure(row, error, column)
 
 
 def median_ms(work: Callable[[], object], small: bool) -> float:

@@ -21,7 +21,7 @@ from tests.support.networks import encoder, sentences
 
 from ..corpus import relative_error
 from ..networks import NETWORKS, SMALL_NETWORKS, tokens
-from .results import Cell
+from .results import Cell, one_row
 
 Traffic = Callable[[Any], Iterator[list[Any]]]  # runs a session, and yields each run's results
 
@@ -56,12 +56,16 @@ def check_patches(small: bool) -> Iterator[Cell]:
         "new addresses": (cached_decoder(), _tokens),
     }
     for name, (model, traffic) in cases.items():
-        session, equal, replayed = open_session(model, "cuda"), [], 0
-        for got, want in zip(traffic(session), traffic(_launching_directly(model))):
-            equal.append(all(map(np.array_equal, got, want)))
-            replayed += session.last_run.graph_launches
-        text = f"{sum(equal)} of {len(equal)} runs equal direct launches; {replayed} were a graph"
-        yield Cell(f"patched graphs, {name}", "result", text, failed=not all(equal) or 2 * replayed < len(equal))
+        yield from one_row(row := f"patched graphs, {name}", _compare_with_direct(row, model, traffic))
+
+
+def _compare_with_direct(row: str, model: bytes, traffic: Traffic) -> Iterator[Cell]:
+    session, equal, replayed = open_session(model, "cuda"), [], 0
+    for got, want in zip(traffic(session), traffic(_launching_directly(model))):
+        equal.append(all(map(np.array_equal, got, want)))
+        replayed += session.last_run.graph_launches
+    text = f"{sum(equal)} of {len(equal)} runs equal direct launches; {replayed} were a graph"
+    yield Cell(row, "result", text, failed=not all(equal) or 2 * replayed < len(equal))
 
 
 def _mean_ms(run: Callable[[dict[str, Array]], object], traffic: Sequence[dict[str, Array]]) -> str:
