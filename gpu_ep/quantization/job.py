@@ -43,7 +43,7 @@ def quantize(
 
     Samples are an iterable of feeds, or an object with `get_next`. Errors are measured on `validation`, else on the
     first calibration samples, else on random inputs. The worst layers stay in float until `max_error` is met:
-    by default 0.1, or 0.2 at 4 bits. With `math.inf`, every layer is quantised.
+    by default 0.15, or 0.2 at 4 bits. With `math.inf`, every layer is quantised.
     """
     return run(Request(model, output, calibration, method, bits, block_size, max_error, validation, providers))
 

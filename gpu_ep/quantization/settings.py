@@ -16,7 +16,7 @@ from .samples import Samples
 
 BITS = (4, 8)
 BLOCK_SIZES = (16, 32, 64, 128, 256)  # those that onnxruntime runs
-MAX_ERRORS = {8: 0.1, 4: 0.2}  # the defaults, by bits; each is above what they cost a network that they suit
+MAX_ERRORS = {8: 0.15, 4: 0.2}  # the defaults, by bits; each is above what they cost a network that they suit
 
 
 @dataclass(frozen=True)

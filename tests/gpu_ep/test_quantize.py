@@ -306,7 +306,7 @@ def test_the_command(tmp_path, out, capsys):
     assert "3 quantised, 0 left in float" in (printed := capsys.readouterr().out) and "--max-error" not in printed
     np.savez(tmp_path / "louder.npz", **{name: 50 * x for name, x in SAMPLE.items()})
     assert main([*command, str(tmp_path / "sample.npz"), "--validate", str(tmp_path / "louder.npz")]) == 0
-    assert "left in float to hold the error to 0.1" in capsys.readouterr().out
+    assert "left in float to hold the error to 0.15" in capsys.readouterr().out
     assert (
         main([*command, str(tmp_path / "sample.npz"), "--validate", str(tmp_path / "louder.npz"), "--max-error=inf"])
         == 0
