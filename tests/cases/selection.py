@@ -48,7 +48,8 @@ def top_by_formula(x, k, largest=1):
 
 def unique_slices(axis):
     def expect(x):
-        return np.unique(x, return_index=True, return_inverse=True, return_counts=True, axis=axis)
+        y, firsts, inverse, counts = np.unique(x, return_index=True, return_inverse=True, return_counts=True, axis=axis)
+        return y, firsts, inverse.ravel(), counts  # NumPy 2.0.0 gives the inverse more axes
 
     return expect
 
