@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -22,12 +23,16 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
     """Gives a draft of the same name for each path. If the block succeeds, they take the files' places.
 
     The last file may refer to the others. They get its mode if they are new, and its old version never meets them.
+    Hard links are kept only for a lone file: the others are weights, which a running session may have mapped.
     """
     targets = list(map(behind_links, paths))
     with ExitStack() as stack:
         folders = [stack.enter_context(tempfile.TemporaryDirectory(dir=target.parent)) for target in targets]
         drafts = [Path(folder, path.name) for folder, path in zip(folders, paths)]
         yield drafts
+        if len(targets) == 1 and targets[0].exists() and targets[0].stat().st_nlink > 1:
+            shutil.copyfile(drafts[0], targets[0])  # a rename would leave its other names stale
+            return
         for draft, target in zip(drafts, targets):
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())

@@ -12,8 +12,7 @@ import numpy as np
 
 from cpu_ep import errors
 from cpu_ep.dtypes import FLOAT32, INT8, Array, DType
-
-from .destinations import replacing
+from partitioner.replacing import replacing
 
 
 def load_inputs(path: str) -> dict[str, Array]:
@@ -49,7 +48,7 @@ def _numpys_own(dtype: DType) -> DType:
 
 def save_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
     """np.savez would take some output names for its own parameters, and add to the file's name."""
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with replacing(path) as (draft,), zipfile.ZipFile(draft, "w") as archive:
         for name, array in outputs.items():
             storable = str if array.dtype == object else _numpys_own(array.dtype)
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

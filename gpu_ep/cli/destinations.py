@@ -1,14 +1,11 @@
-"""The files that commands write: none may be an input, and one that exists changes only in its contents."""
+"""No file that a command writes may be one of its inputs."""
 
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 
 from cpu_ep import errors
 from partitioner.save import STAGES
@@ -38,31 +35,3 @@ def protect_inputs(arguments: Namespace) -> None:
             with suppress(OSError):  # whoever opens it will say what is wrong
                 if os.path.samefile(os.path.realpath(output), name):
                     raise errors.InvalidArgument(f"'{output}' is being read, as {flag} '{name}'; choose another name")
-
-
-@contextmanager
-def replacing(destination: Path) -> Iterator[Path]:
-    """Gives a draft to write. Once that is whole, it becomes the file that `destination` leads to."""
-    path = Path(os.path.realpath(destination))
-    try:
-        old = path.stat()
-    except FileNotFoundError:
-        old = None
-    with tempfile.TemporaryDirectory(prefix=".gpu-ep-", dir=path.parent) as folder:
-        yield (draft := Path(folder, path.name))
-        if old and (old.st_nlink > 1 or not _take_owner(draft, old)):  # a rename would lose its other names, or owner
-            shutil.copyfile(draft, path)
-            return
-        if old:
-            shutil.copymode(path, draft)
-        draft.replace(path)
-
-
-def _take_owner(draft: Path, old: os.stat_result) -> bool:
-    new = draft.stat()
-    try:
-        if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
-            os.chown(draft, old.st_uid, old.st_gid)
-    except OSError:
-        return False
-    return True

@@ -5,8 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from .builder import Builder, check_flags, expansion, refuse
-from .heads import merge_heads, split_heads, swap_heads_and_length
 from .embedding import never_negative
+from .heads import merge_heads, split_heads, swap_heads_and_length
 from .sizes import Size, check_rank, compute, count, cut, rank, reshape, size
 
 
