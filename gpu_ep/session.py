@@ -172,10 +172,10 @@ class InferenceSession:
     def _free_model(self) -> LoadedModel:
         """A signal handler cannot wait for the run that it has interrupted, so it loads the model again for its own."""
         model = self._loaded
-        if (context := model.context) is None or not is_held_here(context.lock):
+        if (context := model.context) is None or not any(map(is_held_here, context.locks)):
             return model
         model.require_open()
-        source = model.origin.verified("a run within a run")
+        source = model.origin.pinned(action := "a run within a run").verified(action)
         return LoadedModel(source, self._sess_options, dict(model.asked), fallback=False, log=self._log)
 
     def _run_to(

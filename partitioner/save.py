@@ -71,10 +71,10 @@ def check_destination(path: Path, source: str | None, in_place: bool = False) ->
         raise errors.Fail(f"cannot write '{path}': it is a folder")
     if not in_place and path.exists() and not path.is_file():
         raise errors.Fail(f"cannot write '{path}': it is not a regular file")
-    if not source or not os.path.exists(path):
+    if not source or not os.path.exists(target := os.path.realpath(path)):  # which sees past a missing folder
         return  # without reading the model again
     originals = [Path(source), *(Path(source).parent / name for name in external_files(source))]
-    if any(original.exists() and path.samefile(original) for original in originals):
+    if any(original.exists() and original.samefile(target) for original in originals):
         raise errors.InvalidArgument(f"'{path}' is part of the model that is being read; choose another name")
 
 

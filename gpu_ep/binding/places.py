@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import weakref
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from ..executor.memory.allocator import Allocator, allocator_of
 from ..executor.memory.device_tensor import DeviceTensor
 from ..options.providers import default_device
 from ..options.spelling import one_of
+from .loans import loan_at
 
 
 def find_allocator(device_type: str, device_id: int, kind: str | None = None) -> Allocator | None:
@@ -70,47 +70,6 @@ def array_at(address: int, shape: Shape, dtype: DType, owner: object, strides: S
     return np.asarray(_Interface(interface | {"typestr": f"|V{dtype.itemsize}"}, owner)).view(dtype)
 
 
-def is_dense(tensor: Array | DeviceTensor) -> bool:
-    return tensor.strides is None if isinstance(tensor, DeviceTensor) else tensor.flags.c_contiguous
-
-
-def address_of(tensor: Array | DeviceTensor) -> int:
-    return tensor.lend() if isinstance(tensor, DeviceTensor) else int(tensor.ctypes.data)
-
-
-class StandIn:
-    """A pointer says nothing of strides, so a shared tensor that has them lends that of a dense copy.
-
-    Binding the pointer binds the tensor itself, so that later writes to either side are not lost.
-    """
-
-    def __init__(self, original: Array | DeviceTensor) -> None:
-        self._original, form = original, (original.shape, original.dtype)
-        self._copy = (
-            DeviceTensor.empty(original.allocator, *form) if isinstance(original, DeviceTensor) else np.empty(*form)
-        )
-        STAND_INS[address_of(self._copy)] = self
-
-    def refreshed_address(self) -> int:
-        if isinstance(self._copy, DeviceTensor):
-            self._copy.write(self._original)
-        else:
-            self._copy[...] = self._original
-        return address_of(self._copy)
-
-    def original_as(self, name: str, shape: Shape, dtype: DType) -> Array | DeviceTensor:
-        x = self._original
-        if (shape, dtype) != (x.shape, x.dtype):
-            raise errors.Refused(
-                f"'{name}' is bound as {dtype} {list(shape)} to the pointer of {x.dtype} {list(x.shape)}, which is not "
-                "contiguous; bind that shape, or make the tensor contiguous first"
-            )
-        return x
-
-
-STAND_INS = weakref.WeakValueDictionary[int, StandIn]()  # by the address that each lends
-
-
 def tensor_at(
     name: str, allocator: Allocator | None, element_type: Any, shape: Any, pointer: Any
 ) -> Array | DeviceTensor:
@@ -120,8 +79,9 @@ def tensor_at(
         raise errors.Refused(f"'{name}' is {dtype}, which takes a byte here, so it cannot be bound by a pointer")
     if not address and 0 not in sizes:
         raise errors.Refused(f"the pointer of '{name}' is null, but its shape {list(sizes)} is not empty")
-    if STAND_INS and (stand_in := STAND_INS.get(address)):
-        return stand_in.original_as(name, sizes, dtype)
+    loan = None if 0 in sizes else loan_at(address)
+    if loan and loan.is_copy:
+        return loan.part(name, address, sizes, dtype)
     if allocator is None:
         return array_at(address, sizes, dtype, None)
     tensor = DeviceTensor(allocator, address, sizes, dtype)
@@ -130,4 +90,6 @@ def tensor_at(
             f"'{name}' is bound to {nbytes:,} bytes at {address:#x}, which are not in the memory of "
             f"{allocator.description}"
         )
+    if loan and isinstance(loan.original, DeviceTensor):
+        tensor.streams = loan.original.streams
     return tensor

@@ -14,7 +14,8 @@ from cpu_ep.dtypes import Array, DType
 
 from ..executor.memory.device_tensor import DeviceTensor, on_host
 from . import dlpack
-from .places import StandIn, address_of, as_dtype, as_shape, find_allocator, is_dense
+from .loans import Loan, address_of, needs_loan
+from .places import as_dtype, as_shape, find_allocator
 
 
 class OrtValue:
@@ -23,7 +24,7 @@ class OrtValue:
     It belongs to no session. A run writes to it only if it is bound as an output.
     """
 
-    _stand_in: StandIn | None = None
+    _loan: Loan | None = None
 
     def __init__(self, content: Any, type_name: str = "") -> None:
         self._content, self._type_name = content, type_name
@@ -116,10 +117,10 @@ class OrtValue:
 
     def data_ptr(self) -> int:
         """Of its elements in row-major order. For a value with strides it is that of a copy, which each call renews."""
-        if is_dense(tensor := self._tensor):
+        if not needs_loan(tensor := self._tensor):
             return address_of(tensor)
-        self._stand_in = self._stand_in or StandIn(tensor)
-        return self._stand_in.refreshed_address()
+        self._loan = self._loan or Loan(tensor)
+        return self._loan.refreshed_address()
 
     def device_name(self) -> str:
         return "cuda" if isinstance(self._content, DeviceTensor) else "cpu"

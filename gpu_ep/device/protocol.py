@@ -133,6 +133,7 @@ class Device(Libraries, Protocol):
     description: str
     scratch_bytes: int  # that the products prepared so far need while they run
     kernel_names: dict[int, str]  # by handle
+    locks: Sequence[object]  # the RLocks that its calls take, and that other streams share
 
     def activate(self, label: str = "") -> AbstractContextManager[object]:
         """Every other call is made inside this, which also turns the device's errors into ours.

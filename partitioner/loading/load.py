@@ -26,7 +26,7 @@ from ..types import convert_types, disguise_maps, is_tensor, type_name
 from .check import check_for_cycle, check_graph, check_offsets, check_repeats, require_kernel
 from .fallback import last_resort
 from .functions import check_extent, inline_functions
-from .opsets import import_missing, merge_imports
+from .opsets import import_missing, last_import, merge_imports, require_one_meaning
 from .options import ReadOptions
 from .read import Source, TensorReader, describe_source, read_proto
 from .saved_copies import drop_saved_copies
@@ -118,6 +118,7 @@ def _infer_and_expand(graph: ir.Graph, for_saving: bool) -> None:
 def _deserialize(source: Source, options: ReadOptions, for_saving: bool) -> ir.Model:
     proto = read_proto(source)
     check_extent(proto, options.most_inlined)
+    last = last_import(proto)
     merge_imports(proto)
     lift_small_constants(proto.graph)
     try:
@@ -129,6 +130,8 @@ def _deserialize(source: Source, options: ReadOptions, for_saving: bool) -> ir.M
         if model.functions:
             inline_functions(model, for_saving)
         import_missing(model.opset_imports, model.graph.all_nodes())
+        if for_saving and last:
+            require_one_meaning(model, last)
         _sort_and_name(model.graph)
         drop_saved_copies(model.graph)
         passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)

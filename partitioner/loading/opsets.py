@@ -37,6 +37,21 @@ def merge_imports(model: onnx.ModelProto) -> None:
         imports.extend(onnx.helper.make_opsetid(*pair) for pair in highest.items())
 
 
+def last_import(model: onnx.ModelProto) -> int | None:
+    """Of the default domain. It is the one that onnxruntime follows."""
+    return next((each.version for each in reversed(model.opset_import) if each.domain in ("", "ai.onnx")), None)
+
+
+def require_one_meaning(model: ir.Model, last: int) -> None:
+    """A saved file has one import, so it could not agree with the original on every runtime."""
+    highest = model.opset_imports[""]
+    if node := next((x for x in model.graph.all_nodes() if _changes_meaning(x, last, highest)), None):
+        raise errors.NotImplemented(
+            f"cannot save {describe(node)}: the model imports opsets {last} and {highest}, in which it is different "
+            "operators; remove one of the imports"
+        )
+
+
 def import_missing(versions: dict[str, int], nodes: Iterable[ir.Node]) -> None:
     """As in onnxruntime, a domain that is used without an import has its newest version."""
     used = {node.domain for node in nodes}

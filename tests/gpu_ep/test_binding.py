@@ -167,6 +167,20 @@ def test_an_output_at_the_pointer_of_a_strided_value_reaches_it(backend):
     assert_array_equal(y.T, -normal(4, 6))
 
 
+@pytest.mark.parametrize("shape", [(2, 6), (1, 6), (3, 1), (1, 1)])
+def test_an_offset_from_the_pointer_of_a_strided_value_reaches_it(shape, backend):
+    g, y, x = Graph(), np.zeros((6, 4), np.float32), normal(*shape)
+    session, value = open_session(g.model(g.Neg(g.input("x", shape), name="y")), backend), OrtValue.from_dlpack(y.T)
+    binding, want = session.io_binding(), np.zeros(24, np.float32)
+    binding.bind_cpu_input("x", x)
+    binding.bind_output("y:0", "cpu", 0, np.float32, shape, value.data_ptr() + 4 * 12)
+    session.run_with_iobinding(binding)
+    want[12 : 12 + x.size] = -x.ravel()
+    assert_array_equal(y.T.ravel(), want)
+    with pytest.raises(gpu_ep.InvalidArgument, match="not contiguous"):
+        binding.bind_output("y:0", "cpu", 0, np.float32, (1, 6), value.data_ptr() + 4 * 3)
+
+
 def counting_captures(session):
     captures, capture = [], session._loaded.device.capture
     session._loaded.device.capture = lambda enqueue: captures.append(1) or capture(enqueue)

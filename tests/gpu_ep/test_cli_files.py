@@ -44,6 +44,7 @@ def spelled(name, how):
         ("run m.onnx --device cpu --custom-ops ops.py -o", "ops.py"),
         ("quantize m.onnx --device cpu --calibrate b.npz a.npz -o", "a.npz"),
         ("quantize m.onnx --device cpu --validate a.npz -o", "a.npz"),
+        ("optimize m.onnx -o", "m.onnx"),
         ("optimize m.onnx --custom-ops ops.py -o", "ops.py"),
         ("explain m.onnx --custom-ops ops.py --html", "ops.py"),
     ],

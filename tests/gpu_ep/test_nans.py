@@ -219,3 +219,9 @@ def test_grouped_attention_with_a_window_keeps_a_nan_score(backend):
     behind = np.arange(6)[:, None] - np.arange(6)
     scores = np.where((behind >= 0) & (behind < 2), feeds["q"] @ feeds["k"].swapaxes(1, 2) / 4, -np.inf)
     assert_same(open_session(g.model(y), backend).run(None, feeds)[0], softmax(scores) @ feeds["v"])
+
+
+def test_a_nan_may_be_fed_as_a_string(backend):
+    g, x = Graph(), spoilt(normal(3, 9), np.nan)
+    model = g.model(layers(g, g.Cast(g.input("x", ["n", 9], object), to=onnx.TensorProto.FLOAT)))
+    assert_same(open_session(model, backend).run(None, {"x": x.astype(str).astype(object)})[0], expected(x))

@@ -13,6 +13,7 @@ import pytest
 
 import gpu_ep
 from tests.support import load
+from tests.support.backends import open_session
 from tests.support.processes import ROOT
 
 IDS = np.array([[1, 2, 3], [4, 5, 6]])
@@ -89,6 +90,25 @@ def test_a_real_signal_closes_a_running_session_whose_memory_then_goes(device):
     finally:
         signal.signal(signal.SIGTERM, previous)
     assert context() is None
+
+
+def test_a_handler_never_waits_for_a_run_that_waits_for_the_interrupted_thread(device, tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(load.two_segments())
+    session = open_session(path, device)
+    context = session._loaded.context
+    for shared in context.locks[1:]:
+        has_begun = threading.Event()
+
+        def work(shared=shared, has_begun=has_begun):
+            with context.lock:
+                has_begun.set()
+                with shared:
+                    pass
+
+        with ThreadPoolExecutor(1) as pool, shared:
+            pool.submit(work)
+            has_begun.wait()
+            assert load.is_right(session, IDS)
 
 
 def test_terminate_stops_a_run_that_waits_for_its_turn(device):

@@ -52,14 +52,16 @@ def test_a_value_follows_the_stream_on_which_it_was_made_and_the_current_one():
         assert_array_equal(value.numpy(), 4 * X)
 
 
-@pytest.mark.parametrize("use", ["feed", "binding", "numpy", "update_inplace", "data_ptr", "cpu session"])
+@pytest.mark.parametrize(
+    "use", ["feed", "binding", "numpy", "update_inplace", "data_ptr", "dense data_ptr", "cpu session"]
+)
 def test_a_value_is_read_after_each_refill_on_its_stream(use):
     session, x, stream = negation(), uploaded(X), cupy.cuda.Stream(non_blocking=True)
     with stream:
         value = OrtValue.from_dlpack(x[:, ::2] if use == "data_ptr" else x)
     binding, other = session.io_binding(), OrtValue.ortvalue_from_numpy(X, "cuda")
     binding.bind_output(Y)
-    if use == "data_ptr":
+    if "data_ptr" in use:
         binding.bind_input("x", "cuda", 0, np.float32, value.shape(), value.data_ptr())
     else:
         binding.bind_ortvalue_input("x", value)
@@ -68,7 +70,7 @@ def test_a_value_is_read_after_each_refill_on_its_stream(use):
     for factor in (2, 4, 8):
         with stream:
             x *= 2
-        if use in ("binding", "data_ptr"):
+        if use == "binding" or "data_ptr" in use:
             session.run_with_iobinding(binding)
             got = -binding.copy_outputs_to_cpu()[0]
         elif use == "update_inplace":
@@ -76,6 +78,16 @@ def test_a_value_is_read_after_each_refill_on_its_stream(use):
         else:
             got = value.numpy() if use == "numpy" else -session.run(None, {"x": value})[0]
         assert_array_equal(got, factor * (X[:, ::2] if use == "data_ptr" else X))
+
+
+def test_a_slice_of_a_strided_value_is_bound_by_an_offset_from_its_pointer():
+    session, x = negation(), uploaded(np.stack([X.T, 2 * X.T], 2))
+    value, binding = OrtValue.from_dlpack(x.T), session.io_binding()
+    binding.bind_input("x", "cuda", 0, np.float32, X.shape, value.data_ptr() + X.nbytes)
+    binding.bind_output(Y)
+    x *= 2
+    session.run_with_iobinding(binding)
+    assert_array_equal(binding.copy_outputs_to_cpu()[0], -4 * X)
 
 
 def test_an_output_is_written_after_its_stream_has_read_the_last_one():

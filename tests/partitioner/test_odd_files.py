@@ -48,6 +48,15 @@ def test_the_highest_import_of_a_domain_counts(names, order, backend):
         assert_close(open_session(model, backend).run(None, {"x": X}), [SOFTMAX[13]])
 
 
+def test_a_model_whose_imports_disagree_about_a_node_is_not_saved(tmp_path):
+    g = Graph()
+    proto = g.proto(g.Softmax(g.input("x", X.shape), axis=1))
+    with pytest.raises(gpu_ep.NotImplemented, match="opsets 11 and 13"):
+        saved(importing(proto, ("", 13), ("ai.onnx", 11)), str(tmp_path / "saved.onnx"))
+    path = saved(importing(proto, ("ai.onnx", 11), ("", 13)), str(tmp_path / "saved.onnx"))
+    assert_close(run_onnxruntime(path, {"x": X}), [SOFTMAX[13]])
+
+
 UNIMPORTED = {
     "com.microsoft": (lambda g, x: g.Gelu(x, domain="com.microsoft"), ("", 11)),
     "ai.onnx.ml": (lambda g, x: g.Binarizer(x, domain="ai.onnx.ml"), ("", 11)),

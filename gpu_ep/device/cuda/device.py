@@ -68,6 +68,8 @@ class _Active:
 
 
 class CudaDevice:
+    locks: Sequence[object] = _loading, _no_capture
+
     def __init__(self, index: int) -> None:
         self._index, self._is_alone, self.scratch_bytes = index, runtime.getDeviceCount() == 1, 0
         self._kernels, self.kernel_names = dict[tuple[Module, str], int](), dict[int, str]()

@@ -64,6 +64,7 @@ class _Graph(list[Callable[[], object]]):
 class EmulatedDevice:
     description = "the emulated device (CUDA kernels built for the CPU)"
     scratch_bytes = 0
+    locks: Sequence[object] = (_lock,)
 
     def __init__(self) -> None:
         self._recording: _Graph | None = None

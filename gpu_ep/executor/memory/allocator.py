@@ -58,7 +58,7 @@ class Allocator:
 
     def __init__(self, kind: str, index: int) -> None:
         self.kind, self.index = kind, index
-        self._device, self._lock = open_device(kind, index), threading.RLock()
+        self._device, self.lock = open_device(kind, index), threading.RLock()
         self.description, self._values = self._device.description, Pool()
         self._lent: Idle = []  # returned blocks that a stream of the caller's may still be using
         self.workspaces, self.sessions = Members[Workspace](), Members[Holder]()
@@ -69,12 +69,8 @@ class Allocator:
     @contextlib.contextmanager
     def stream(self) -> Iterator[Device]:
         """For work outside any run, which must be waited for before leaving."""
-        with self._device.activate(), self._lock:
+        with self._device.activate(), self.lock:
             yield self._device
-
-    @property
-    def is_in_use_here(self) -> bool:
-        return is_held_here(self._lock)
 
     def reaches(self, address: int, nbytes: int) -> bool:
         """False if kernels on this GPU surely cannot use the memory."""
@@ -84,7 +80,7 @@ class Allocator:
     def empty(self, shape: Shape, dtype: DType, count: int) -> list[DeviceTensor]:
         """So many tensors. Raises OutOfMemory."""
         values, size, tensors = self._values, value_size(shape, dtype), []
-        with self._lock:
+        with self.lock:
             home = values.idle[size]
             for _ in range(count):
                 block = values.take(size) or self._another_block(size)
@@ -113,13 +109,13 @@ class Allocator:
 
     def free_idle_values(self) -> None:
         """It never blocks, since a destructor calls it. The driver waits for pending work before it frees."""
-        if self._lock.acquire(blocking=False):
+        if self.lock.acquire(blocking=False):
             try:
                 while self._lent:
                     self._values.put_back(self._lent.pop())
                 self._values.free_idle()
             finally:
-                self._lock.release()
+                self.lock.release()
 
     def reclaim(self) -> None:
         """Frees all that can be made again and that no run is using."""
@@ -127,7 +123,7 @@ class Allocator:
             session.drop_caches_if_idle()
         for workspace in self.workspaces.alive():
             empty_if_idle(workspace)
-        with self._lock:
+        with self.lock:
             self.free_idle_values()
 
     def retry_after_freeing(self, attempt: Callable[[], T]) -> T:

@@ -37,6 +37,7 @@ class ExecutionContext:
     def __init__(self, device: Device, allocator: Allocator, limit: int | None = None, user_stream: int = 0) -> None:
         self.device, self.allocator, self.user_stream, self._limit = device, allocator, user_stream, limit
         self.lock, self.is_closed = threading.RLock(), False
+        self.locks = self.lock, allocator.lock, *device.locks  # a thread that holds one may not wait for a run
         self.caches = dict[Hashable, Cache]()
         self.weights: dict[int, Memory] = {}  # by address
         self.workspace: Workspace | None = None  # from the start of a run until it has ended cleanly
@@ -180,7 +181,7 @@ class ExecutionContext:
 
         A signal handler cannot wait for the work that it has interrupted. The memory then goes with that work's frames.
         """
-        if self.is_in_use_here or self.allocator.is_in_use_here:
+        if any(map(is_held_here, self.locks)):
             self.is_closed = True
             return
         with self.lock:

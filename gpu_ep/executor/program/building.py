@@ -34,7 +34,7 @@ def _view(recorder: object, x: Tensor) -> Tensor:
 
 
 def _may_hold_floats(dtype: DType | None) -> bool:
-    return dtype is None or dtype.kind not in "biuO"
+    return dtype is None or dtype.kind not in "biu"  # a string may be cast to one
 
 
 class _Builder:

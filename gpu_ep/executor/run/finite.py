@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..program.program import FINITE, Program, Registers
 
 _MAX_SPANS, _SPAN_WORDS = 168, 3
 _MOST_BLOCKS, _BLOCK_BYTES = 1024, 64 * BLOCK
+_SPELT_OUT = re.compile(r"\s*[+-]?(nan|inf|infinity)\s*", re.IGNORECASE).fullmatch
 # An infinity's bits are the exponent's.
 _EXPONENTS = {
     dtype: np.full(8 // dtype.itemsize, np.inf, dtype).view(np.int64).item()
@@ -75,7 +77,9 @@ def _is_finite(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         if value.itemsize == 2 and (exponents := _EXPONENTS.get(value.dtype, 0) & 0xFFFF):
             return bool((value.view(np.uint16) & exponents).max(initial=0) != exponents)  # isfinite is slow on these
-        return value.dtype.kind in "OSU" or np.count_nonzero(np.isfinite(value)) == value.size  # quicker than all()
+        if value.dtype.hasobject:
+            return not any(map(_SPELT_OUT, map(str, value.flat)))
+        return np.count_nonzero(np.isfinite(value)) == value.size  # quicker than all()
     if isinstance(value, list | dict):
         return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
     return not isinstance(value, float | np.floating) or bool(np.isfinite(value))
