@@ -85,11 +85,11 @@ def tensor_at(
     if allocator is None:
         return array_at(address, sizes, dtype, None)
     tensor = DeviceTensor(allocator, address, sizes, dtype)
-    if (nbytes := tensor.nbytes) and not allocator.reaches(address, nbytes):
+    if not allocator.adopt(tensor):
         raise errors.Refused(
-            f"'{name}' is bound to {nbytes:,} bytes at {address:#x}, which are not in the memory of "
+            f"'{name}' is bound to {tensor.nbytes:,} bytes at {address:#x}, which are not in the memory of "
             f"{allocator.description}"
         )
     if loan and isinstance(loan.original, DeviceTensor):
-        tensor.streams = loan.original.streams
+        tensor.streams = {**tensor.streams, **loan.original.streams}
     return tensor

@@ -80,6 +80,19 @@ def test_a_value_is_read_after_each_refill_on_its_stream(use):
         assert_array_equal(got, factor * (X[:, ::2] if use == "data_ptr" else X))
 
 
+def test_a_pointer_follows_the_stream_under_which_it_was_bound():
+    session, x, stream = negation(), uploaded(X), cupy.cuda.Stream(non_blocking=True)
+    binding = session.io_binding()
+    binding.bind_output(Y)
+    with stream:
+        binding.bind_input("x", "cuda", 0, np.float32, x.shape, x.data.ptr)
+    for factor in (2, 4):
+        with stream:
+            x *= 2
+        session.run_with_iobinding(binding)
+        assert_array_equal(binding.copy_outputs_to_cpu()[0], -factor * X)
+
+
 def test_a_slice_of_a_strided_value_is_bound_by_an_offset_from_its_pointer():
     session, x = negation(), uploaded(np.stack([X.T, 2 * X.T], 2))
     value, binding = OrtValue.from_dlpack(x.T), session.io_binding()

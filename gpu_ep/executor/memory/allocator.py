@@ -72,10 +72,12 @@ class Allocator:
         with self._device.activate(), self.lock:
             yield self._device
 
-    def reaches(self, address: int, nbytes: int) -> bool:
-        """False if kernels on this GPU surely cannot use the memory."""
-        with self._device.activate():
-            return self._device.reaches(address) and self._device.reaches(address + nbytes - 1)
+    def adopt(self, tensor: DeviceTensor) -> bool:
+        """Notes the streams that are current for a caller's memory. False if kernels here surely cannot use it."""
+        device, nbytes = self._device, tensor.nbytes
+        with device.activate():
+            tensor.streams = device.current_streams()
+            return not nbytes or (device.reaches(tensor.address) and device.reaches(tensor.address + nbytes - 1))
 
     def empty(self, shape: Shape, dtype: DType, count: int) -> list[DeviceTensor]:
         """So many tensors. Raises OutOfMemory."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,9 @@ from .pool import Idle
 
 if TYPE_CHECKING:
     from .allocator import Allocator
+
+
+_NO_STREAMS: Mapping[int, object] = {}
 
 
 class DeviceTensor:
@@ -45,7 +48,7 @@ class DeviceTensor:
         self.allocator, self.address, self.shape, self.dtype, self.owner = allocator, address, shape, dtype, owner
         self.strides = None if strides is None or Tensor(Buffer(0), dtype, shape, strides).is_dense else strides
         self.home = home
-        self.streams: Collection[int] = ()  # the caller's, on which it may write to the tensor again at any time
+        self.streams = _NO_STREAMS  # the caller's, by their handles: it may write to the tensor on them at any time
 
     def __del__(self) -> None:
         if (home := getattr(self, "home", None)) is not None:  # Ctrl-C can stop __init__
