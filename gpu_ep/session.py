@@ -192,16 +192,19 @@ class InferenceSession:
         if isinstance(run_options, RunOptions):
             log = log.within(run_options.log_severity_level, run_options.logid)
             should_stop = functools.partial(getattr, run_options, "terminate")
-        token, profile = SHOULD_STOP.set(should_stop), self._profile
-        profiling, started = PROFILE.set(profile), time.perf_counter_ns() if profile else 0
+        profile, started = self._profile, time.perf_counter_ns() if self._profile else 0
+        is_plain = not (should_stop or profile or SHOULD_STOP.get() or PROFILE.get())  # setting them costs microseconds
+        tokens = None if is_plain else (SHOULD_STOP.set(should_stop), PROFILE.set(profile))
         try:
-            results, context = call.run(stats, targets), call.model.context
-            if isinstance(run_options, RunOptions) and context and "gpu" in run_options._config.get(SHRINK, ""):
+            results = call.run(stats, targets)
+            shrinks = isinstance(run_options, RunOptions) and "gpu" in run_options._config.get(SHRINK, "")
+            if shrinks and (context := call.model.context):
                 context.shrink()
             return results
         finally:
-            SHOULD_STOP.reset(token)
-            PROFILE.reset(profiling)
+            if tokens:
+                SHOULD_STOP.reset(tokens[0])
+                PROFILE.reset(tokens[1])
             self._thread.last_run = stats
             if profile:
                 profile.add("Session", "model_run", started, time.perf_counter_ns())

@@ -55,9 +55,7 @@ CASES = {
         lambda g, x: g.Mul(g.Conv(x, (1e-3 * normal(4, 4, 1)).astype(g.real)), 2.0**-13),
         (1e4 * normal(1, 4, 5)).astype("float16"),
     ),
-    "mask-wider-than-what-it-assigns-to": Case(
-        assign(), normal(1, 3), np.array([[1, 0, 1], [0, 0, 0]], bool), known=2, read_backs=1
-    ),
+    "mask-wider-than-what-it-assigns-to": Case(assign(), normal(1, 3), np.array([[1, 0, 1], [0, 0, 0]], bool), known=2),
 }
 
 

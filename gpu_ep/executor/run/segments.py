@@ -96,7 +96,8 @@ class SegmentRunner:
     def end(self, stats: RunStats) -> None:
         if self._in_doubt:  # no segment ran
             self._judge_feeds()
-        self._settle(stats)
+        if self._busy or self._unchecked:
+            self._settle(stats)
         if type(self.device) is Timeline:
             self.device.finish()
         self._workspace = _NO_WORKSPACE
