@@ -36,6 +36,7 @@ from .profile import Profile, Timeline
 log = logging.getLogger("gpu_ep")
 
 _NO_WORKSPACE, _MOST_BLOCKS = Workspace(), 2**31 - 1
+_SMALL_BYTES = 8192  # so few are copied twice in less time than it takes to make a view
 Fitted = tuple[Instance, Generation, Bases]  # an instance that has room, and the bases of all regions but the values'
 # Gives memory to the values of one shape and type that a segment leaves on the device.
 Allocate = Callable[[Registers, Sequence[int], Shape, DType], None]
@@ -271,8 +272,12 @@ class SegmentRunner:
         device, pinned = self.device, self._workspace.incoming
         if self._uploading:
             self._wait()
+        memory = pinned.array.data
         for register, shape, dtype, offset in instance.incoming:
-            np.ndarray(shape, dtype, pinned.array, offset)[...] = registers[register]
+            if (nbytes := (x := registers[register]).nbytes) <= _SMALL_BYTES and x.dtype is dtype:
+                memory[offset : offset + nbytes] = x.tobytes()
+            else:
+                np.ndarray(shape, dtype, memory, offset)[...] = x
         self._busy = self._uploading = True
         for offset, nbytes, interior, region, start in instance.uploads:
             if type(device) is Timeline:
