@@ -67,11 +67,12 @@ def writing(destination: str | Path) -> Iterator[None]:
 
 def check_destination(path: Path, source: str | None, in_place: bool = False) -> None:
     """Unless it is written `in_place`, a draft will be renamed over it, which would destroy a device or a pipe."""
-    if path.is_dir():
+    target = Path(os.path.realpath(path))  # which sees past a missing folder, but not to a pipe without a name
+    if path.is_dir() or target.is_dir():
         raise errors.Fail(f"cannot write '{path}': it is a folder")
-    if not in_place and path.exists() and not path.is_file():
+    if not in_place and any(each.exists() and not each.is_file() for each in (path, target)):
         raise errors.Fail(f"cannot write '{path}': it is not a regular file")
-    if not source or not os.path.exists(target := os.path.realpath(path)):  # which sees past a missing folder
+    if not source or not os.path.exists(target):
         return  # without reading the model again
     originals = [Path(source), *(Path(source).parent / name for name in external_files(source))]
     if any(original.exists() and original.samefile(target) for original in originals):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from argparse import Namespace
 from dataclasses import asdict
@@ -41,8 +40,7 @@ def run(arguments: Namespace) -> None:
     )
     if arguments.output:
         with writing(arguments.output):
-            for spelling in (arguments.output, os.path.realpath(arguments.output)):  # they differ in "absent/../x"
-                check_destination(Path(spelling), path)
+            check_destination(Path(arguments.output), path)
             save_outputs(Path(arguments.output), outputs)
 
     stats, device = session.last_run, describe_device(session)
