@@ -209,3 +209,4 @@ PIECES = [
     unary, smooth, step, binary, binary, binary, twin, where, assign, cast, transpose, transpose, transpose, transpose,
     reshape, unsqueeze, squeeze_or_expand, select, select, concat, reduce, along_an_axis, sized_by_data,
 ]  # fmt: skip
+WEIGHT = 7

@@ -79,3 +79,4 @@ def scan(m):
 
 
 PIECES = [branch, branch, loop, scan]
+WEIGHT = 1

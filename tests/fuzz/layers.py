@@ -269,3 +269,4 @@ PIECES = [
     dense, dense, activation, convolution, convolution, convolution, image_operator, image_operator, quantized,
     quantized, dynamically_quantized, integer_convolution, quantized_in_blocks,
 ]  # fmt: skip
+WEIGHT = 3

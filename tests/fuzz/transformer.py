@@ -171,3 +171,4 @@ def self_attention(m):
 
 
 PIECES = [norm, norm, norm, embedding, gate, rotary, attention, attention, self_attention]
+WEIGHT = 2

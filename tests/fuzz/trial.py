@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from cpu_ep.registry import import_families
 from gpu_ep import OrtValue
 from partitioner.graph.stages import unobserved
 from partitioner.loading.load import load
@@ -14,10 +15,10 @@ from tests.support.backends import open_session
 from tests.support.builder import element_type
 from tests.support.fresh_plans import checking_plans
 
-from . import basic, control, layers, transformer
 from .maker import Maker, Unfit
 
-_FAMILIES = [basic.PIECES] * 7 + [layers.PIECES] * 3 + [transformer.PIECES] * 2 + [control.PIECES]
+# A module with PIECES is drawn as often as its WEIGHT says.
+_FAMILIES = [each.PIECES for each in import_families(__package__) for _ in range(getattr(each, "WEIGHT", 0))]
 
 
 def _objection(model, results):
