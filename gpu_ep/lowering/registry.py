@@ -61,6 +61,7 @@ class NodeInfo:
     state: Array | None = None  # starts device memory that is the node's own across runs; it precedes the inputs
     drops_nans: bool = False  # it may leave a ReLU to a library, unless the Recorder `keeps_nans`
     updates: list[Update] = field(default_factory=list)
+    host_inputs: frozenset[int] | None = None  # of a fused node, for which they differ from one to the next
 
     @property
     def dtype(self) -> DType:

@@ -63,7 +63,7 @@ class GpuProvider:
             raise errors.InvalidGraph(f"{nodes.describe(node)}: {error}") from error
         is_channels_last = node.domain == nodes.NHWC
         return GpuClaim(
-            lowering.host_inputs,
+            info.host_inputs or lowering.host_inputs,
             None if is_channels_last else info.formula,
             lower=_with_channels_last(lower) if is_channels_last else lower,
             modules=info.modules,
