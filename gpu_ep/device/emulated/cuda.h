@@ -105,11 +105,7 @@ void emulated_multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b_
     }
 }
 
-// The twins of byte_instructions.cuh. A copy is done at once.
-template <int BYTES> void start_copy(void* to, const void* from) { memcpy(to, from, BYTES); }
-inline void commit_group() {}
-template <int PENDING> void await_groups() {}
-
+// The twins of byte_instructions.cuh.
 inline unsigned long long load_or(bool present, const void* from, unsigned long long otherwise) {
     return present ? *static_cast<const unsigned long long*>(from) : otherwise;
 }

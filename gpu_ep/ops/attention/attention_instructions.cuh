@@ -1,16 +1,11 @@
 // The PTX that attention needs beyond tensor_cores.cuh, and its twins for the emulated device.
+#include "async_copies.cuh"
 #include "tensor_cores.cuh"
 
 constexpr u32 TF32_BITS = 0xffffe000;  // tensor cores ignore the others
 
 #ifdef EMULATED
-constexpr bool HAS_ASYNC_COPIES = true, HAS_TF32 = true;
-
-DEVICE void start_copy(void* to, int skipped_bytes, const void* from, bool is_present) {
-    static_cast<Sixteen*>(to)[skipped_bytes / 16] = is_present ? *static_cast<const Sixteen*>(from) : Sixteen{};
-}
-
-DEVICE void await_copies() {}
+constexpr bool HAS_TF32 = true;
 
 DEVICE u32 recomputed(u32 x) { return x; }
 
@@ -29,16 +24,7 @@ DEVICE void multiply_add_tf32(float (&sums)[4], const u32 (&a)[4], u32 b_low, u3
     }
 }
 #else
-constexpr bool HAS_ASYNC_COPIES = __CUDA_ARCH__ >= 800, HAS_TF32 = __CUDA_ARCH__ >= 800;
-
-// 16 bytes from global to shared memory, or zeros, for which nothing is read.
-DEVICE void start_copy(void* to, int skipped_bytes, const void* from, bool is_present) {
-    u32 address = u32(__cvta_generic_to_shared(to)) + skipped_bytes;
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :: "r"(address), "l"(from), "r"(is_present ? 16 : 0) : "memory");
-}
-
-DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+constexpr bool HAS_TF32 = __CUDA_ARCH__ >= 800;
 
 // What is made of the result is made again in each trip of a loop, and takes no registers meanwhile.
 DEVICE u32 recomputed(u32 x) {

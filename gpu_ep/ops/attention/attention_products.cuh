@@ -29,7 +29,7 @@ template <int N> struct alignas(N < 4 ? 4 * N : 16) Words { u32 word[N]; };
 template <int KEYS, class Stored> struct Tile {
     static constexpr int LANES = FULL_VECTOR<Stored>, ACROSS = POWER_OF_TWO_ABOVE<HEAD / LANES>;
     static constexpr int DOWN = THREADS / ACROSS, VECTORS = (KEYS + DOWN - 1) / DOWN;
-    static constexpr bool IS_DIRECT = HAS_ASYNC_COPIES && same<Stored, Shared> && METHOD != TF32;
+    static constexpr bool IS_DIRECT = COPIES_ASYNCHRONOUSLY && same<Stored, Shared> && METHOD != TF32;
     Words<4> held[VECTORS];
 
     DEVICE static int row() { return threadIdx.x / ACROSS; }
@@ -43,7 +43,7 @@ template <int KEYS, class Stored> struct Tile {
         int below = column() < width ? rows - row() : 0;
 #pragma unroll
         for (int i = 0; i < VECTORS; i++, x += DOWN * stride) {
-            if constexpr (IS_DIRECT) start_copy(to, i * DOWN * PITCH * sizeof(Shared), x, i * DOWN < below);
+            if constexpr (IS_DIRECT) start_copy_or_clear(to, i * DOWN * PITCH * sizeof(Shared), x, i * DOWN < below);
             else held[i] = i * DOWN < below ? *reinterpret_cast<const Words<4>*>(x) : Words<4>{};
         }
     }

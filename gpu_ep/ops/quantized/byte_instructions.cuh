@@ -1,33 +1,15 @@
-// Instructions on 8-bit integers, and the copies that feed them. Weights are i8; X is i8 or u8. Sums wrap.
+// Instructions on 8-bit integers. Weights are i8; X is i8 or u8. Sums wrap.
+#include "async_copies.cuh"
 #include "tensor_cores.cuh"
 
 #ifdef EMULATED  // its header has the twins
-constexpr bool COPIES_ASYNCHRONOUSLY = true;
-
 DEVICE void load_fragments(u32 (&m)[4], const void* row) { load_matrices<false>(m, row); }
 #else
-constexpr bool COPIES_ASYNCHRONOUSLY = __CUDA_ARCH__ >= 800;
-
-// From global to shared memory. The copies that a thread starts between two commits are a group.
-template <int BYTES> DEVICE void start_copy(void* to, const void* from) {
-    u32 address = __cvta_generic_to_shared(to);
-    if constexpr (BYTES == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from));
-    else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(from), "n"(BYTES));
-}
-
 // The word at `from` if it is `present`. As a branch, it would keep the loads around it from being issued together.
 DEVICE u64 load_or(bool present, const void* from, u64 otherwise) {
     asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.u64 %0, [%1]; }"
         : "+l"(otherwise) : "l"(from), "r"(u32(present)));
     return otherwise;
-}
-
-DEVICE void commit_group() {
-    if constexpr (COPIES_ASYNCHRONOUSLY) asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-template <int PENDING> DEVICE void await_groups() {
-    if constexpr (COPIES_ASYNCHRONOUSLY) asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
 // sum + the four products of x's bytes with w's
