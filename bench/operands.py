@@ -15,7 +15,8 @@ import numpy as np
 
 from cpu_ep.shapes.size import peek
 from gpu_ep.cli.tables import print_table
-from gpu_ep.lowering.recorder import Recorder
+from gpu_ep.executor.plan import planner
+from gpu_ep.executor.plan.table import Table
 from gpu_ep.lowering.steps import Launch, Step
 from gpu_ep.lowering.tensor import Tensor
 from gpu_ep.options import PRECISIONS
@@ -28,9 +29,9 @@ _MOST_BYTES = {("resnet50-qdq", 32): 1.2e9}
 
 
 def planned_steps(model: Any, feeds: dict[str, Any], precision: str) -> list[Step]:
-    with launching_nothing(), mock.patch.object(Recorder, "add", autospec=True, side_effect=Recorder.add) as add:
+    with launching_nothing(), mock.patch.object(planner, "Table", side_effect=Table) as table:
         open_session(model, "emulated", precision=precision).run(None, feeds)
-    return [step for (_, step), _ in add.call_args_list]
+    return [step for call in table.call_args_list for step in call.args[0]]
 
 
 def kernel_name(launch: Launch) -> str:

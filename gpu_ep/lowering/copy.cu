@@ -7,16 +7,26 @@ constexpr int MAX_PAYLOAD = 1024;
 
 using Walk = Layout<2>;  // the destination, then the source, in units
 
-template <class U> DEVICE void copy(U* __restrict__ to, const U* __restrict__ from, const Walk& walk) {
-    i64 index = thread_index(), offsets[2];
+template <class U> DEVICE void copy(U* __restrict__ to, const U* __restrict__ from, const Walk& walk, i64 index) {
+    i64 offsets[2];
     if (index >= walk.count) return;
     walk.locate(index, offsets);
     to[offsets[0]] = from[offsets[1]];
 }
 
-// Several copies in one launch: blockIdx.y picks one.
-struct Pointers { void* part[MAX_PARTS]; };
-struct Walks { Walk part[MAX_PARTS]; };
+// Several copies in one launch. Each has units of its own size, and the blocks from the last one's `end` to its own.
+struct Part { void* to; const void* source; i64 unit, end; Layout<2> walk; };
+struct Parts { Part part[MAX_PARTS]; };
+
+KERNEL(copy_parts, BLOCK, PARAMETER Parts parts) {
+    int i = 0;
+    while (blockIdx.x >= parts.part[i].end) i++;
+    const Part& part = parts.part[i];
+    i64 index = thread_index() - (i ? parts.part[i - 1].end * BLOCK : 0);
+#define COPY_PART(N) \
+    if (part.unit == N) copy(static_cast<Unit<N>*>(part.to), static_cast<const Unit<N>*>(part.source), part.walk, index);
+    FOR_EACH_UNIT(COPY_PART)
+}
 
 // The source is contiguous along `rows` and the destination along `columns`, so a tile turns in shared memory.
 struct Plane { i64 rows, columns, to_row_stride, from_column_stride; };
@@ -46,11 +56,7 @@ DEVICE void transpose(U* __restrict__ to, const U* __restrict__ from, const Plan
 
 #define COPIES(N) \
     KERNEL(copy_##N, BLOCK, Unit<N>* __restrict__ to, const Unit<N>* __restrict__ from, PARAMETER Walk walk) { \
-        copy(to, from, walk); \
-    } \
-    KERNEL(concat_##N, BLOCK, PARAMETER Pointers to, PARAMETER Pointers from, PARAMETER Walks walks) { \
-        int i = blockIdx.y; \
-        copy(static_cast<Unit<N>*>(to.part[i]), static_cast<const Unit<N>*>(from.part[i]), walks.part[i]); \
+        copy(to, from, walk, thread_index()); \
     }
 FOR_EACH_UNIT(COPIES)
 

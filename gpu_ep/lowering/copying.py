@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cpu_ep.dtypes import INT64, Array
-from cpu_ep.shapes.size import aligned, ceil_div, gcd, largest, smallest
+from cpu_ep.shapes.size import aligned, ceil_div, gcd, smallest
 from cpu_ep.shapes.size_array import SizeArray
 
 from ..device.module import module
@@ -29,12 +29,16 @@ class _Plane:
 
 
 @struct("copy.cu")
-class _Pointers:
-    part: Padded
+class _Part:
+    to: Tensor
+    source: Tensor
+    unit: int
+    end: int
+    walk: Layout
 
 
 @struct("copy.cu")
-class _Walks:
+class _Parts:
     part: Padded
 
 
@@ -58,22 +62,45 @@ def _in_units(axes: Sequence[Axis], elements: int) -> Sequence[Axis]:
     return [(axes[0][0] // elements, 1, 1), *outer]
 
 
+def _tiled_rows(axes: Sequence[Axis]) -> Axis | None:
+    """The axis along which the source is contiguous, if it is worth turning tiles."""
+    rows = next((axis for axis in axes[1:] if axis[2] == 1), None)
+    is_turned = rows and axes[0][1] == 1 and axes[0][2] > 1 and smallest(rows[0], axes[0][0]) >= _SHORTEST_TILED_SIDE
+    return rows if is_turned else None
+
+
+def is_transposition(to: Tensor, source: Tensor) -> bool:
+    """Then a kernel that takes the elements in the source's order would scatter its writes."""
+    return _tiled_rows(collapse(to.shape, to.strides, source.strides)) is not None
+
+
 def copy(to: Tensor, source: Tensor) -> Iterator[Launch]:
     """The two have one shape, and are not empty."""
-    for axes, (target, origin) in pieces(collapse(to.shape, to.strides, source.strides), (to, source)):
-        rows = next((axis for axis in axes[1:] if axis[2] == 1), None)
-        if rows and axes[0][1] == 1 and axes[0][2] > 1 and smallest(rows[0], axes[0][0]) >= _SHORTEST_TILED_SIDE:
-            yield _transpose(target, origin, axes, rows)
-        else:
-            unit = _widest_unit(axes, target, origin)
-            walk = _in_units(axes, unit // to.dtype.itemsize)
-            yield Launch(
-                COPY,
-                by_unit("copy", unit),
-                (target, origin, Layout.of(walk)),
-                (ceil_div(count(walk), BLOCK),),
-                (BLOCK,),
-            )
+    return copy_together([(to, source)])
+
+
+def copy_together(pairs: Sequence[tuple[Tensor, Tensor]]) -> Iterator[Launch]:
+    """Like `copy` for each (to, source), in fewer launches and in any order."""
+    parts = []
+    for to, source in pairs:
+        for axes, (target, origin) in pieces(collapse(to.shape, to.strides, source.strides), (to, source)):
+            if rows := _tiled_rows(axes):
+                yield _transpose(target, origin, axes, rows)
+            else:
+                unit = _widest_unit(axes, target, origin)
+                parts.append((target, origin, unit, _in_units(axes, unit // to.dtype.itemsize)))
+    for start in range(0, len(parts), _MAX_PARTS):
+        yield _copy_parts(parts[start : start + _MAX_PARTS])
+
+
+def _copy_parts(parts: Sequence[tuple[Tensor, Tensor, int, Sequence[Axis]]]) -> Launch:
+    blocks, encoded = 0, []
+    for to, source, unit, walk in parts:
+        blocks += ceil_div(count(walk), BLOCK)
+        encoded.append(_Part(to=to, source=source, unit=unit, end=blocks, walk=Layout.of(walk)))
+    if len(parts) == 1:
+        return Launch(COPY, by_unit("copy", unit), (to, source, Layout.of(walk)), (blocks,), (BLOCK,))
+    return Launch(COPY, "copy_parts", (_Parts(part=Padded(encoded, _MAX_PARTS)),), (blocks,), (BLOCK,))
 
 
 def _transpose(to: Tensor, source: Tensor, axes: Sequence[Axis], rows: Axis) -> Launch:
@@ -82,19 +109,6 @@ def _transpose(to: Tensor, source: Tensor, axes: Sequence[Axis], rows: Axis) -> 
     operands = (to, source, plane, Layout.of(batch))
     tiles = ceil_div(rows[0], _TILE) * ceil_div(columns[0], _TILE) * count(batch)
     return Launch(COPY, f"transpose_{to.dtype.itemsize}", operands, (tiles,), (_TILE, BLOCK // _TILE))
-
-
-def copy_together(pairs: Sequence[tuple[Tensor, Tensor]]) -> Iterator[Launch]:
-    """Like `copy` for each (to, source), in fewer launches."""
-    parts = [part for to, x in pairs for part in pieces(collapse(to.shape, to.strides, x.strides), (to, x))]
-    for start in range(0, len(parts), _MAX_PARTS):
-        group = parts[start : start + _MAX_PARTS]
-        unit = gcd(*(_widest_unit(axes, *ends) for axes, ends in group))
-        walks = [_in_units(axes, unit // ends[0].dtype.itemsize) for axes, ends in group]
-        targets, sources = (_Pointers(part=Padded([ends[side] for _, ends in group], _MAX_PARTS)) for side in (0, 1))
-        layouts = _Walks(part=Padded(list(map(Layout.of, walks)), _MAX_PARTS))
-        grid = (ceil_div(largest(*map(count, walks)), BLOCK), len(group))
-        yield Launch(COPY, by_unit("concat", unit), (targets, sources, layouts), grid, (BLOCK,))
 
 
 def write_argument(array: Array, to: Buffer) -> Iterator[Launch]:

@@ -1,4 +1,4 @@
-"""What a lowering writes to. It records launches and the lifetimes of their buffers, and touches no device."""
+"""What a lowering writes to. It records launches, and touches no device."""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +12,7 @@ from cpu_ep.shapes.size import ceil_div, computed, peek
 from ..device.module import Module
 from ..device.protocol import Convolution, Dimensions, Libraries
 from . import copying, faults
-from .steps import Launch, Operand, Step, Variant
+from .steps import Launch, Moves, Operand, Step, Variant
 from .strides import BLOCK
 from .tensor import VECTOR_BYTES, Buffer, Tensor, scalar_bits
 
@@ -25,13 +25,13 @@ class Recorder:
     ) -> None:
         self._libraries, self._numbers = libraries, {} if numbers is None else numbers
         self.keeps_nans = keeps_nans  # the data may have some, so no ReLU may be left to a library
-        self.steps: list[Step] = []
+        self.steps: list[Step | Moves] = []
+        self.pending: dict[Step | Moves, Buffer] = {}  # the steps that came from a buffer's `write_later`
         self.checks: list[faults.Check] = []
         self.node = ""  # the one being lowered
         self.pasts: dict[Tensor, Shape] = {}  # the mode and the capacity of each (caches.py)
         self.presents: dict[tuple[Tensor, Tensor], int] = {}  # by past and present: its capacity, unless dense and new
         self.at_end: dict[tuple[Callable[..., None], Module], list[Any]] = {}  # work that `finish` does together
-        self._buffers: list[Buffer] = []
         self._dense_copies: dict[tuple[Buffer, int], list[tuple[Tensor, Tensor]]] = {}  # each view, and its copy
 
     def empty(self, shape: Shape, dtype: DType) -> Tensor:
@@ -58,7 +58,7 @@ class Recorder:
     def launch_threads(self, module: Module, kernel: str | Variant, operands: Sequence[Operand], threads: int) -> None:
         self.launch(module, kernel, operands, (ceil_div(threads, BLOCK),), (BLOCK,))
 
-    def add(self, step: Step) -> None:
+    def add(self, step: Step | Moves) -> None:
         self.use([tensor.buffer for tensor in step.tensors])
         self.steps.append(step)
 
@@ -69,36 +69,32 @@ class Recorder:
     def prefers_unfolding(self, problem: Convolution) -> bool:
         return computed(_prefers_unfolding, self._libraries, problem)
 
-    def extend(self, steps: Iterable[Step]) -> None:
+    def extend(self, steps: Iterable[Step | Moves]) -> None:
         for step in steps:
             self.add(step)
 
     def use(self, buffers: Sequence[Buffer]) -> None:
-        """Keeps them alive during the next step."""
+        """Writes those that have waited for a reader."""
         for buffer in buffers:
             if write := buffer.write_later:
                 buffer.write_later = buffer.copy_of = None
-                self.extend(write(buffer))
-        now = len(self.steps)
-        for buffer in buffers:
-            if buffer.region is None:
-                if buffer.first_use < 0:
-                    buffer.first_use = now
-                    self._buffers.append(buffer)
-                buffer.last_use = now
+                for step in write(buffer):
+                    self.pending[step] = buffer
+                    self.add(step)
 
     def finish(self) -> None:
         """Records what has to follow every node, and so every check of data."""
         for (record, module), items in self.at_end.items():
             record(self, module, items)
 
-    def temporaries(self) -> list[Buffer]:
-        """The buffers that still need a place, in order of first use."""
-        return [buffer for buffer in self._buffers if buffer.region is None]
-
     def copy(self, to: Tensor, source: Tensor) -> None:
         if to.size:
             self.extend(copying.copy(to, source))
+
+    def move(self, *pairs: tuple[Tensor, Tensor]) -> None:
+        """Like `copy` for each (to, source), where nothing else writes to those places. It may then cost no launch."""
+        if filled := [(to, source) for to, source in pairs if to.size]:
+            self.add(Moves(filled))
 
     def dense(self, x: Tensor) -> Tensor:
         """Views cost nothing until a kernel needs row-major data. Readers of one view share the copy."""
@@ -113,14 +109,14 @@ class Recorder:
         known.append((x, copy := self.empty(x.shape, x.dtype)))
         copy.buffer.copies_owed = 1 + (x.buffer.copies_owed if x.buffer.copy_of else 0)
         copy.buffer.copy_of = x
-        copy.buffer.write_later = lambda buffer: copying.copy(Tensor(buffer, x.dtype, x.shape), x)
+        copy.buffer.write_later = lambda buffer: [Moves([(Tensor(buffer, x.dtype, x.shape), x)])]
         return copy
 
     def aligned(self, x: Tensor) -> Tensor:
         """Dense, and aligned for 16-byte loads."""
         if (dense := self.dense(x)).alignment == VECTOR_BYTES:
             return dense
-        self.copy(copy := self.empty(x.shape, x.dtype), x)
+        self.move((copy := self.empty(x.shape, x.dtype), x))
         return copy
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
@@ -136,7 +132,7 @@ class Recorder:
             self.use([buffer])
             return x.view(x.shape)
         placed = Tensor(Buffer(x.nbytes, region, offset), x.dtype, x.shape)
-        self.copy(placed, x)
+        self.move((placed, x))
         return placed
 
 
@@ -155,7 +151,7 @@ class ShapesOnly(Recorder):
     def __init__(self) -> None:
         super().__init__(None)
 
-    def add(self, step: Step) -> None:
+    def add(self, step: Step | Moves) -> None:
         pass
 
     def use(self, buffers: Sequence[Buffer]) -> None:

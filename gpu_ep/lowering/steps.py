@@ -1,5 +1,7 @@
 """The two kinds of work in a plan: launches of our kernels, and calls of the device's libraries."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
@@ -39,7 +41,16 @@ def by_lanes(stem: str, lanes: int) -> Variant:
     return Variant(stem, _vector_suffix, lanes)
 
 
+class Output(NamedTuple):
+    """Lets a step write straight into a Concat's part, or wherever else its result would be copied to."""
+
+    y: Tensor  # dense, and all that the step writes
+    write_to: Callable[[Tensor], Step | None]  # the same step for any view of y's shape. None: it cannot, or is slow.
+
+
 class Launch:
+    output: Output | None = None
+
     def __init__(
         self, module: Module, kernel: str | Variant, operands: Sequence[Operand], grid: Dimensions, block: Dimensions
     ) -> None:
@@ -56,6 +67,8 @@ Fallback = Callable[[Matmul, Sequence[Operand]], Launch]
 class LibraryCall:
     """A matmul's operands are y, a, b, c and the bias. A convolution's are those of `Convolve.enqueue`."""
 
+    output: Output | None = None
+
     def __init__(
         self, problem: Matmul | Convolution, operands: Sequence[Tensor | None], fallback: Fallback | None = None
     ) -> None:
@@ -64,6 +77,17 @@ class LibraryCall:
 
 
 Step = Launch | LibraryCall
+
+
+def only(steps: Sequence[Step]) -> Step | None:
+    return steps[0] if len(steps) == 1 else None
+
+
+class Moves:
+    """Copies (to, source) into places that nothing else writes. The planner saves them, or makes launches of them."""
+
+    def __init__(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+        self.pairs, self.tensors = pairs, list(chain(*pairs))
 
 
 def address(tensor: Tensor, bases: Bases) -> int:

@@ -19,9 +19,9 @@ _IMPOSSIBLE_BYTES = 1 << 48
 VECTOR_BYTES = 16  # the widest load, and the alignment that every buffer has at least
 ALIGNMENT = 256  # of slots and allocations
 
-# A buffer's address is its region's plus its offset. From FIRST_VALUE on come the values that enter and leave a
-# segment on the device, and then the slots of its temporaries.
-ABSOLUTE, ARENA, FIRST_VALUE = 0, 1, 2
+# A buffer's address is its region's plus its offset. KEPT holds the results of a plan's prologue. From FIRST_VALUE on
+# come the values that enter and leave a segment on the device, and then the slots of its temporaries.
+ABSOLUTE, ARENA, KEPT, FIRST_VALUE = 0, 1, 2, 3
 
 
 class Buffer:
@@ -29,7 +29,7 @@ class Buffer:
 
     first_use = last_use = -1
     # Some are written only if a kernel needs their address, since many readers can do without.
-    write_later: Callable[[Buffer], Iterable[Any]] | None = None  # gives the launches
+    write_later: Callable[[Buffer], Iterable[Any]] | None = None  # gives the steps
     scalar: int | None = None  # the bits of its only element, if the host knows them
     counts_from: int | None = None  # it holds this integer and those that follow
     copy_of: Tensor | None = None  # it is this view made dense

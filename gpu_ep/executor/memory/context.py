@@ -28,7 +28,7 @@ class Cache(Protocol):
     def drop_graphs(self) -> None: ...
 
     def give_up_room(self) -> None:
-        """Forgets how much of the arena its plans have needed."""
+        """Forgets how much of the arena its plans have needed, and what their prologues made."""
 
 
 class ExecutionContext:
@@ -99,7 +99,7 @@ class ExecutionContext:
         return self.device.allocate(self.admit(nbytes))
 
     def empty(self, shape: Shape, dtype: DType) -> DeviceTensor:
-        """For a value that dies within the run."""
+        """For a value that dies within the run, or that a cache holds."""
         pool, size = self._pool, block_size(prod(shape) * dtype.itemsize)
         if (block := pool.take(size)) is None:
             if pool.should_free_before(size):
@@ -164,8 +164,8 @@ class ExecutionContext:
             cache.give_up_room()
 
     def _drop_caches(self) -> None:
-        self._free_pool()
         self._give_up_room()
+        self._free_pool()
         for workspace in filter(None, {*self._kept, self._preferred()}):
             if workspace is self.workspace:
                 workspace.empty()

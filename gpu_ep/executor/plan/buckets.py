@@ -9,8 +9,8 @@ import enum
 from cpu_ep.shapes.size import derived, largest, power_of_two_above, sizes_in, smallest
 
 from ...device.protocol import Matmul, Matrix
-from ...lowering.steps import LibraryCall
-from ...lowering.tensor import ABSOLUTE, ARENA, Tensor
+from ...lowering.steps import LibraryCall, Step
+from ...lowering.tensor import ABSOLUTE, ARENA, KEPT, Tensor
 
 _LEAST_STEP, _LARGEST_STEP = 16, 128  # rows, from a tensor core's tile to a block's
 _WIDEST_SPACING = 4  # of rows, in their lengths. Room for one more first token would be a whole sentence.
@@ -30,18 +30,22 @@ def _rounded_up(rows: int, largest_step: int) -> int:
     return -(-rows // step) * step
 
 
-def pad_rows(call: LibraryCall) -> bool:
-    """Only temporaries can be given room for the extra rows, so it never touches a caller's memory."""
-    matmul = call.problem
-    if not isinstance(matmul, Matmul) or matmul.batch != 1:
-        return False
+def to_pad(call: Step) -> list[tuple[Tensor, Matrix]]:
+    """The operands that get extra rows, if they can. Only temporaries can, so it never touches a caller's memory."""
+    if not isinstance(call, LibraryCall) or not isinstance(matmul := call.problem, Matmul) or matmul.batch != 1:
+        return []
     y, a, _, c, _ = call.operands
     by_rows = [(x, matrix) for x, matrix in ((y, matmul.y), (a, matmul.a), (c, matmul.c)) if x and matrix]
     if any(x.buffer.region is not None or matrix.transposed for x, matrix in by_rows):
-        return False
+        return []
     if any(matrix.leading > _WIDEST_SPACING * x.shape[2] for x, matrix in by_rows):
-        return False
-    if y is None or y.offset or y.nbytes != y.buffer.nbytes:  # the extra rows would overwrite its neighbours
+        return []
+    # Unless y's rows span its buffer, the extra ones would overwrite its neighbours.
+    return by_rows if y and matmul.m * matmul.y.leading * y.dtype.itemsize == y.buffer.nbytes else []
+
+
+def pad_rows(call: LibraryCall) -> bool:
+    if not (by_rows := to_pad(call)) or not isinstance(matmul := call.problem, Matmul):
         return False
     rows = padded_rows(matmul.m, matmul.n * matmul.k)
     for x, matrix in by_rows:
@@ -63,7 +67,7 @@ class Steadiness(enum.IntEnum):
 
 
 def steadiness(call: LibraryCall, is_padded: bool) -> Steadiness:
-    if any(x.buffer.region not in (None, ABSOLUTE, ARENA) for x in call.tensors):
+    if any(x.buffer.region not in (None, ABSOLUTE, ARENA, KEPT) for x in call.tensors):
         return Steadiness.SAME_ADDRESSES
     problem = call.problem._replace(m=0) if is_padded and isinstance(call.problem, Matmul) else call.problem
     offsets = [(x.offset, x.buffer.offset) for x in call.tensors]

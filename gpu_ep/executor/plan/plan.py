@@ -49,6 +49,7 @@ class Instance(NamedTuple):
     problems: Sequence[Matmul | Convolution]
     most_blocks: int  # of any launch
     slot_bytes: Sequence[int]
+    kept_bytes: int
     incoming: Sequence[StagingEntry]
     uploads: Sequence[Transfer]
     upload_bytes: int  # of pinned memory
@@ -76,6 +77,9 @@ class Plan:
     table: Table
     arena: Arena
     splits: Sequence[Split]  # from the whole plan as one graph, to the part that the most runs can share
-    owners: Sequence[tuple[int, Operation]]  # each with the number of steps up to its end
+    prologue: int  # the number of its steps, which come first
+    prologue_sizes: Callable[[Sequence[int]], object]  # those of an instance's sizes on which it depends
+    body_splits: Sequence[Split]  # for a run that skips it
+    owners: Sequence[Operation | None]  # for each step. None: it serves the segment's results.
     has_checks: bool
     has_run: bool = False

@@ -3,9 +3,10 @@
 import functools
 import itertools
 import logging
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -23,12 +24,14 @@ from ...lowering.tensor import ARENA, FIRST_VALUE, VECTOR_BYTES, Buffer, Tensor
 from ..program.node_error import NODE_ERRORS, node_error
 from ..program.program import Operation, Registers, holds
 from ..program.schedule import Segment
-from . import arena, buckets, shape_arithmetic
+from . import arena, buckets, moves, shape_arithmetic
 from .buckets import Steadiness
 from .inputs import Inputs, plain_inputs, traced_inputs
 from .plan import Alike, Instance, Plan, Split, StagingEntry, Transfer
+from .prologue import split_prologue
 from .table import Table
 from .trace import Trace
+from .work import Work, temporaries
 
 log = logging.getLogger("gpu_ep")
 
@@ -66,6 +69,7 @@ class Planner:
         self._trace, self._recorder = Trace(), Recorder(device, checks, segment.keeps_nans)
         self._incoming, self._outgoing = list[StagingEntry](), list[StagingEntry]()
         self._uploads: list[tuple[Buffer, Transfer]] = []  # whose ends on the device are known once the slots are
+        self._owners: list[Operation | None] = []  # for each step that has been recorded
         self._upload_bytes, self._download_bytes = 0, faults.RECORD_BYTES
 
     def plan(self, inputs: Inputs, read: Callable[[Segment, Inputs, Trace], Iterator[Any]]) -> tuple[Plan, Instance]:
@@ -75,22 +79,29 @@ class Planner:
             self._receive(group, interior)
         self._open_caches()
         with np.errstate(all="ignore"):
-            owners = [self._lower(each) for each in segment.operations if holds(each.predicate, self._registers)]
+            for operation in segment.operations:
+                if holds(operation.predicate, self._registers):
+                    self._lower(operation)
         trace.node = "the outputs"
         downloads, live_out = self._send(), self._keep()
         recorder.finish()
-        steadiness = {step: self._bucket(step) for step in dict.fromkeys(recorder.steps)}  # a step may be repeated
+        uploaded = [block for block, _ in self._uploads]
+        works, prologue, kept_bytes = self._arrange(uploaded)
+        steps = [cast(Step, work.step) for work in works]
+        bucketed = {step: self._bucket(step) for step in dict.fromkeys(steps)}  # a step may be repeated
+        steadiness = [bucketed[step] for step in steps]
 
         first_slot = FIRST_VALUE + len(segment.regions)
-        slots = arena.assign_slots(recorder.temporaries(), first_slot)
+        slots = arena.assign_slots(temporaries(steps, uploaded), first_slot)
         needs = (faults.RECORD.buffer.offset + self._download_bytes, *slots)
-        table = Table(recorder.steps, first_slot + len(slots), self._device, trace.source)
+        table = Table(steps, first_slot + len(slots), self._device, trace.source)
         uploads = [each._replace(region=block.region or 0, start=block.offset) for block, each in self._uploads]
         general = Instance(
             sizes=tuple(table.sizes),
             problems=table.problems,
-            most_blocks=largest(0, *[step.geometry[0] for step in recorder.steps if isinstance(step, Launch)]),
+            most_blocks=largest(0, *[step.geometry[0] for step in steps if isinstance(step, Launch)]),
             slot_bytes=needs,
+            kept_bytes=kept_bytes,
             incoming=self._incoming,
             uploads=uploads,
             upload_bytes=self._upload_bytes,
@@ -107,8 +118,11 @@ class Planner:
             condition=trace.condition,
             table=table,
             arena=arena.Arena(needs),
-            splits=_splits(table, [steadiness[step] for step in recorder.steps]),
-            owners=owners,
+            splits=_splits(table, steadiness, 0),
+            prologue=prologue,
+            prologue_sizes=_picker(table.sizes_of(table.stretch(0, prologue))),
+            body_splits=_splits(table, steadiness, prologue) if prologue else (),
+            owners=[work.operation for work in works],
             has_checks=bool(recorder.checks),
         )
         instance = plan.evaluate(inputs)
@@ -142,7 +156,6 @@ class Planner:
                 end = offset + tensor.nbytes
         if end:
             block.nbytes = block.room = end
-            self._recorder.use([block])
             self._uploads.append((block, Transfer(start, end, interior, region=0, start=0)))
             self._upload_bytes = start + end
 
@@ -154,7 +167,7 @@ class Planner:
                 registers[cache.twin] = with_capacity(registers[cache.twin], cache.axis, capacity)
             self._recorder.pasts[registers[cache.twin]] = mode, capacity
 
-    def _lower(self, operation: Operation) -> tuple[int, Operation]:
+    def _lower(self, operation: Operation) -> None:
         recorder, inputs = self._recorder, [self._registers[register] for register in operation.inputs]
         recorder.node = self._trace.node = operation.label
         try:
@@ -166,7 +179,23 @@ class Planner:
             raise node_error(operation, error) from error
         for register, result in zip(operation.outputs, (results,) if type(results) is Tensor else results):
             self._registers[register] = result
-        return len(recorder.steps), operation
+        self._owners += [operation] * (len(recorder.steps) - len(self._owners))
+
+    def _arrange(self, uploaded: Sequence[Buffer]) -> tuple[list[Work], int, int]:
+        """The steps in their final order, how many of them are the prologue, and the bytes that it keeps."""
+        recorder, trace = self._recorder, self._trace
+        recorded = itertools.zip_longest(recorder.steps, self._owners)
+        works = [Work(step, owner, recorder.pending.get(step)) for step, owner in recorded]
+        *parts, kept_bytes = split_prologue(works, uploaded)
+
+        def keeps_bucket(step: Step, instead: Step) -> bool:
+            return not (self._segment.is_dynamic and buckets.to_pad(step)) or bool(buckets.to_pad(instead))
+
+        def label(work: Work) -> None:
+            trace.node = work.operation.label if work.operation else "the outputs"
+
+        prologue, body = (list(moves.as_launches(moves.write_in_place(x, keeps_bucket, label), label)) for x in parts)
+        return prologue + body, len(prologue), kept_bytes
 
     def _send(self) -> list[Transfer]:
         """Results follow the fault record, as in pinned memory. Fetches share a download, as do read-backs."""
@@ -221,15 +250,19 @@ class Planner:
         return buckets.steadiness(step, is_padded=self._segment.is_dynamic and buckets.pad_rows(step))
 
 
-def _splits(table: Table, steps: Sequence[Steadiness]) -> list[Split]:
-    """For each degree of steadiness, the longest stretch of steps that have it."""
+def _picker(places: Sequence[int]) -> Callable[[Sequence[int]], object]:
+    return operator.itemgetter(*places) if places else lambda sizes: ()
+
+
+def _splits(table: Table, steps: Sequence[Steadiness], first: int) -> list[Split]:
+    """For each degree of steadiness, the longest stretch of steps that have it, from the `first` on."""
     middles = {}
     for least in Steadiness:
-        edges = [-1, *(at for at, step in enumerate(steps) if step < least), len(steps)]
+        edges = [first - 1, *(at for at in range(first, len(steps)) if steps[at] < least), len(steps)]
         before, stop = max(itertools.pairwise(edges), key=lambda pair: pair[1] - pair[0])
         if len(edges) == 2 or stop - before > _FEWEST_STEPS_OF_A_GRAPH:
             middles[before + 1, stop] = least is Steadiness.SAME_BUCKET
     return [
-        Split(table.stretch(0, start), table.stretch(start, stop), table.stretch(stop, len(steps)), is_steady)
+        Split(table.stretch(first, start), table.stretch(start, stop), table.stretch(stop, len(steps)), is_steady)
         for (start, stop), is_steady in middles.items()
     ]

@@ -29,6 +29,9 @@ class Sums:
     def of(self, vector: Array) -> Array:
         return vector[self._first] + vector[self._second] + self._constant
 
+    def places(self, terms: slice) -> list[int]:
+        return [*self._first[terms].tolist(), *self._second[terms].tolist()]
+
 
 class Call(NamedTuple):
     problem: int  # its place among the plan's
@@ -125,6 +128,12 @@ class Table:
     def differing(self, words: Array, earlier: Array) -> Array:
         """For each launch, whether two results of `fill` differ in it."""
         return np.logical_or.reduceat(words != earlier, self._first_words)
+
+    def sizes_of(self, stretch: Stretch) -> list[int]:
+        """The places among the sizes of those that it reads."""
+        first, end = np.append(self._first_words, len(self._changing))[[stretch.launches.start, stretch.launches.stop]]
+        places = {*self._words.places(slice(first, end)), *stretch.inputs.tolist()}
+        return sorted(place - self._regions for place in places if place >= self._regions)
 
     def stretch(self, start: int, stop: int) -> Stretch:
         runs, first, count, offset = list[tuple[slice, Call | None]](), 0, 0, 0

@@ -149,7 +149,15 @@ class _Builder:
                 inputs = (self._weight(claim.state, shared=False, lasting=not nodes.is_deterministic(node)), *inputs)
             updates = [each._replace(input=each.input + (claim.state is not None)) for each in claim.updates]
             forwards = nodes.is_choice(node) or nodes.is_one_of(node, ["Identity"])
-            operation = make(claim.lower, inputs, shape_only=placement.shape_only, updates=updates, forwards=forwards)
+            has_state = claim.state is not None or not nodes.is_deterministic(node)
+            operation = make(
+                claim.lower,
+                inputs,
+                shape_only=placement.shape_only,
+                updates=updates,
+                forwards=forwards,
+                has_state=has_state,
+            )
         elif nodes.is_loop(node):
             operation = self._with_body(node, make(tuple, inputs))
         elif role in (Role.UPLOAD, Role.DOWNLOAD):

@@ -45,7 +45,8 @@ class GraphCache:
         self.clear()
 
     def clear(self) -> None:
-        self._last: tuple[object, Graph] | None = None  # a run that one graph served, and which it still holds
+        self._last: tuple[object, Graph, object] | None = None  # a run that one graph served, which it still holds
+        self._before: object = None  # the last run, however it was launched
         self.graphs = OrderedDict[Key, _Captured]()
         self._missed = OrderedDict[int, int]()  # when, by the keys' hashes: a collision only captures a graph early
 
@@ -54,29 +55,33 @@ class GraphCache:
         self._last = None
         self.graphs = OrderedDict(item for item in self.graphs.items() if item[0][0] is not plan)
 
-    def launch(self, device: Device, plan: Plan, instance: Instance, generation: Generation, bases: Bases) -> int:
-        """Enqueues all the plan's steps. Returns the number of graphs that it launched."""
-        state = (plan, instance.sizes, bases, generation)
-        if self._last and self._last[0] == state:
+    def launch(
+        self, device: Device, plan: Plan, instance: Instance, generation: Generation, bases: Bases, skipped: int
+    ) -> int:
+        """Enqueues the plan's steps, less its prologue if that is `skipped`. Returns the number of graphs launched."""
+        state, splits = (plan, instance.sizes, bases, generation), plan.body_splits if skipped else plan.splits
+        if self._last and self._last[0] == state and self._last[2] is splits:
             self._last[1].launch()
             return 1
+        is_repeat, self._before = bool(skipped) and self._before == state, state
         self._last, run = None, PlanRun(device, plan, instance, bases)
-        for split in plan.splits:
-            if graph := self._ready_graph(run, split, self._key(run, split, generation)):
+        for split in splits:
+            if graph := self._ready_graph(run, split, self._key(run, split, generation), is_repeat):
                 run.launch(split.before)
                 graph.launch()
                 run.launch(split.after)
-                self._last = (state, graph) if split is plan.splits[0] else None
+                self._last = (state, graph, splits) if split is splits[0] else None
                 return 1
-        run.launch(plan.splits[0].middle)
+        run.launch(splits[0].middle)
         plan.has_run = True
         return 0
 
     def prepare(self, device: Device, plan: Plan, instance: Instance, generation: Generation, bases: Bases) -> None:
-        """Captures the graph that will serve this shape and the most others, and launches nothing."""
-        run, split, plan.has_run = PlanRun(device, plan, instance, bases), plan.splits[-1], True
-        if (key := self._key(run, split, generation)) not in self.graphs and self._has_room():
-            self._capture(run, split, key)
+        """Captures the graphs that will serve this shape and the most others, and launches nothing."""
+        run, plan.has_run = PlanRun(device, plan, instance, bases), True
+        for split in (*plan.splits[-1:], *plan.body_splits[-1:]):
+            if (key := self._key(run, split, generation)) not in self.graphs and self._has_room():
+                self._capture(run, split, key)
 
     def _key(self, run: PlanRun, split: Split, generation: Generation) -> Key:
         fixed = run.vector[split.middle.inputs] if self._may_patch else run.vector
@@ -87,9 +92,9 @@ class GraphCache:
             del self.graphs[stale]
         return len(self.graphs) < MAX_GRAPHS
 
-    def _ready_graph(self, run: PlanRun, split: Split, key: Key) -> Graph | None:
+    def _ready_graph(self, run: PlanRun, split: Split, key: Key, is_repeat: bool) -> Graph | None:
         if (captured := self.graphs.pop(key, None)) is None:  # it stays out if the patching is interrupted
-            return self._capture(run, split, key) if self._is_worth_capturing(split, key) else None
+            return self._capture(run, split, key) if is_repeat or self._is_worth_capturing(split, key) else None
         if not _patch(captured, run, split.middle.launches):
             self._may_patch = False
             self.clear()

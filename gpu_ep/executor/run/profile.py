@@ -93,12 +93,10 @@ class Timeline:
             kernel = self._device.kernel_names[head[0]]
             self._timed("Kernel", kernel, functools.partial(self._device.launch, [head]), kernel=kernel)
 
-    def launch_plan(self, plan: Plan, instance: Instance, bases: Bases) -> None:
+    def launch_plan(self, plan: Plan, instance: Instance, bases: Bases, first: int) -> None:
         table, run = plan.table, PlanRun(self._device, plan, instance, bases)
-        owners, (end, operation) = iter(plan.owners), (0, None)
-        for number, step in enumerate(table.steps):
-            while number >= end:
-                end, operation = next(owners, (len(table.steps), None))
+        for number in range(first, len(table.steps)):
+            step, operation = table.steps[number], plan.owners[number]
             name, op_type = operation.node if operation else ("outputs", "Copy")
             if isinstance(step, int):
                 kernel = self._device.kernel_names[int(table.heads[step, 0])]

@@ -7,7 +7,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from partitioner.placement.bodies import LARGEST_ARGUMENT
 from ...device.protocol import Pinned
 from ...lowering import copying, faults
 from ...lowering.steps import Bases, Launch, address, launch_now
-from ...lowering.tensor import ABSOLUTE, BYTE, FIRST_VALUE, VECTOR_BYTES, Buffer, Tensor
+from ...lowering.tensor import ABSOLUTE, BYTE, FIRST_VALUE, KEPT, VECTOR_BYTES, Buffer, Tensor
 from ..memory.context import ExecutionContext
 from ..memory.device_tensor import DeviceTensor, unrepresentable
 from ..memory.results import LARGE_BYTES
@@ -35,6 +35,7 @@ from ..program.stats import RunStats
 from .caches import give_up_rooms
 from .finite import FeedCheck
 from .graphs import GraphCache
+from .kept import Kept, KeptResults
 from .profile import Profile, Timeline
 from .staging import PIECE_BYTES, staged_pieces
 
@@ -42,14 +43,14 @@ log = logging.getLogger("gpu_ep")
 
 _NO_WORKSPACE, _MOST_BLOCKS = Workspace(), 2**31 - 1
 _SMALL_BYTES = 8192  # so few are copied twice in less time than it takes to make a view
-Fitted = tuple[Instance, Generation, Bases]  # an instance that has room, and the bases of all regions but the values'
+Fitted = tuple[Instance, Generation, Bases]  # an instance that has room, and the bases of the arena and its slots
 # Gives memory to the values of one shape and type that a segment leaves on the device.
 Allocate = Callable[[Registers, Alike], None]
 
 
 class SegmentCache:
     def __init__(self) -> None:
-        self.plans, self.graphs = PlanCache(), GraphCache()
+        self.plans, self.graphs, self.kept = PlanCache(), GraphCache(), KeptResults()
         self.fitted: Fitted | None = None  # the latest
 
     def drop_graphs(self) -> None:
@@ -57,6 +58,7 @@ class SegmentCache:
 
     def give_up_room(self) -> None:
         self.fitted = None
+        self.kept.clear()
         for plan in self.plans.plans:
             plan.arena.empty()
 
@@ -84,6 +86,7 @@ class SegmentRunner:
         ]
         self._workspace = _NO_WORKSPACE
         self._lease: Pinned | None = None  # which a download may still be writing to
+        self._kept: Kept | None = None  # of the plan that is about to be launched
         self._byte_copy = functools.lru_cache(64)(_byte_copy)
         self._checks: faults.Numbers = {}
         self.conditions = deque[Condition](maxlen=MAX_PLANS)  # behind the latest plans beyond each segment's first
@@ -113,7 +116,9 @@ class SegmentRunner:
     def abandon(self) -> None:
         """After a fault or an interrupt at any point. Nothing is left pending, on our memory or the caller's."""
         context, self._workspace = self.context, _NO_WORKSPACE
-        context.settle = None
+        context.settle = self._kept = None
+        for cache in context.caches.values():
+            cast(SegmentCache, cache).kept.clear()  # a prologue may be unfinished, or have met a fault
         if self._feed_check:
             self._feed_check.on_host = []
         if context.workspace is not None:
@@ -183,11 +188,14 @@ class SegmentRunner:
         if instance.uploads:
             self._upload(segment, instance, registers, bases, stats)
         self._busy = True
+        skipped, kept, self._kept = 0, self._kept, None
+        if kept:
+            skipped, kept.is_filled = plan.prologue * kept.is_filled, True
         if type(device) is Timeline:
-            device.launch_plan(plan, instance, bases)
-        elif plan.table.steps:
-            stats.graph_launches += cache.graphs.launch(device, plan, instance, workspace.generation, bases)
-        stats.launches += len(plan.table.steps)
+            device.launch_plan(plan, instance, bases, skipped)
+        elif len(plan.table.steps) > skipped:
+            stats.graph_launches += cache.graphs.launch(device, plan, instance, workspace.generation, bases, skipped)
+        stats.launches += len(plan.table.steps) - skipped
         self._unchecked |= plan.has_checks
         pinned = workspace.outgoing
         if instance.download_bytes > LARGE_BYTES and _has_large_fetch(segment, instance):
@@ -218,6 +226,7 @@ class SegmentRunner:
     ) -> None:
         """Does all that comes before the launches."""
         cache, plan, instance, bases = self._prepare(segment, registers, stats, allocate)
+        self._kept = None
         if capture and plan.table.steps:
             cache.graphs.prepare(self.device, plan, instance, self._workspace.generation, bases)
 
@@ -247,6 +256,7 @@ class SegmentRunner:
         plan, instance = found or self._make_plan(cache, segment, inputs, stats)
         for alike in instance.live_out:
             (allocate or self._allocate)(registers, alike)
+        kept = cache.kept.find(plan, instance, context) if plan.prologue else None
         fitted = cache.fitted
         if fitted is None or fitted[0] is not instance or fitted[1] is not workspace.generation:
             try:
@@ -256,12 +266,14 @@ class SegmentRunner:
                     raise
                 cache.plans.discard(plan)  # slots that are shared out for this shape may take less
                 plan, instance = self._make_plan(cache, segment, inputs, stats)
+                kept = cache.kept.find(plan, instance, context) if plan.prologue else None
                 fitted = self._make_room(cache, plan, instance, stats)
         context.device.use_scratch(workspace.scratch.address)
-        if not segment.regions:
-            return cache, plan, instance, fitted[2]
+        self._kept, bases = kept, fitted[2]
+        if not segment.regions and not kept:
+            return cache, plan, instance, bases
         values = [x.address if x else 0 for x in map(registers.__getitem__, segment.regions)]
-        return cache, plan, instance, (*fitted[2][:FIRST_VALUE], *values, *fitted[2][FIRST_VALUE:])
+        return cache, plan, instance, (*bases[:KEPT], kept.memory.address if kept else 0, *values, *bases[FIRST_VALUE:])
 
     def _make_plan(
         self, cache: SegmentCache, segment: Segment, inputs: Inputs, stats: RunStats
@@ -295,7 +307,7 @@ class SegmentRunner:
         if (blocks := instance.most_blocks) > _MOST_BLOCKS:  # a driver would see only the low bits
             raise errors.Fail(f"a kernel would take {blocks:,} blocks of threads; a GPU runs {_MOST_BLOCKS:,} at most")
         start = workspace.arena.address
-        cache.fitted = instance, workspace.generation, (0, start, *map(start.__add__, arena.starts))
+        cache.fitted = instance, workspace.generation, (0, start, 0, *map(start.__add__, arena.starts))
         return cache.fitted
 
     def _allocate(self, registers: Registers, alike: Alike) -> None:

@@ -93,5 +93,6 @@ KERNEL(map_rows, BLOCK, Fault* fault, i64 check, PARAMETERS(BY_VALUE)) {
     u32 column = index - row * u32(walk.axes[0].extent);
 #define LOAD(n, T) auto vector##n = load<MAX_LANES>(in##n + (row * u32(walk.axes[1].strides[1 + n]) + column));
     INPUTS(LOAD)
-    if (compute<MAX_LANES>(y + index, numbers INPUTS(PASS))) report(fault, check);
+    Out* to = y + (row * u32(walk.axes[1].strides[0]) + column);
+    if (compute<MAX_LANES>(to, numbers INPUTS(PASS))) report(fault, check);
 }

@@ -12,8 +12,8 @@ from cpu_ep.shapes.size import ceil_div, derived
 from ...lowering.formula import Formula, Link, alone, generate, lanes_for, listed, pass_inputs
 from ...lowering.recorder import Recorder
 from ...lowering.registry import NodeInfo
-from ...lowering.steps import Variant, by_lanes
-from ...lowering.strides import Axis, Layout, collapse, count, lanes_dividing, pieces
+from ...lowering.steps import Launch, Operand, Output, Variant, by_lanes, only
+from ...lowering.strides import BLOCK, Axis, Layout, collapse, count, lanes_dividing, pieces
 from ...lowering.tensor import VECTOR_BYTES, Tensor
 
 _VARIANTS = ("scalar", "vectorized", "rows")
@@ -48,8 +48,15 @@ class Map:
 
     def _launch(self, recorder: Recorder, shape: Shape, inputs: Sequence[Tensor]) -> Tensor:
         y = recorder.empty(shape, self._result)
-        walk = collapse(shape, y.strides, *[x.broadcast_strides(shape) for x in inputs])
         check = recorder.check(self._complaint) if self._complaint else (None, 0)
+        launches = self._launches(y, inputs, check)
+        if len(launches) == 1:
+            launches[0].output = Output(y, lambda to: only(self._launches(to, inputs, check)))
+        recorder.extend(launches)
+        return y
+
+    def _launches(self, y: Tensor, inputs: Sequence[Tensor], check: Sequence[Operand]) -> list[Launch]:
+        launches, walk = [], collapse(y.shape, y.strides, *[x.broadcast_strides(y.shape) for x in inputs])
         for axes, tensors in pieces(walk, (y, *inputs)):
             sources, passed = pass_inputs(tensors[1:])
             lanes = _usable_lanes(axes, tensors, self._lanes)
@@ -58,8 +65,9 @@ class Map:
                 kernel = Variant("map", _VARIANTS.__getitem__, _variant(lanes, count(axes)))
                 inverse_width = _inverse(axes[0][0]) if len(axes) > 1 else 0
             operands = (*check, Layout.of(axes), inverse_width, self._numbers, sources, tensors[0], *passed)
-            recorder.launch_threads(self._module, kernel, operands, ceil_div(count(axes), lanes))
-        return y
+            blocks = ceil_div(ceil_div(count(axes), lanes), BLOCK)
+            launches.append(Launch(self._module, kernel, operands, (blocks,), (BLOCK,)))
+        return launches
 
 
 def positions(recorder: Recorder, shape: Shape) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -12,7 +13,7 @@ from cpu_ep.shapes.size import ceil_div, smallest
 from ...device.protocol import ACTIVATIONS, Matmul, Matrix
 from ...lowering.recorder import Recorder
 from ...lowering.registry import NodeInfo
-from ...lowering.steps import Launch, LibraryCall, Operand
+from ...lowering.steps import Fallback, Launch, LibraryCall, Operand, Output
 from ...lowering.structs import struct
 from ...lowering.tensor import Tensor
 
@@ -72,6 +73,15 @@ def _for_tensor_cores(recorder: Recorder, x: Tensor) -> Tensor:
     return x if x.strides[2] == 1 and x.has_aligned_rows else recorder.dense(x)
 
 
+def _writing_to(
+    matmul: Matmul, operands: Sequence[Tensor | None], fallback: Fallback, to: Tensor
+) -> LibraryCall | None:
+    """The library's fast kernels need aligned rows."""
+    if (matrix := describe_matrix(to)) is None or matrix.transposed or not to.has_aligned_rows:
+        return None
+    return LibraryCall(matmul._replace(y=matrix), (to, *operands[1:]), fallback)
+
+
 class Gemm:
     def __init__(self, node: NodeInfo, activation: str = "", integers: DType | None = None) -> None:
         """With `integers`, the operands have that type and the result is int32."""
@@ -116,7 +126,9 @@ class Gemm:
         )  # fmt: skip
         operands = (y, a, b, c, bias)
         if k and matmul.result_type == y.dtype:
-            recorder.add(LibraryCall(matmul, operands, self._own_kernel))
+            call = LibraryCall(matmul, operands, self._own_kernel)
+            call.output = Output(y, functools.partial(_writing_to, matmul, operands, self._own_kernel))
+            recorder.add(call)
         else:
             recorder.add(self._own_kernel(matmul, operands))
 

@@ -11,7 +11,7 @@ from cpu_ep.shapes.size import ceil_div, smallest
 
 from ...lowering.recorder import Recorder
 from ...lowering.registry import Lower, NodeInfo, Unsupported, lowering
-from ...lowering.steps import Operand, Step
+from ...lowering.steps import Moves, Operand, Step
 from ...lowering.structs import Padded, struct
 from ...lowering.tensor import Tensor
 from ..common.rows import WARP
@@ -139,7 +139,7 @@ class _Layer:
         products = recorder.empty((*h.shape[:2], width), h.dtype)
         c = recorder.empty(h.shape, arithmetic_type(h.dtype)) if self._rule.gates == 4 else None
         reset_h = recorder.empty(h.shape, h.dtype) if self._rule.resets_first else None
-        known: dict[Span, list[Step]] = {}
+        known: dict[Span, list[Step | Moves]] = {}
 
         def take_step(step: int, only_into: Tensor | None = None) -> None:
             recorder.launch_threads(self._module, "take_step", (*layer, products, c, only_into, step), h.size)

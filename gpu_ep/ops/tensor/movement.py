@@ -114,7 +114,7 @@ def concatenate(recorder: Recorder, inputs: Sequence[Tensor], axis: int) -> Tens
     order = max(filled, key=lambda x: x.size).memory_order()
     y = recorder.empty(tuple(shape[each] for each in order), filled[0].dtype).unpermute(order)
     targets = _parts(y, axis, [x.shape[axis] for x in filled])
-    recorder.extend(copying.copy_together([(to.permute(order), x.permute(order)) for to, x in zip(targets, filled)]))
+    recorder.move(*[(to.permute(order), x.permute(order)) for to, x in zip(targets, filled)])
     return y
 
 
