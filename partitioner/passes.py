@@ -11,6 +11,7 @@ from onnx_ir.passes.common import IdentityEliminationPass
 from .fusion.activations import fuse_activations
 from .fusion.attention import fuse_attention
 from .fusion.convolutions import fuse_convolutions
+from .fusion.deformable_attention import fuse_deformable_attention
 from .fusion.dimensions import fuse_dimensions
 from .fusion.dynamic_quantization import fuse_dynamic_quantization
 from .fusion.elementwise import fuse_elementwise
@@ -21,9 +22,11 @@ from .fusion.integer_layers import fuse_integer_layers
 from .fusion.integer_pools import fuse_integer_pools
 from .fusion.matmul import fuse_matmuls
 from .fusion.norms import fuse_norms
+from .fusion.parallel_convolutions import merge_convolutions
 from .fusion.portable import fuse_portably, norm_nodes, unplaced_fuser
 from .fusion.rope import fuse_rope
 from .fusion.rotary import fuse_rotary
+from .fusion.squeeze_excite import fuse_squeeze_excite
 from .graph.nodes import origin, reads_only_shapes
 from .graph.report import Rewritten
 from .graph.stages import Observer, unobserved
@@ -146,7 +149,10 @@ PASSES = {
         Pass("integer_layers", lambda c: fuse_integer_layers(c.fuser)),
         Pass("integer_pools", lambda c: fuse_integer_pools(c.fuser)),
         Pass("activations", lambda c: fuse_activations(c.fuser)),
+        Pass("squeeze_excite", lambda c: fuse_squeeze_excite(c.fuser)),
+        Pass("parallel_convolutions", lambda c: merge_convolutions(c.fuser)),
         Pass("convolutions", lambda c: fuse_convolutions(c.fuser)),
+        Pass("deformable_attention", lambda c: fuse_deformable_attention(c.fuser)),
         Pass("attention", lambda c: fuse_attention(c.fuser)),
         Pass("matmuls", lambda c: fuse_matmuls(c.fuser)),  # before the norms, so that a bias goes to the epilogue
         Pass("norms", lambda c: fuse_norms(c.fuser)),

@@ -1,9 +1,12 @@
 """What follows a convolution: a residual and a ReLU go to the library, and other work is left ready to join a chain."""
 
+from collections.abc import Sequence
+from math import prod
+
 import numpy as np
 import onnx_ir as ir
 
-from cpu_ep.dtypes import FLOAT32, FLOAT64, FLOATS
+from cpu_ep.dtypes import FLOAT32, FLOAT64
 from cpu_ep.shapes.windows import ConvOptions
 
 from ..graph.nodes import (
@@ -16,14 +19,17 @@ from ..graph.nodes import (
     operand,
     optional_input,
     other_operand,
-    present_inputs,
+    producer,
     rank,
 )
+from ..graph.perms import invert, source_of
 from ..rewrite.fold_into_conv import batch_norm_terms
-from .chain import Chain, is_number
+from .chain import Step
+from .epilogues import chain_of, function_of
 from .fuser import Fuser
 
-_MAX_NODES = 24  # in a depthwise kernel, which has few registers to spare
+_NAME = "convolution and epilogue"
+_MOST_REPEATS = 2.25  # of an activation that is computed at each load: a 3x3 kernel at stride 2
 
 
 def fuse_convolutions(fuser: Fuser) -> None:
@@ -32,6 +38,7 @@ def fuse_convolutions(fuser: Fuser) -> None:
     for node in filter(fuser.on_gpu, fuser.nodes("ConvTranspose")):
         _detach_bias(fuser, node)
     for node in filter(fuser.on_gpu, fuser.nodes("Conv")):
+        _skip_zeros(fuser, node)
         dims = known_dims(operand(node, 1))
         if dims and len(dims) > 2 and dims[0] and dims[1] and (bias := _bias(fuser, node, dims[0])):
             depthwise = attribute(node, "group") > 1 and dims[1] == 1
@@ -70,28 +77,48 @@ def _detach_bias(fuser: Fuser, node: ir.Node) -> None:
         fuser.commit("bias left to the next kernel", [node], [plain, *op.made], {node.outputs[0]: y})
 
 
+def _skip_zeros(fuser: Fuser, conv: ir.Node) -> None:
+    """To add zeros, as a WaveNet with no speaker does, is only to broadcast."""
+    y = conv.outputs[0]
+    if (add := fuser.only_reader(y, "Add")) is None:
+        return
+    zeros, perm = source_of(other_operand(add, y))
+    filled = producer(zeros, "ConstantOfShape")
+    if filled and not np.any(attributes(filled).get("value", 0)) and len(perm) in (0, rank(y)):
+        op = fuser.builder(add)
+        result = op.Expand(op.Transpose(y, perm=invert(perm)) if perm else y, operand(filled))
+        result = op.Transpose(result, perm=perm) if perm else result
+        fuser.commit("sum with zeros", [add], op.made, {add.outputs[0]: result})
+
+
 def _bias(fuser: Fuser, conv: ir.Node, filters: int) -> ir.Value:
     """cuDNN fuses nothing without one."""
     return optional_input(conv, 2) or fuser.editor.constant(np.zeros(filters, dtype(operand(conv))))
 
 
-def _commit(fuser: Fuser, sources: list[ir.Node], addends: list[ir.Value], relu: bool, chain: Chain) -> None:
-    conv, result = sources[0], sources[-1].outputs[0]
-    if len(sources) > 1:
-        options, nhwc = ConvOptions(**attributes(conv)), conv.domain == NHWC
-        inputs = [*conv.inputs[:2], *addends]
-        fused = fuser.own("FusedConv", inputs, conv, relu=relu, chain=chain.steps, options=options, nhwc=nhwc)
-        fuser.commit("convolution and epilogue", sources, [fused], {result: fused.outputs[0]})
+def fused_conv(
+    fuser: Fuser,
+    conv: ir.Node,
+    inputs: list[ir.Value],
+    relu: bool = False,
+    chain: Sequence[Step] = (),
+    before: Sequence[Step] = (),
+) -> ir.Node:
+    options, nhwc = ConvOptions(**attributes(conv)), conv.domain == NHWC
+    return fuser.own("FusedConv", inputs, conv, options=options, nhwc=nhwc, relu=relu, chain=chain, before=before)
 
 
 def _fuse_epilogue(fuser: Fuser, conv: ir.Node, bias: ir.Value) -> None:
-    sources, addends, y = [conv], [bias], conv.outputs[0]
+    sources, inputs, y = [conv], [operand(conv), operand(conv, 1), bias], conv.outputs[0]
     add = fuser.only_reader(y, "Add", "Sum")
     if add and len(add.inputs) == 2 and _may_be_alike(y, residual := other_operand(add, y)):
         sources.append(add)
-        addends.append(residual)
-    relu = fuser.only_reader(sources[-1].outputs[0], "Relu")
-    _commit(fuser, [*sources, relu] if relu else sources, addends, relu is not None, Chain(fuser))
+        inputs.append(residual)
+    if relu := fuser.only_reader(sources[-1].outputs[0], "Relu"):
+        sources.append(relu)
+    if len(sources) > 1:
+        fused = fused_conv(fuser, conv, inputs, relu=relu is not None)
+        fuser.commit(_NAME, sources, [fused], {sources[-1].outputs[0]: fused.outputs[0]})
 
 
 def _may_be_alike(y: ir.Value, residual: ir.Value) -> bool:
@@ -102,27 +129,49 @@ def _may_be_alike(y: ir.Value, residual: ir.Value) -> bool:
 
 
 def _fuse_depthwise(fuser: Fuser, conv: ir.Node, bias: ir.Value) -> None:
-    """Its kernel is our own, so it takes any function of the result alone, also one that quantises."""
-    sources, chain = _function_of_result(fuser, conv), Chain(fuser, [conv.outputs[0]])
-    for node in sources[1:]:
-        chain.add(node)
-    _commit(fuser, sources, [bias], False, chain)
+    """Its kernel is our own, so it takes any function of the result, also one that quantises."""
+    views, before = _views(fuser, conv), _activation_before(fuser, conv)
+    y = [conv, *views][-1].outputs[0]
+    after = function_of(fuser, y, lambda x: not views and _is_by_channel(x, conv))
+    if views and not (after and after[-1].outputs[0].dtype == y.dtype):
+        views, after, y = [], [], conv.outputs[0]
+    if not before and not after:
+        return
+    x, chain = operand([*before, conv][0]), chain_of(fuser, y, after)
+    inputs = [x, operand(conv, 1), bias]
+    if vectors := [each.ravel() for each in map(constant, chain.inputs[1:]) if each is not None]:
+        inputs.append(fuser.editor.constant(np.stack(vectors), f"{conv.name}_vectors"))
+    made = [fused_conv(fuser, conv, inputs, chain=chain.steps, before=chain_of(fuser, x, before).steps)]
+    for view in views:
+        made.append(fuser.remake(view, [made[-1].outputs[0], *view.inputs[1:]], view.outputs))
+    sources = [*before, conv, *views, *after]
+    fuser.commit(_NAME, sources, made, {sources[-1].outputs[0]: made[-1].outputs[0]})
 
 
-def _function_of_result(fuser: Fuser, conv: ir.Node) -> list[ir.Node]:
-    """`conv`, and the most elementwise nodes that read only it and each other, and have one result."""
+def _views(fuser: Fuser, conv: ir.Node) -> list[ir.Node]:
+    """Those that follow it, such as the Slice of a causal convolution. An activation may as well come before them."""
+    nodes = [conv]
+    while view := fuser.only_reader(nodes[-1].outputs[0], "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"):
+        nodes.append(view)
+    return nodes[1:]
 
-    def may_join(node: ir.Node) -> bool:
-        if not fuser.formula(node) or (node.op_type in ("Div", "Mod") and dtype(operand(node)) not in FLOATS):
-            return False  # a division of integers may have a fault to report
-        return node not in nodes and all(x.producer() in nodes or is_number(x, node) for _, x in present_inputs(node))
 
-    nodes, closed = [conv], 1
-    while len(nodes) < _MAX_NODES:
-        readers = (reader for node in nodes for reader in fuser.readers(node.outputs[0]))
-        if (joining := next(filter(may_join, readers), None)) is None:
-            break
-        nodes.append(joining)
-        if not any(fuser.escapes(node.outputs[0], nodes) for node in nodes[:-1]):
-            closed = len(nodes)
-    return nodes[:closed]
+def _is_by_channel(x: ir.Value, conv: ir.Node) -> bool:
+    """Whether it is a constant with one number for each filter, such as a PReLU's slopes."""
+    filters, *others = known_dims(operand(conv, 1)) or ()
+    dims, axes = known_dims(x) or (), 1 + len(others)
+    wanted = tuple(filters if dim < 0 else dim for dim in along_channels(conv, axes))
+    fits = (1,) * (axes - len(dims)) + dims == (1,) * (axes - len(wanted)) + wanted
+    return fits and x.const_value is not None and x.dtype == conv.outputs[0].dtype
+
+
+def _activation_before(fuser: Fuser, conv: ir.Node) -> list[ir.Node]:
+    """One that would be a pass of its own after a library's convolution, if few windows read each element."""
+    x, taps = operand(conv), prod(dim or 0 for dim in (known_dims(operand(conv, 1)) or ())[2:])
+    node = x.producer()
+    if not node or not 0 < taps <= _MOST_REPEATS * prod(attribute(conv, "strides") or ()) or fuser.escapes(x, [conv]):
+        return []
+    source = node.inputs[0] if node.inputs and fuser.formula(node) else None
+    if not source or not producer(source, "Conv") or source.dtype != x.dtype or x in conv.inputs[1:]:
+        return []
+    return [node] if function_of(fuser, source) == [node] else []

@@ -123,6 +123,12 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def constant_axes(node: ir.Node) -> list[int] | None:
+    """Those of a reduction or an Unsqueeze, from its second input or else its attribute."""
+    given = constant(axes) if (axes := optional_input(node, 1)) else node.attributes.get_ints("axes")
+    return None if given is None or getattr(given, "ndim", 1) != 1 else [int(axis) for axis in given]
+
+
 def dtype(value: ir.Value | None) -> DType | None:
     """None for anything but a tensor of a known type."""
     return None if value is None or (kind := value.type) is None or not is_tensor(value) else _numpy_type(kind.dtype)

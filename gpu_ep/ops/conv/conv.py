@@ -75,7 +75,8 @@ class _Convolver:
         order = channels_last(x.ndim)
         y = recorder.empty((x.shape[0], *(each.outputs for each in window), w.shape[0]), x.dtype)
         result = y.unpermute(order)
-        may_fuse = not (self._relu and recorder.keeps_nans) and (residual is None or residual.shape == result.shape)
+        is_whole = residual is None or (residual.shape == result.shape and not _repeats(residual))
+        may_fuse = is_whole and not (self._relu and recorder.keeps_nans)
         addends = (residual and residual.permute(order), bias) if may_fuse else (None, None)
         fused = not y.size or self._convolve(recorder, y, x.permute(order), w, window, *addends)
         if fused and may_fuse:
@@ -119,16 +120,24 @@ class _Convolver:
         return self._matmuls_fuse or not bias
 
 
+def _repeats(x: Tensor) -> bool:
+    """A library would need it written out."""
+    return any(stride == 0 and extent > 1 for extent, stride in zip(x.shape, x.strides))
+
+
 def _along_channels(recorder: Recorder, bias: Tensor, rank: int) -> Tensor:
     return recorder.reshape(bias, bias.shape + (1,) * (rank - 2))
 
 
-def _convolution(node: NodeInfo, options: ConvOptions, relu: bool = False, chain: Sequence[Step] = ()) -> Lower:
+def _convolution(
+    node: NodeInfo, options: ConvOptions, relu: bool = False, chain: Sequence[Step] = (), before: Sequence[Step] = ()
+) -> Lower:
     if not prepare_weights(node, options):
         return _Convolver(node, options, relu)
-    depthwise = Depthwise(node, node.dtype, links(chain))
-    return lambda recorder, x, w, bias=None: depthwise(
-        recorder, x, w, bias, options.window(x.shape, w.shape, bias.shape if bias else None)
+    dims = node.dims(3) if node.has_input(3) else None
+    depthwise = Depthwise(node, node.dtype, links(chain), links(before), (dims[0] or 0) if dims else 0)
+    return lambda recorder, x, w, bias=None, vectors=None: depthwise(
+        recorder, x, w, bias, options.window(x.shape, w.shape, bias.shape if bias else None), vectors
     )
 
 
@@ -163,15 +172,27 @@ def _fused_type(
 @lowering(
     "FusedConv", since=1, domain=OWN, dtypes=FLOATS, operator=Operator(traits=MATMUL, data=ALL, infer=_fused_type)
 )
-def fused_conv(node: NodeInfo, *, options: ConvOptions, nhwc: bool, relu: bool, chain: Sequence[Step]) -> Lower:
-    """The inputs are x, w, a bias and maybe a residual. A depthwise one has a `chain`, and no residual or ReLU."""
-    convolve = _convolution(node, options, relu, chain)
+def fused_conv(
+    node: NodeInfo,
+    *,
+    options: ConvOptions,
+    nhwc: bool,
+    relu: bool,
+    chain: Sequence[Step],
+    before: Sequence[Step],
+) -> Lower:
+    """The inputs are x, w, a bias and maybe a residual.
+
+    A depthwise one has no residual or ReLU. It applies `before` to x and `chain` to the result, and the rows of its
+    fourth input are the chain's other inputs.
+    """
+    convolve = _convolution(node, options, relu, chain, before)
     if not nhwc:
         return convolve
 
-    def lower(recorder: Recorder, x: Tensor, w: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor:
+    def lower(recorder: Recorder, x: Tensor, w: Tensor, bias: Tensor, other: Tensor | None = None) -> Tensor:
         order = channels_last(x.ndim)
-        y = convolve(recorder, x.unpermute(order), w, bias, *([residual.unpermute(order)] if residual else []))
+        y = convolve(recorder, x.unpermute(order), w, bias, other.unpermute(order) if other and not chain else other)
         assert isinstance(y, Tensor)
         return y.permute(order)
 

@@ -7,8 +7,7 @@ template <int LANES>
 DEVICE void grid_sample(T* y, const T* __restrict__ x, const i64 (&found)[2], const Grid& grid, const Others& others) {
     const G* coordinates = static_cast<const G*>(others.tensor[0]) + found[1];
     auto position = [&](int axis) {
-        Real unit = Real(widen(coordinates[axis * grid.coordinate_stride])) + 1, extent = grid.image.axes[axis].extent;
-        return grid.image.aligned ? unit / 2 * (extent - 1) : (rounded_product(unit, extent) - 1) / 2;
+        return grid.image.position(axis, Real(widen(coordinates[axis * grid.coordinate_stride])));
     };
     if (grid.image.taps == 1) {  // copied, since a Real cannot hold every integer
         Vector<T, LANES> nearest = {};

@@ -10,6 +10,12 @@ struct Image {
 
     struct Tap { i64 offset; Real weight; bool inside; };
 
+    // In pixels, of a grid's coordinate, which is from -1 to 1 inside the image.
+    DEVICE Real position(int axis, Real coordinate) const {
+        Real unit = coordinate + 1, extent = axes[axis].extent;
+        return aligned ? unit / 2 * (extent - 1) : (rounded_product(unit, extent) - 1) / 2;
+    }
+
     DEVICE Tap tap(int axis, Real position, int number) const {
         position = clamped<Real>(position, -(1 << 30), 1 << 30);
         Real below = taps == 1 ? rint(position) : floor(position);
