@@ -111,7 +111,7 @@ PASSES = {
         Pass("no_ops", lambda c: simplify_no_ops(c.model)),
         Pass("identities", lambda c: IdentityEliminationPass()(c.model), removes="identity"),
         Pass("early_shapes", lambda c: read_shapes_early(c.model)),
-        Pass("fold_constants", lambda c: fold_constants(c.model), removes="folded"),
+        Pass("fold_constants", lambda c: fold_constants(c.model, sizes_too=True), removes="folded"),
         Pass("fold_into_conv", lambda c: fold_into_convolutions(c.model), removes="folded"),
         Pass("duplicates", lambda c: remove_duplicates(c.model), removes="duplicate"),
         Pass("dead_nodes", lambda c: remove_dead_nodes(c.model), removes="unused"),

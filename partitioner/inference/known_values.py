@@ -12,7 +12,7 @@ from cpu_ep.shapes.axes import range_length
 from cpu_ep.traits import GROWS, RUN_TIME_ONLY, SHAPE_ONLY
 
 from ..graph.nodes import bind_cpu_kernel, constant, dtype, find_cpu_kernel, present_inputs, static_size
-from .shape_values import Extent, ShapeValues
+from .shape_values import ShapeValues
 
 _LONGEST, _DEEPEST = 64, 24
 
@@ -56,10 +56,8 @@ class Evaluator:
     def _compute(self, value: ir.Value, depth: int) -> Array | None:
         if (node := value.producer()) is None or not depth:
             return constant(value)
-        if (elements := self._shape_values.elements(value)) is not None:
-            sizes = [(x.tensor.shape or ())[x.axis] if isinstance(x, Extent) else x for x in elements.flat]
-            if all(isinstance(each, int) for each in sizes):
-                return np.array(sizes, INT64).reshape(elements.shape)
+        if (sizes := self._shape_values.fixed(value)) is not None:
+            return sizes
         if node.domain or (kernel := find_cpu_kernel(node)) is None or kernel.has(RUN_TIME_ONLY):
             return None
         if kernel.has(SHAPE_ONLY) and (x := node.inputs[0]) and x.shape is not None and x.shape.is_static():

@@ -39,6 +39,16 @@ class ShapeValues:
         array = constant(value)
         return np.full(value.shape.numpy(), None) if array is None else array.astype(object)
 
+    def follows(self, value: ir.Value | None) -> bool:
+        return value in self._elements
+
+    def fixed(self, value: ir.Value) -> Array | None:
+        """Its elements, if each is the same in every run."""
+        if (elements := self.elements(value)) is None:
+            return None
+        sizes = [(x.tensor.shape or ())[x.axis] if isinstance(x, Extent) else x for x in elements.flat]
+        return np.array(sizes, INT64).reshape(elements.shape) if all(isinstance(x, int) for x in sizes) else None
+
     def visit(self, node: ir.Node) -> None:
         for value in node.outputs:  # a Loop's body is visited again as its shapes widen
             self._elements.pop(value, None)

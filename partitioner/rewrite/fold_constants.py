@@ -1,4 +1,4 @@
-"""Computes the nodes whose inputs are all constant, with the CPU kernels."""
+"""Computes the nodes whose inputs are all constant, with the CPU kernels, and those that read only fixed sizes."""
 
 import functools
 from collections.abc import Sequence
@@ -16,19 +16,26 @@ from ..graph.types import is_tensor
 from ..graph.weights import Stored, apply, as_tensor, computed, forgotten, stored
 from ..inference.custom import custom_node
 from ..inference.infer import Inference
+from .fixed_sizes import FixedSizes
 
 # A result larger than this and than its inputs is cheaper to compute on the device than to store.
 LARGEST_NEW_CONSTANT = 1 << 18  # elements
+# Attention computes a causal mask from the positions faster than it would read one.
+_ORDERINGS, _LARGEST_NEW_MASK = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual"), 1 << 12
 # Once the results hold this many bytes, and a few times those of the weights, the other nodes are left to the run.
 MOST_FOLDED, TIMES_THE_WEIGHTS = 256 << 20, 4
 
 
-def fold_constants(model: ir.Model) -> None:
+def fold_constants(model: ir.Model, sizes_too: bool = False) -> None:
     graph, inference = model.graph, Inference()
+    fixed = FixedSizes(inference) if sizes_too else None
     weights = sum(_bytes(weight) for value in graph.initializers.values() if (weight := stored(value)) is not None)
     allowed = MOST_FOLDED + TIMES_THE_WEIGHTS * weights
     for node in graph:
-        if (results := _fold(node, inference)) is None:
+        if (results := _fold(node, inference)) is None and fixed:
+            fixed.refine(node)
+            results = None if (sizes := fixed.value(node)) is None else [sizes]
+        if results is None:
             continue
         if (allowed := allowed - sum(map(_bytes, results))) < 0:
             break
@@ -38,6 +45,8 @@ def fold_constants(model: ir.Model) -> None:
                 folded = ir.val(output.name, tensor.dtype, result.shape, const_value=tensor)
                 output.replace_all_uses_with(folded, replace_graph_outputs=True)
                 graph.register_initializer(folded)
+                if fixed:
+                    fixed.note_folded(folded)
         graph.remove(node, safe=True)
 
 
@@ -75,7 +84,8 @@ def _fold(node: ir.Node, inference: Inference) -> Sequence[Stored] | None:
     if (kernel := find_cpu_kernel(node)) is None or kernel.has(RUN_TIME_ONLY):
         return None
     inputs = [stored(value) for value in node.inputs]
-    limit = max(LARGEST_NEW_CONSTANT, sum(array.size for array in inputs if array is not None))
+    largest_new = _LARGEST_NEW_MASK if node.op_type in _ORDERINGS else LARGEST_NEW_CONSTANT
+    limit = max(largest_new, sum(array.size for array in inputs if array is not None))
     try:
         sizes = [static_size(output) for output in node.outputs]
         if None in sizes:  # its inputs may have become constant only now
