@@ -111,7 +111,7 @@ def _stages(
     run_passes(context, "prepare", *CLEAN_UP, "dequantize")
     if context.changed.get("dequantize_weights"):
         run_passes(context, *CLEAN_UP)
-    run_passes(context, "tf32")
+    run_passes(context, "rows", "tf32")
     for node in filter(is_loop, graph):
         inner = provider if settings.cpu.isdisjoint(_names(node)) else None
         place_body(
@@ -133,7 +133,7 @@ def _stages(
     if provider:
         run_passes(context, "host_fusion")  # after the report: it changes nothing that a user could act on
     copies, arguments = insert_copies(graph, placements, greedy=settings.greedy, fetches_outputs=loop is None)
-    declined = context.fuser.declined if provider else []
+    declined = context.declined + context.fuser.declined if provider else []
     report = Report([], copies, [], [], arguments, declined, dict(context.removed), context.rewritten)
     for node, row in rows.items():
         report.nodes.append(row)

@@ -28,7 +28,7 @@ from .fusion.rope import fuse_rope
 from .fusion.rotary import fuse_rotary
 from .fusion.squeeze_excite import fuse_squeeze_excite
 from .graph.nodes import origin, reads_only_shapes
-from .graph.report import Rewritten
+from .graph.report import Declined, Rewritten
 from .graph.stages import Observer, unobserved
 from .layout.candidates import Policy
 from .layout.channels_last import wrap_in_transposes
@@ -46,6 +46,7 @@ from .rewrite.nbits_weights import pack_weights
 from .rewrite.needless_counts import avoid_needless_counts
 from .rewrite.no_ops import simplify_no_ops
 from .rewrite.quantized import dequantize_weights
+from .rewrite.row_moves import gather_rows
 
 
 @dataclass
@@ -62,6 +63,7 @@ class Context:
     fuser: Fuser = field(init=False)  # once the graph is placed
     removed: Counter[str] = field(default_factory=Counter)  # nodes, by cause
     rewritten: list[Rewritten] = field(default_factory=list)
+    declined: list[Declined] = field(default_factory=list)  # before placement
     changed: dict[str, bool] = field(default_factory=dict)  # by pass: whether its last result was true
 
     @property
@@ -124,6 +126,12 @@ PASSES = {
     ],
     "dequantize": [
         Pass("dequantize_weights", lambda c: dequantize_weights(c.graph, integer_matmuls=c.has_gpu)),
+    ],
+    "rows": [
+        Pass("row_moves", lambda c: gather_rows(c.graph, c.declined), when=lambda c: c.optimize and c.has_gpu,
+             effect="it and the nodes before it only move rows, so they are one Gather"),
+        Pass("fold_constants", lambda c: fold_constants(c.model, sizes_too=True), _after("row_moves")),
+        Pass("dead_nodes", lambda c: remove_dead_nodes(c.model), _after("row_moves")),
     ],
     "tf32": [
         Pass("exact_angles", lambda c: mark_angles(c.graph), when=lambda c: c.tf32,

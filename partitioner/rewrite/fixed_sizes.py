@@ -6,7 +6,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 from cpu_ep.dtypes import INT64, Array
 
-from ..graph.nodes import is_choice, is_loop, reads_only_shapes, static_size
+from ..graph.nodes import is_choice, is_loop, operand, reads_only_shapes, static_size
 from ..graph.types import is_tensor
 from ..inference.infer import Inference
 
@@ -42,7 +42,7 @@ class FixedSizes:
         """The result of a Shape or a Size, or of what picks from those, if it is the same in every run."""
         values = self._inference.shape_values
         if reads_only_shapes(node) and node.op_type == "Size":
-            return None if (size := static_size(node.inputs[0])) is None else np.array(size, INT64)
+            return None if (size := static_size(operand(node))) is None else np.array(size, INT64)
         if node.op_type != "Shape" and not any(map(values.follows, node.inputs)):
             return None
         values.visit(node)

@@ -11,7 +11,7 @@ from ..memory.device_tensor import DeviceTensor
 from ..plan.plan import Instance, Plan
 from ..plan.prologue import MOST_KEPT_BYTES
 
-MOST_RESULTS, _MOST_BYTES = 8, 2 * MOST_KEPT_BYTES  # beside the latest; the least recently used goes first
+MOST_RESULTS, _MOST_BYTES = 16, 2 * MOST_KEPT_BYTES  # beside the latest; the least recently used goes first
 _LEAST_BYTES = 4 << 10
 
 

@@ -33,6 +33,26 @@ def _stacked(recorder: Recorder, x: Tensor, batch: Shape) -> Tensor:
     return recorder.reshape(x, (prod(batch), rows, columns))
 
 
+def _with_shared_axes_as_rows(
+    recorder: Recorder, multiply: Gemm, a: Tensor, b: Tensor, batch: Shape, result: DType
+) -> Tensor | None:
+    """Batch axes along which b repeats join a's rows, if a can be read so in place. b is then not copied."""
+    a, b = (x.broadcast_to((*batch, *x.shape[-2:])) for x in (a, b))
+    shared = [axis for axis, extent in enumerate(batch) if not b.strides[axis] and extent != 1]
+    own = [axis for axis in range(len(batch)) if axis not in shared]
+    count, order = prod(batch[axis] for axis in own), [*own, *shared, a.ndim - 2, a.ndim - 1]
+    if not shared or count == 1 or not a.size:
+        return None
+    turned = a.permute(order)
+    if not (left := turned.try_reshape((count, prod(turned.shape[len(own) : -1]), a.shape[-1]))):
+        return None
+    kept = [*own, b.ndim - 2, b.ndim - 1]
+    right = b.view(tuple(b.shape[axis] for axis in kept), tuple(b.strides[axis] for axis in kept))
+    y = recorder.empty((*turned.shape[:-1], b.shape[-1]), result)
+    multiply(recorder, y.view((*left.shape[:2], b.shape[-1])), left, _stacked(recorder, right, right.shape[:-2]))
+    return y.unpermute(order)
+
+
 def batched_matmul(recorder: Recorder, multiply: Gemm, a: Tensor, b: Tensor, result: DType) -> Tensor:
     """With MatMul's broadcasting."""
     y = recorder.empty(multiplied(a.shape, b.shape), result)
@@ -45,6 +65,8 @@ def batched_matmul(recorder: Recorder, multiply: Gemm, a: Tensor, b: Tensor, res
         b = b.view((1, *b.shape[-2:]), (0, *b.strides[-2:]))
     else:
         batch = broadcast(a.shape[:-2], b.shape[:-2])
+        if y.size and (folded := _with_shared_axes_as_rows(recorder, multiply, a, b, batch, result)):
+            return recorder.reshape(folded, y.shape)
         a, b = _stacked(recorder, a, batch), _stacked(recorder, b, batch)
     multiply(recorder, y.view((*a.shape[:2], b.shape[2])), a, b)
     return y
