@@ -17,6 +17,7 @@ from .fusion.dynamic_quantization import fuse_dynamic_quantization
 from .fusion.elementwise import fuse_elementwise
 from .fusion.fuser import Fuser
 from .fusion.half import convert_to_half
+from .fusion.indexed_chains import fuse_indexed_chains
 from .fusion.integer_epilogues import fuse_integer_epilogues
 from .fusion.integer_layers import fuse_integer_layers
 from .fusion.integer_pools import fuse_integer_pools
@@ -33,6 +34,7 @@ from .graph.stages import Observer, unobserved
 from .layout.candidates import Policy
 from .layout.channels_last import wrap_in_transposes
 from .layout.optimizer import optimize_transposes
+from .rewrite.assignments import find_assignments
 from .rewrite.dead_nodes import remove_dead_nodes
 from .rewrite.duplicates import remove_duplicates
 from .rewrite.early_shapes import read_shapes_early
@@ -85,6 +87,11 @@ def _after(name: str) -> Callable[[Context], bool]:
     return lambda context: context.changed.get(name, False)
 
 
+def _only_for_a_session(context: Context) -> bool:
+    """For a pass that makes one of our own operators."""
+    return context.optimize and not context.saving
+
+
 def _cancel_transposes(context: Context) -> bool:
     before = len(context.graph)
     optimize_transposes(context.graph, Policy(norm_nodes, context.saving))
@@ -112,8 +119,10 @@ PASSES = {
         Pass("dead_nodes", lambda c: remove_dead_nodes(c.model), removes="unused"),
         Pass("no_ops", lambda c: simplify_no_ops(c.model)),
         Pass("identities", lambda c: IdentityEliminationPass()(c.model), removes="identity"),
+        Pass("assignments", lambda c: find_assignments(c.graph), _only_for_a_session, removes="folded"),
         Pass("early_shapes", lambda c: read_shapes_early(c.model)),
         Pass("fold_constants", lambda c: fold_constants(c.model, sizes_too=True), removes="folded"),
+        Pass("assignments", lambda c: find_assignments(c.graph), _only_for_a_session, removes="folded"),  # now constant
         Pass("fold_into_conv", lambda c: fold_into_convolutions(c.model), removes="folded"),
         Pass("duplicates", lambda c: remove_duplicates(c.model), removes="duplicate"),
         Pass("dead_nodes", lambda c: remove_dead_nodes(c.model), removes="unused"),
@@ -169,7 +178,8 @@ PASSES = {
         Pass("float16", lambda c: convert_to_half(c.fuser), when=lambda c: c.half),
         Pass("integer_epilogues", lambda c: fuse_integer_epilogues(c.fuser)),
         Pass("dynamic_quantization", lambda c: fuse_dynamic_quantization(c.fuser)),
-        Pass("elementwise", lambda c: fuse_elementwise(c.fuser)),  # last: it takes what is left, float16's Casts too
+        Pass("elementwise", lambda c: fuse_elementwise(c.fuser)),  # it takes what is left, float16's Casts too
+        Pass("indexed_chains", lambda c: fuse_indexed_chains(c.fuser)),
     ],
     "host_fusion": [
         Pass("dimensions", lambda c: fuse_dimensions(c.fuser)),

@@ -1,9 +1,14 @@
 """The rules of the Scatter family and ReverseSequence."""
 
-from ..dtypes import NUMBERS, DType, Shape
-from .axes import check_gather_elements, normal_axis
+from collections.abc import Sequence
+
+from ..dtypes import NUMBERS, Array, DType, Shape
+from .axes import OUT_OF_RANGE, Span, check_gather_elements, ints, normal_axis, slice_ranges
+from .size import largest
 
 REDUCTIONS = ("add", "mul", "max", "min", "mean")
+BOUNDS_PER_AXIS, MOST_ASSIGNED_AXES = 4, 8  # of Assign
+BOUNDS = tuple(range(2, 2 + BOUNDS_PER_AXIS * MOST_ASSIGNED_AXES))  # its inputs that hold them
 BAD_START = "the update does not fit at write index {value} in a cache of {limit} steps"
 BAD_LENGTH = "a sequence has length {value}; expected 0 to {limit}"
 
@@ -23,6 +28,32 @@ def check_scatter_nd(data: Shape, indices: Shape, updates: Shape) -> Shape:
             f"{list(data)}"
         )
     return data[: indices[-1]]
+
+
+def assigned(data: Shape, updates: Shape, bounds: Sequence[Array | None]) -> list[Span]:
+    """The indices that Assign writes along each axis of the data.
+
+    Each of the first axes has four bounds, for `arange(limit)[start:end:step]`. Without a limit, it has the one index
+    `start`, which may count from the end.
+    """
+    spans = [_span(*bounds[at : at + BOUNDS_PER_AXIS]) for at in range(0, len(bounds), BOUNDS_PER_AXIS)]
+    check_scatter_nd(data, (*[span.length for span in spans], len(spans)), updates)
+    if 0 in updates:
+        return [Span(0, 0) for _ in data]
+    for span, extent in zip(spans, data):
+        for index in (span.start, span.start + (span.length - 1) * span.step):
+            if not -extent <= index < extent:
+                raise ValueError(OUT_OF_RANGE.format(value=index, limit=extent))
+    spans = [Span(span.start + extent, 1) if span.start < 0 else span for span, extent in zip(spans, data)]
+    return [*spans, *[Span(0, extent) for extent in data[len(spans) :]]]
+
+
+def _span(limit: Array | None, start: Array | None, end: Array | None, step: Array | None) -> Span:
+    if limit is None:
+        assert start is not None
+        return Span(start.item(), 1)
+    length = largest(ints(limit)[0], 0)
+    return Span(0, length) if start is None or end is None else slice_ranges((length,), start, end, None, step)[0]
 
 
 def check_scatter_elements(data: Shape, indices: Shape, updates: Shape, axis: int) -> None:

@@ -1,5 +1,6 @@
 """Elementwise formulas, and the CUDA function that a chain of them becomes (see operands.cuh)."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from .tensor import VECTOR_BYTES, Tensor, scalar_bits
 _SCALAR, _COUNTING = 1, 2
 # These go into the source, where x ** 2 can become x * x. Any other is an argument, so that layers share a module.
 _COMMON_NUMBERS = (-1, 0.5, 1, 2, 3)
+_CHEAP_FUNCTIONS = frozenset({"ceil", "clip", "floor", "larger", "magnitude", "negated", "plus", "smaller", "times"})
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class Formula:
     text: str
     numbers: tuple[float, ...] = ()
     complaint: str = ""
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether it takes more than a few instructions."""
+        return not _CHEAP_FUNCTIONS.issuperset(re.findall(r"(\w+)(?:<[\w<>]+>)?\(", self.text))
 
 
 class Link(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import onnx_ir as ir
 
@@ -25,8 +25,21 @@ class Result:
 Operand = Input | Result | Array  # the last is a scalar
 
 
+class Formula(Protocol):
+    """What a fusion may ask of the formula in a node's Claim."""
+
+    @property
+    def numbers(self) -> Sequence[float]: ...
+
+    @property
+    def complaint(self) -> str: ...  # about bad data, if it checks for any
+
+    @property
+    def is_costly(self) -> bool: ...
+
+
 class Step(NamedTuple):
-    formula: object  # from the node's Claim
+    formula: Formula
     operands: Sequence[Operand]
     dtype: DType
 
@@ -58,7 +71,7 @@ class Chain:
         result_type = dtype(node.outputs[0])
         assert result_type is not None
         self.known[node.outputs[0]] = result = Result(len(self.steps))
-        self.steps.append(Step(self._fuser.formula(node), operands, result_type))
+        self.steps.append(Step(cast(Formula, self._fuser.formula(node)), operands, result_type))
         return result
 
 

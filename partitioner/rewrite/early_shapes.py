@@ -6,11 +6,15 @@ read-back, and its own can share the transfer.
 
 import onnx_ir as ir
 
-from ..graph.nodes import producer, reads_only_shapes
+from cpu_ep.domains import OWN
+
+from ..graph.nodes import operand, reads_only_shapes
+
+_SCATTERS = (("", "Scatter"), ("", "ScatterElements"), ("", "ScatterND"), (OWN, "Assign"))
 
 
 def read_shapes_early(model: ir.Model) -> None:
     for node in model.graph:
         if reads_only_shapes(node):
-            while source := producer(node.inputs[0], "Scatter", "ScatterElements", "ScatterND"):
+            while (source := operand(node).producer()) and (source.domain, source.op_type) in _SCATTERS:
                 node.replace_input_with(0, source.inputs[0])

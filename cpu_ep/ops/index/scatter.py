@@ -4,18 +4,22 @@ from math import prod
 
 import numpy as np
 
+from ...domains import OWN
 from ...dtypes import FLOATS, Array, summable, widen
 from ...registry import op
 from ...shapes.axes import OUT_OF_RANGE, normal_axis
 from ...shapes.scatter import (
     BAD_LENGTH,
     BAD_START,
+    BOUNDS,
+    assigned,
     cache_axis,
     check_reduction,
     check_reversal,
     check_scatter_elements,
     check_scatter_nd,
 )
+from ...type_rules import same_as_input
 
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -63,6 +67,17 @@ def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = 
     for axis, extent in enumerate(check_scatter_nd(data.shape, indices.shape, updates.shape)):
         slots = slots * extent + _from_start(indices[..., axis], extent)
     return _scatter(data, slots, updates, reduction)
+
+
+@op("Assign", since=1, domain=OWN, sizes=BOUNDS, infer=same_as_input)
+def assign(data: Array, updates: Array, *bounds: Array | None) -> Array:
+    """`data[a:b, i] = updates`. It stands for a ScatterND whose indices are a grid."""
+    spans = assigned(data.shape, updates.shape, bounds)
+    if not updates.size:
+        return data
+    y = data.copy()
+    y[tuple(span.as_slice() for span in spans)] = updates
+    return y
 
 
 @op("Scatter", since=9)

@@ -4,6 +4,7 @@
 //   Out          the result's type
 //   MAX_LANES    how many elements a thread takes where it can
 #include "fault.cuh"
+#include "input.cuh"
 #include "layout.cuh"
 
 using Walk = Layout<1 + ARITY>;  // y, then the inputs
@@ -13,34 +14,6 @@ using Walk = Layout<1 + ARITY>;  // y, then the inputs
     STRUCT(Walk) walk, i64 inverse_width, STRUCT(Numbers<NUMBERS>) numbers, i64 sources, Out* __restrict__ y INPUTS(POINTER)
 #define FORWARD(n, T) , in##n
 #define ARGUMENTS walk, inverse_width, numbers, sources, y INPUTS(FORWARD)
-
-// An input's elements. They are taken in two steps, so that all inputs' loads are under way before any is waited for.
-template <int LANES, class T> struct Input {
-    using Word = Unit<(sizeof(T) * LANES < 4 ? sizeof(T) * LANES : 4)>;  // narrow lanes are chosen together
-    static constexpr int WORDS = sizeof(T) * LANES / sizeof(Word);
-
-    Vector<Word, WORDS> words;
-    T first;
-    bool is_vector;
-
-    DEVICE Input(const T* x, i64 offset, int stride, int source) : is_vector(LANES > 1 && stride && source == MEMORY) {
-        if (is_vector) words = load<WORDS>(reinterpret_cast<const Word*>(x + offset));
-        else first = element(x, offset, source);
-    }
-
-    DEVICE Vector<T, LANES> lanes(int stride) {
-        if (!is_vector) {
-            Vector<T, LANES> spread;
-#pragma unroll
-            for (int i = 0; i < LANES; i++) {
-                spread.lane[i] = first;
-                if constexpr (same<T, i64> || same<T, i32>) spread.lane[i] += i * stride;  // only a Range has one here
-            }
-            words = from_bits<Vector<Word, WORDS>>(spread);
-        }
-        return from_bits<Vector<T, LANES>>(words);
-    }
-};
 
 #define VECTOR(n, T) , const Vector<T, LANES>& vector##n
 #define LANE(n, T) , widen(vector##n.lane[i])
