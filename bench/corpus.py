@@ -19,13 +19,21 @@ def model_path(name: str) -> str:
     return str(path)
 
 
-def tolerance(name: str) -> float:
-    return json.loads((ROOT / name / "meta.json").read_text())["tol"]
+def tolerance(name: str, precision: str = "float32") -> float:
+    return json.loads((ROOT / name / "meta.json").read_text())["tol"] if precision == "float32" else 2e-2
 
 
 def stored_feeds(name: str) -> list[dict[str, Array]]:
+    return _stored(name, "in:")
+
+
+def stored_outputs(name: str) -> list[dict[str, Array]]:
+    return _stored(name, "out:")
+
+
+def _stored(name: str, prefix: str) -> list[dict[str, Array]]:
     cases = [np.load(path) for path in sorted((ROOT / name).glob("case*.npz"))]
-    return [{key.removeprefix("in:"): case[key] for key in case if key.startswith("in:")} for case in cases]
+    return [{key.removeprefix(prefix): case[key] for key in case if key.startswith(prefix)} for case in cases]
 
 
 def relative_error(got: Array, want: Array) -> float:

@@ -44,12 +44,12 @@ def _tensor_bytes(x: Tensor) -> int:
     return int(distinct * x.dtype.itemsize)
 
 
-def _bytes(step: Step) -> int:
+def operand_bytes(step: Step) -> int:
     return sum(map(_tensor_bytes, set(step.tensors)))
 
 
 def _line(step: Step) -> tuple[str, ...]:
-    megabytes = f"{_bytes(step) / 1e6:.2f}"
+    megabytes = f"{operand_bytes(step) / 1e6:.2f}"
     if isinstance(step, Launch):
         return kernel_name(step), str(prod(map(peek, step.geometry[:3]))), megabytes
     return type(step.problem).__name__, "", megabytes
@@ -68,7 +68,7 @@ def main() -> int:
         steps = planned_steps(corpus.model_path(name), feeds, arguments.precision)
         if arguments.launches:
             print_table(("kernel", "blocks", "MB"), map(_line, steps))
-        total = sum(map(_bytes, steps))
+        total = sum(map(operand_bytes, steps))
         most = _MOST_BYTES.get((name, arguments.batch), total)
         verdict = "ok" if total <= most else f"expected at most {most / 1e9} GB"
         rows.append((name, str(arguments.batch), str(len(steps)), f"{total / 1e9:.3f}", verdict))

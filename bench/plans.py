@@ -11,7 +11,7 @@ import argparse
 import contextlib
 import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,12 +34,14 @@ _SIZES = {
 }
 
 
-def _fitting(ports: Any, stored: Mapping[str, Array], steps: int) -> Iterator[dict[str, Array]]:
+def fitting(
+    ports: Any, stored: Mapping[str, Array], steps: int, choices: Mapping[str, Sequence[int]]
+) -> Iterator[dict[str, Array]]:
     """Sizes that belong together: one batch, one length, and a mask that covers the past too."""
     rng, kinds = random.Random(0), {port.name: free_axes(port, ports) for port in ports}
     has_past = any("past" in each for each in kinds.values())
     for _ in range(steps):
-        sizes = {kind: rng.choice(options) for kind, options in _SIZES.items()}
+        sizes = {kind: rng.choice(options) for kind, options in choices.items()}
         feeds = {}
         for name, x in stored.items():
             own = sizes | {"length": sizes["length"] + sizes["past"] * (has_past and name == "attention_mask")}
@@ -54,7 +56,7 @@ def check(name: str, device: str, steps: int, why: bool) -> tuple[str, ...]:
     free = [(x.name, axis) for x in ports for axis, size in enumerate(x.dims) if not isinstance(size, int)]
     needs_data = bool(explain(path).copies)
     steps = steps // 8 if needs_data else steps
-    runs = [*stored, *_fitting(ports, stored[-1], steps), *walk(stored[-1], free, steps // 2), *stored]
+    runs = [*stored, *fitting(ports, stored[-1], steps, _SIZES), *walk(stored[-1], free, steps // 2), *stored]
     with checking_plans() as oracle, contextlib.nullcontext() if needs_data else launching_nothing():
         for feeds in runs:
             try:

@@ -21,10 +21,9 @@ from tests.support.oracle import run_onnxruntime
 from . import corpus
 
 _RUNS = 3
-_REDUCED_PRECISION_TOLERANCE = 2e-2
 _MOST_LAUNCHES = {
     "minilm": 56, "minilm-fp16": 56, "distilbert": 58, "bert-base": 108, "distilgpt2": 70, "whisper-encoder": 44,
-    "minilm-int8": 70, "resnet50-qdq": 62,
+    "minilm-int8": 70, "resnet50-qdq": 62, "piper": 450,
     "resnet50": 130 if os.environ.get("SOFTGPU_CUDNN") else 60,  # the variable takes cuDNN away
 }  # fmt: skip
 _MOST_COPIES = {"piper": 4}  # its sizes depend on data; any other model has none
@@ -48,7 +47,7 @@ def check(name: str, device: str, cpu: list[str], precision: str) -> tuple[str, 
         runs.append(session.last_run)
 
     stats = max(runs, key=lambda run: run.launches)
-    tolerance = corpus.tolerance(name) if precision == "float32" else _REDUCED_PRECISION_TOLERANCE
+    tolerance = corpus.tolerance(name, precision)
     if not error <= tolerance:
         problems.add(f"the error is above {tolerance}")
     if not cpu and precision == "float32" and stats.launches > _MOST_LAUNCHES.get(name, stats.launches):
