@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cpu_ep.dtypes import Array
+
+from .vision_networks import Detector, UNet
 
 VOCABULARY = 30522
 
@@ -98,13 +101,19 @@ class Bottleneck(nn.Module):
         return functional.relu(self.branch(x) + self.shortcut(x))
 
 
-def residual_network(depths: tuple[int, ...], width: int) -> nn.Module:
+def residual_network(depths: tuple[int, ...], width: int) -> nn.Sequential:
     layers, channels = [nn.Conv2d(3, width, 7, 2, 3), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)], width
     for stage, depth in enumerate(depths):
         for block in range(depth):
             layers.append(Bottleneck(channels, width << stage, 2 if stage and not block else 1))
             channels = 4 * width << stage
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000))
+
+
+def detector(depths: tuple[int, ...], backbone: int, side: int, width: int, layers: int, queries: int) -> nn.Module:
+    network, ends = residual_network(depths, backbone), list(accumulate(depths, initial=3))  # the stem has 3 layers
+    stages = [network[start:end] for start, end in pairwise([0, *ends[2:]])]
+    return Detector(stages, [8 * backbone << stage for stage in range(3)], side, width, layers, queries)
 
 
 @dataclass(frozen=True)
@@ -148,6 +157,15 @@ def _images(side: int) -> Callable[[int], dict[str, Array]]:
     return lambda batch: {"images": np.random.default_rng(0).standard_normal((batch, 3, side, side), np.float32)}
 
 
+def _latents(side: int, *context: int) -> Callable[[int], dict[str, Array]]:
+    def feeds(batch: int) -> dict[str, Array]:
+        normal = np.random.default_rng(0).standard_normal
+        latents, text = normal((batch, 4, side, side), np.float32), normal((batch, *context), np.float32)
+        return {"latents": latents, "step": np.full(batch, 20, np.float32), "context": text}
+
+    return feeds
+
+
 def _one_token(batch: int) -> dict[str, Array]:
     return {"ids": tokens(1)(batch)["ids"]}
 
@@ -160,9 +178,13 @@ NETWORKS = {
     "gpt2-step": Network(lambda: DecodingStep(12, 768, 12, past=128), _one_token, (1,), _FLOATS),
     "minilm": Network(lambda: Encoder(6, 384, 12), tokens(128), (1, 32)),
     "resnet50": Network(lambda: residual_network((3, 4, 6, 3), 64), _images(224), _BATCHES, ("int8", *_FLOATS)),
+    "detector": Network(lambda: detector((3, 4, 6, 3), 64, 640, 256, 6, 300), _images(640), (1, 4), _BOTH),
+    "unet": Network(lambda: UNet((192, 384, 576), 2, 768), _latents(64, 77, 768), (1, 4), _BOTH),
 }
 SMALL_NETWORKS = {
     "small-encoder": Network(lambda: Encoder(2, 64, 2), tokens(8), (1, 2), _BOTH),
     "small-decoder": Network(lambda: DecodingStep(2, 32, 2, past=5), _one_token, (1,), _BOTH),
     "small-resnet": Network(lambda: residual_network((2, 1), 4), _images(32), (1, 2), ("int8", *_FLOATS)),
+    "small-detector": Network(lambda: detector((1, 1, 1, 1), 2, 32, 16, 1, 3), _images(32), (2,), ("float16",)),
+    "small-unet": Network(lambda: UNet((8, 16), 1, 8), _latents(4, 3, 8), (2,), ("float16",)),
 }

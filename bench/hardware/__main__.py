@@ -31,14 +31,18 @@ STAGES = {
     "bandwidth.measure_bandwidth": 20,
     "models.time_ours minilm": 15,
     "models.time_pytorch minilm": 10,
-    "traffic.time_mixed minilm": 20,
-    "traffic.time_mixed bert-base": 35,
+    "traffic.time_mixed minilm": 15,
+    "traffic.time_mixed bert-base": 25,
     "models.time_pytorch gpt2-step compiled": 28,
+    "models.time_ours detector": 15,
+    "models.time_pytorch detector": 9,
+    "models.time_ours unet": 15,
+    "models.time_pytorch unet": 9,
 }
 _SMALL_STAGES = [
     *(
         f"models.{function} small-{model}"
-        for model in ("encoder", "resnet", "decoder")
+        for model in ("encoder", "resnet", "decoder", "detector", "unet")
         for function in ("time_ours", "time_pytorch")
     ),
     *(stage for stage in STAGES if " " not in stage),

@@ -75,7 +75,7 @@ def _mean_ms(run: Callable[[dict[str, Array]], object], traffic: Sequence[dict[s
 
 def time_mixed(name: str, small: bool) -> Iterator[Cell]:
     """Means from the session's second run on, so planning and capturing are counted. PyTorch has no graphs for this."""
-    network, count, most = (NETWORKS | SMALL_NETWORKS)[name], *((12, (3, 9)) if small else (1500, (9, 129)))
+    network, count, most = (NETWORKS | SMALL_NETWORKS)[name], *((12, (3, 9)) if small else (1000, (9, 129)))
     traffic = [tokens(length)(batch) for batch, length in np.random.default_rng(0).integers(1, most, (count, 2))]
     module, row = network.build(), f"{name}, float32, mixed batches"
     with tempfile.TemporaryDirectory() as folder:
