@@ -22,6 +22,7 @@ from .fusion.integer_epilogues import fuse_integer_epilogues
 from .fusion.integer_layers import fuse_integer_layers
 from .fusion.integer_pools import fuse_integer_pools
 from .fusion.matmul import fuse_matmuls
+from .fusion.norm_chains import fuse_norm_chains
 from .fusion.norms import fuse_norms
 from .fusion.parallel_convolutions import merge_convolutions
 from .fusion.portable import fuse_portably, norm_nodes, unplaced_fuser
@@ -44,6 +45,7 @@ from .rewrite.exact_matmuls import mark_angles, mark_classical
 from .rewrite.expert_weights import lay_out_experts
 from .rewrite.fold_constants import fold_constants
 from .rewrite.fold_into_conv import fold_into_convolutions
+from .rewrite.group_norms import restore_group_norms
 from .rewrite.nbits_weights import pack_weights
 from .rewrite.needless_counts import avoid_needless_counts
 from .rewrite.no_ops import simplify_no_ops
@@ -124,6 +126,7 @@ PASSES = {
         Pass("fold_constants", lambda c: fold_constants(c.model, sizes_too=True), removes="folded"),
         Pass("assignments", lambda c: find_assignments(c.graph), _only_for_a_session, removes="folded"),  # now constant
         Pass("fold_into_conv", lambda c: fold_into_convolutions(c.model), removes="folded"),
+        Pass("group_norms", lambda c: restore_group_norms(c.graph), when=lambda c: c.optimize and not c.saving),
         Pass("duplicates", lambda c: remove_duplicates(c.model), removes="duplicate"),
         Pass("dead_nodes", lambda c: remove_dead_nodes(c.model), removes="unused"),
     ],
@@ -178,6 +181,7 @@ PASSES = {
         Pass("float16", lambda c: convert_to_half(c.fuser), when=lambda c: c.half),
         Pass("integer_epilogues", lambda c: fuse_integer_epilogues(c.fuser)),
         Pass("dynamic_quantization", lambda c: fuse_dynamic_quantization(c.fuser)),
+        Pass("norm_chains", lambda c: fuse_norm_chains(c.fuser)),  # after float16, whose Casts they take in
         Pass("elementwise", lambda c: fuse_elementwise(c.fuser)),  # it takes what is left, float16's Casts too
         Pass("indexed_chains", lambda c: fuse_indexed_chains(c.fuser)),
     ],

@@ -1,6 +1,6 @@
 """What every fusion works with: questions about the placed graph, and the one way to change it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -153,10 +153,12 @@ class Fuser:
         made: Sequence[ir.Node],
         replacements: Mapping[ir.Value, ir.Value],
         before: ir.Node | None = None,
+        staying: Collection[ir.Node] = (),
     ) -> bool:
         """Puts `made` in the graph, by default where the last source is, or else declines with a reason.
 
-        Sources stay for as long as something else needs them, so nothing is ever lost.
+        Sources stay for as long as something else needs them, so nothing is ever lost. Those `staying` come before
+        `made`, and go on reading the old values, for their shapes.
         """
         if any(EXACT in node.meta for node in sources):
             for node in made:
@@ -177,7 +179,10 @@ class Fuser:
             assert old.dtype in (None, new.dtype), f"{fusion} gives {new.dtype} for {old.dtype}"
             if old.shape is not None:
                 new.shape = old.shape  # it is the same tensor, and a rule may know less of it
+            kept = [(node, index) for node, index in old.uses() if node in staying]
             self.editor.replace(old, new)
+            for node, index in kept:
+                node.replace_input_with(index, old)
         self.release(*(old.producer() for old in replacements))
         return True
 

@@ -60,7 +60,7 @@ def _single(node: ir.Node) -> Norm | None:
     return Norm([node], operand(node), node.op_type == "LayerNormalization", axis, epsilon, scale, bias)
 
 
-def _reduced_axes(mean: ir.Node) -> list[int] | None:
+def reduced_axes(mean: ir.Node) -> list[int] | None:
     """Counted from the end. None unless it keeps its dimensions."""
     given = constant(mean.inputs[1]) if len(mean.inputs) > 1 else mean.attributes.get_ints("axes")
     dimensions = rank(operand(mean))
@@ -76,7 +76,7 @@ def _uncast(x: ir.Value) -> ir.Value:
     return operand(source) if source and is_widening_cast(source) else x
 
 
-def _squared(value: ir.Value) -> ir.Value | None:
+def squared(value: ir.Value) -> ir.Value | None:
     node = producer(value, "Pow", "Mul")
     if node is None:
         return None
@@ -90,7 +90,7 @@ def _next(fuser: Fuser, value: ir.Value, *op_types: str) -> ir.Node | None:
 
 def _spelt_out(fuser: Fuser, variance: ir.Node) -> Norm | None:
     """x / sqrt(mean(x * x) + epsilon), in any of its forms, where x may be a deviation from the mean."""
-    x, square = _squared(operand(variance)), operand(variance).producer()
+    x, square = squared(operand(variance)), operand(variance).producer()
     if x is None or square is None:
         return None
     nodes, epsilon = [square, variance], 0.0
@@ -117,14 +117,14 @@ def _spelt_out(fuser: Fuser, variance: ir.Node) -> Norm | None:
     else:
         return None
 
-    axes = _reduced_axes(variance)
+    axes = reduced_axes(variance)
     if not axes or axes != list(range(-len(axes), 0)):
         fuser.decline("normalisation", variance, "its mean is not over the last axes, with the dimensions kept")
         return None
     norm = Norm(nodes, x, False, axes[0], epsilon)
     deviation = producer(_uncast(x), "Sub")
     mean = producer(deviation.inputs[1], "ReduceMean") if deviation else None
-    if deviation and mean and mean.inputs[0] is deviation.inputs[0] and _reduced_axes(mean) == axes:
+    if deviation and mean and mean.inputs[0] is deviation.inputs[0] and reduced_axes(mean) == axes:
         norm.nodes, norm.x, norm.centred = [mean, deviation, *nodes], operand(deviation), True
     _take_parameters(fuser, norm)
     return norm

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ..graph.nodes import attribute, describe, operand, producer, rank
+from ..graph.nodes import attribute, describe, is_one_of, operand, producer, rank
 from ..placement.provider import Refusal
 from .fuser import Fuser
 from .norm_patterns import Norm, find_norms, take_sum
@@ -39,9 +39,13 @@ def fuse_norms(fuser: Fuser) -> None:
 
 def _lookup(fuser: Fuser, norm: Norm, term: ir.Value) -> ir.Node | None:
     gather = producer(term, "Gather")
-    if not gather or not fuser.on_gpu(gather) or not norm.over_last_axis or fuser.escapes(term, norm.nodes):
-        return None
-    return gather if rank(operand(gather)) == 2 and attribute(gather, "axis") in (0, -2) else None
+    fits = gather and norm.over_last_axis and looks_up_rows(fuser, gather) and not fuser.escapes(term, norm.nodes)
+    return gather if fits else None
+
+
+def looks_up_rows(fuser: Fuser, node: ir.Node) -> bool:
+    is_gather = is_one_of(node, ["Gather"]) and fuser.on_gpu(node)
+    return is_gather and rank(operand(node)) == 2 and attribute(node, "axis") in (0, -2)
 
 
 def with_one_type(fuser: Fuser, node: ir.Node) -> tuple[list[ir.Node], Sequence[ir.Value]]:

@@ -25,6 +25,7 @@ LAYOUT_SENSITIVE = frozenset({
     "GlobalLpPool", "GlobalMaxPool", "GridSample", "GroupNormalization", "InstanceNormalization", "LRN", "LpPool",
     "MaxPool", "QLinearConv", "SpaceToDepth",
 })  # fmt: skip
+GROUP_NORMS = ("GroupNormalization", "InstanceNormalization")
 EXACT = "exact"  # in a matmul's `meta`: it may not use TF32
 SOURCES = "sources"  # in a fused node's `meta`: the names of the nodes that it stands for
 OWN_KERNEL = "kernel"  # in the `meta` of a custom node, or of one that runs on onnx.reference

@@ -4,18 +4,21 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from ..graph.nodes import LAYOUT_SENSITIVE, NHWC, operand, rank
-from ..graph.perms import channels_first, channels_last
+from ..graph.nodes import GROUP_NORMS, LAYOUT_SENSITIVE, NHWC, operand, rank
+from ..graph.perms import channels_first, channels_last, perm_of
 from .rewriter import Rewriter
 
 
 def wrap_in_transposes(graph: ir.Graph, is_claimed: Callable[[ir.Node], bool]) -> bool:
     """Changes only the nodes that the provider claims. Returns whether there were any."""
-    if nodes := [node for node in graph if _is_layout_sensitive(node) and is_claimed(node)]:
-        rewriter = Rewriter(graph)
-        for node in nodes:
-            _wrap(rewriter, node)
-    return bool(nodes)
+    nodes = [node for node in graph if _is_layout_sensitive(node) and is_claimed(node)]
+    # A group norm takes either order, and is wrapped only to let other Transposes through.
+    if not nodes or (all(node.op_type in GROUP_NORMS for node in nodes) and not any(map(perm_of, graph))):
+        return False
+    rewriter = Rewriter(graph)
+    for node in nodes:
+        _wrap(rewriter, node)
+    return True
 
 
 def _is_layout_sensitive(node: ir.Node) -> bool:

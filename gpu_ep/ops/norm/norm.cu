@@ -1,34 +1,43 @@
-// Layer norm, or RMS norm if not CENTRED, of a sum of terms. norm_generator.py defines:
-//   TERMS(X)                   X(number, type, looked_up) for each term, and TERM_COUNT
-//   Real                       the type of the arithmetic
-//   Out, Scale, Bias, Summed    the types in memory, which need not agree
-//   MAX_LANES
-//   REPORTS                    whether each block reports the range of its results
+// Layer norm, RMS norm and L2 norm, as stages (stages.cuh) over a row that is kept in registers. norm_generator.py defines:
+//   OPERANDS(X)    X(number, type, kind, bytes); those of an element of all that are read up to its stage
+//   LAST_STAGE     computeN, for the last N
+//   REPORTS        whether each block reports the range of its last results
 #include "fault.cuh"
 #include "layout.cuh"
 #include "ranges.cuh"
 #include "rows.cuh"
+#include "stages.cuh"
 
-// Over the rows: each term, or its indices if it is a row looked up in a table; then the scale and the bias.
-using Walk = Layout<TERM_COUNT + 2>;
-struct Tables { struct { i64 index_bytes, rows, check; } of[TERM_COUNT]; };
+enum Kind { ROW, LOOKED_UP, SINGLE };  // the last has one element for each row
 
-// `summed`, `means`, `inverse_deviations`, `scale` and `bias` may be null.
-#define POINTERS(n, T, looked_up) , const T* __restrict__ x##n, const void* indices##n
+// Over the rows: each operand, or its indices if it is looked up in a table.
+using Walk = Layout<OPERAND_COUNT>;
+struct Tables { struct { i64 index_bytes, rows, check; } of[OPERAND_COUNT]; };
+
+// `means` and `inverse_deviations` may be null. A row whose squares are summed is there `repeats` times over.
+#define POINTERS(n, T, ...) , const T* __restrict__ x##n, const void* indices##n
 #define PARAMETERS(STRUCT) \
-    STRUCT(Walk) walk, STRUCT(Tables) tables, i64 width, double epsilon, Fault* fault, Out* __restrict__ y, \
-    Summed* __restrict__ summed, float* means, float* inverse_deviations, Range* ranges, \
-    const Scale* __restrict__ scale, const Bias* __restrict__ bias TERMS(POINTERS)
-#define FORWARD(n, T, looked_up) , x##n, indices##n
+    STRUCT(Walk) walk, STRUCT(Tables) tables, i64 width, i64 repeats, i64 sources, Fault* fault, float* means, \
+    float* inverse_deviations, Range* ranges STAGES(STAGE_PARAMETERS) OPERANDS(POINTERS)
+#define FORWARD(n, ...) , x##n, indices##n
 #define ARGUMENTS \
-    walk, tables, width, epsilon, fault, y, summed, means, inverse_deviations, ranges, scale, bias TERMS(FORWARD)
+    walk, tables, width, repeats, sources, fault, means, inverse_deviations, ranges STAGES(STAGE_ARGUMENTS) \
+    OPERANDS(FORWARD)
 
-template <class T, int LANES> DEVICE void write(T* to, const Real (&values)[LANES]) {
-    Vector<T, LANES> vector;
-#pragma unroll
-    for (int i = 0; i < LANES; i++) vector.lane[i] = convert<T>(values[i]);
-    store(to, vector);
-}
+// Loads are issued together, stage by stage, as far as 64 registers hold them.
+template <class T, int LANES, Kind KIND, int BYTES> struct RowOperand {
+    LoadedRow<T, LANES, KIND != SINGLE && BYTES * KEPT_VECTORS * LANES <= 256> row;
+    T single = {};
+
+    DEVICE RowOperand(const T* x, i64 offset, int source, i64 width) : row(x + offset, width) {
+        if (KIND == SINGLE && width) single = element(x, offset, source);
+    }
+
+    DEVICE Vector<T, LANES> operator[](RowPlace column) const {
+        if constexpr (KIND == SINGLE) return in_every_lane<LANES>(single);
+        else return row[column];
+    }
+};
 
 struct Distances {
     Real plain, squared;
@@ -37,76 +46,96 @@ struct Distances {
     DEVICE Distances operator+(Distances other) const { return {plain + other.plain, squared + other.squared}; }
 };
 
+// A stage's results, as the next one reads them. They are computed once, and kept while they are measured.
+template <Measure MEASURE, int LANES, class Compute> struct Measured {
+    Row<Real, LANES, Compute> row;
+    Real mean = 0, squares = 0, inverse_deviation = 0;
+
+    DEVICE Measured(Compute compute, i64 live, i64 width, i64 repeats, double epsilon) : row(live, compute) {
+        // Two passes, over registers: the one-pass variance cancels when the mean is large.
+        if constexpr (MEASURE == VARIANCE) {
+            mean = sum_across_row(row.fold(0, [](Real sum, Real value) { return sum + value; })) / Real(width);
+            // The distances add up to the mean's rounding error, which a row of equal values would magnify.
+            Distances sums = {};
+            row.each([&](const Real (&values)[LANES], i64) {
+#pragma unroll
+                for (int i = 0; i < LANES; i++) sums.add(values[i] - mean);
+            });
+            sums = sum_across_row(sums);
+            Real error = sums.plain / Real(width);
+            mean += error;
+            squares = larger<Real>(sums.squared - sums.plain * error, 0);
+        } else {
+            squares = sum_across_row(row.fold(0, [](Real sum, Real value) { return sum + value * value; }));
+        }
+        if constexpr (MEASURE == SUM_OF_SQUARES) squares /= Real(repeats);
+        else inverse_deviation = 1 / sqrt(squares / Real(width) + Real(epsilon));
+    }
+
+    DEVICE void operator()(Real (&values)[LANES], RowPlace column) const {
+        bool is_kept = column.slot < KEPT_VECTORS;
+        if (!is_kept) row.read(values, column);
+#pragma unroll
+        for (int i = 0; i < LANES; i++) {
+            if (is_kept) values[i] = row.kept[column.slot][i];
+            if constexpr (MEASURE != SUM_OF_SQUARES) values[i] = (values[i] - mean) * inverse_deviation;
+        }
+    }
+};
+
+template <int LANES, class Compute> struct Measured<NOTHING, LANES, Compute> {
+    Compute compute;
+    Real mean = 0, squares = 0, inverse_deviation = 0;
+
+    DEVICE Measured(Compute compute, i64, i64, i64, double) : compute(compute) {}
+    DEVICE void operator()(Real (&values)[LANES], RowPlace column) const { compute(values, column); }
+};
+
 template <int LANES> DEVICE void norm(PARAMETERS(BY_REFERENCE)) {
     using Values = Real[LANES];
-    i64 index = row_index(), offsets[TERM_COUNT + 2];
+    i64 index = row_index(), offsets[OPERAND_COUNT];
     bool valid = index < walk.count;
     walk.locate(index, offsets);
-#define LOOK_UP(n, T, looked_up) \
-    if (looked_up && valid) { \
+#define LOOK_UP(n, T, kind, bytes) \
+    if (kind == LOOKED_UP && valid) { \
         i64 row = read_index(indices##n, tables.of[n].index_bytes, offsets[n], tables.of[n].rows, fault, \
                              tables.of[n].check); \
         valid = row >= 0; \
         offsets[n] = row * width; \
     }
-    TERMS(LOOK_UP)
-
-    // Loads are issued together as far as 64 registers hold them: the terms first, then the scale and the bias.
-#define BYTES(n, T, looked_up) + sizeof(T)
-    constexpr int ROOM = 256 / (KEPT_VECTORS * LANES), OF_TERMS = 0 TERMS(BYTES);
-    constexpr bool TERMS_FIT = OF_TERMS <= ROOM, ALL_FIT = OF_TERMS + sizeof(Scale) + sizeof(Bias) <= ROOM;
+    OPERANDS(LOOK_UP)
     i64 live = valid ? width : 0;
-#define LOAD(n, T, looked_up) LoadedRow<T, LANES, TERMS_FIT> term##n(x##n + offsets[n], live);
-    TERMS(LOAD)
-    LoadedRow<Scale, LANES, ALL_FIT> scale_row(scale + offsets[TERM_COUNT], scale ? live : 0);
-    LoadedRow<Bias, LANES, ALL_FIT> bias_row(bias + offsets[TERM_COUNT + 1], bias ? live : 0);
+#define LOAD(n, T, kind, bytes) RowOperand<T, LANES, kind, bytes> operand##n(x##n, offsets[n], source_of(sources, n), live);
+    OPERANDS(LOAD)
 
-    auto row = keep_row<Real, LANES>(live, [&](Values& values, RowPlace column) {
-#define ADD(n, T, looked_up) { \
-        Vector<T, LANES> vector = term##n[column]; \
-        _Pragma("unroll") for (int i = 0; i < LANES; i++) \
-            values[i] = n ? values[i] + widen(vector.lane[i]) : widen(vector.lane[i]); \
-    }
-        TERMS(ADD)
-    });
-    // Two passes, over registers: the one-pass variance cancels when the mean is large.
-    Real mean = 0, squares;
-    if constexpr (CENTRED) {
-        mean = sum_across_row(row.fold(0, [](Real sum, Real value) { return sum + value; })) / Real(width);
-        // The distances add up to the mean's rounding error, which a row of equal values would magnify.
-        Distances sums = {};
-        row.each([&](const Values& values, i64) {
+    // What registers do not hold of a long row is computed in each pass, and stored in the last.
+    bool is_last_pass = false;
+    auto nothing = [](Values& values, RowPlace) {
 #pragma unroll
-            for (int i = 0; i < LANES; i++) sums.add(values[i] - mean);
-        });
-        sums = sum_across_row(sums);
-        Real error = sums.plain / Real(width);
-        mean += error;
-        squares = larger<Real>(sums.squared - sums.plain * error, 0);
-    } else {
-        squares = sum_across_row(row.fold(0, [](Real sum, Real value) { return sum + value * value; }));
-    }
-    Real inverse_deviation = 1 / sqrt(squares / Real(width) + Real(epsilon));
+        for (int i = 0; i < LANES; i++) values[i] = 0;
+    };
+    Measured<NOTHING, LANES, decltype(nothing)> before0(nothing, 0, 0, 0, 0);
+#define VECTOR(n, ...) auto vector##n = operand##n[column];
+#define STAGE(n, next, T, stored, measure) \
+    auto compute##n = [&](Values& values, RowPlace column) { \
+        before##n(values, column); \
+        OPERANDS(VECTOR) \
+        RUN_STAGE(n, before##n.squares) \
+        if (stored && (column.slot < KEPT_VECTORS || is_last_pass)) write(y##n + index * width + column.at, values); \
+    }; \
+    Measured<measure, LANES, decltype(compute##n)> before##next(compute##n, live, width, repeats, epsilon##n);
+    STAGES(STAGE)
 
+    is_last_pass = true;
     Range range = {};
-    row.each([&](const Values& values, RowPlace column) {
-        Vector<Scale, LANES> scales = {};
-        Vector<Bias, LANES> biases = {};
-        if (scale) scales = scale_row[column];
-        if (bias) biases = bias_row[column];
-        if (summed) write(summed + index * width + column.at, values);
-        Values result;
+    keep_row<Real, LANES>(live, LAST_STAGE).each([&](const Values& values, i64) {
 #pragma unroll
-        for (int i = 0; i < LANES; i++) {
-            Real unit = (values[i] - mean) * inverse_deviation;
-            result[i] = unit * (scale ? widen(scales.lane[i]) : 1) + widen(biases.lane[i]);
-            if constexpr (REPORTS) range.add(float(result[i]));
-        }
-        write(y + index * width + column.at, result);
+        for (int i = 0; i < LANES; i++)
+            if constexpr (REPORTS) range.add(float(values[i]));
     });
     if (threadIdx.x == 0 && valid) {
-        if (means) means[index] = mean;
-        if (inverse_deviations) inverse_deviations[index] = inverse_deviation;
+        if (means) means[index] = before1.mean;
+        if (inverse_deviations) inverse_deviations[index] = before1.inverse_deviation;
     }
     if constexpr (REPORTS) {
         __shared__ Range of_warp[MAX_ROW_THREADS / WARP];

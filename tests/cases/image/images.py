@@ -148,9 +148,9 @@ NORMS = {
         "InstanceNormalization", normal(1, 2, 40_004) + 300, *affine(2), expect=normalized(2), tolerance=1e-4
     ),
     "InstanceNormalization-empty": Case("InstanceNormalization", normal(0, 3, 5), *affine(3), expect=lambda x, *_: x),
-    "InstanceNormalization-channels-last": channels_last("InstanceNormalization", *affine(5), channels=5, launches=3),
+    "InstanceNormalization-channels-last": channels_last("InstanceNormalization", *affine(5), channels=5, launches=2),
     "InstanceNormalization-of-groups": channels_last(
-        exported_group_norm, Fixed(normal(8, 1, 1)), Fixed(normal(8, 1, 1, seed=1)), launches=4
+        exported_group_norm, Fixed(normal(8, 1, 1)), Fixed(normal(8, 1, 1, seed=1)), launches=2
     ),
     "GroupNormalization": Case("GroupNormalization", normal(3, 6, 5, 8), *affine(6), num_groups=2),
     "GroupNormalization-18": Case(
@@ -160,7 +160,7 @@ NORMS = {
         "GroupNormalization", normal(3, 6, dtype=BFLOAT16), *affine(6, BFLOAT16), num_groups=2, expect=normalized(2)
     ),
     "GroupNormalization-channels-last": channels_last(
-        "GroupNormalization", *affine(20), channels=20, pixels=(23, 25), num_groups=2, launches=3
+        "GroupNormalization", *affine(20), channels=20, pixels=(23, 25), num_groups=2, launches=2
     ),
     "LRN": Case("LRN", normal(2, 7, 6, 10), size=5, alpha=0.5, beta=0.6, bias=2.0),
     "LRN-even-size": Case(

@@ -1,0 +1,1 @@
+"""Norms with their neighbours."""
