@@ -26,6 +26,7 @@ from .fusion.norm_chains import fuse_norm_chains
 from .fusion.norms import fuse_norms
 from .fusion.parallel_convolutions import merge_convolutions
 from .fusion.portable import fuse_portably, norm_nodes, unplaced_fuser
+from .fusion.residuals import fuse_residuals
 from .fusion.rope import fuse_rope
 from .fusion.rotary import fuse_rotary
 from .fusion.squeeze_excite import fuse_squeeze_excite
@@ -174,7 +175,7 @@ PASSES = {
         Pass("convolutions", lambda c: fuse_convolutions(c.fuser)),
         Pass("deformable_attention", lambda c: fuse_deformable_attention(c.fuser)),
         Pass("attention", lambda c: fuse_attention(c.fuser)),
-        Pass("matmuls", lambda c: fuse_matmuls(c.fuser)),  # before the norms, so that a bias goes to the epilogue
+        Pass("matmuls", lambda c: fuse_matmuls(c.fuser, c.half)),  # before the norms, which would take a bias
         Pass("norms", lambda c: fuse_norms(c.fuser)),
         Pass("rope_append", lambda c: fuse_rope(c.fuser)),
         Pass("rotary", lambda c: fuse_rotary(c.fuser)),
@@ -182,6 +183,7 @@ PASSES = {
         Pass("integer_epilogues", lambda c: fuse_integer_epilogues(c.fuser)),
         Pass("dynamic_quantization", lambda c: fuse_dynamic_quantization(c.fuser)),
         Pass("norm_chains", lambda c: fuse_norm_chains(c.fuser)),  # after float16, whose Casts they take in
+        Pass("residuals", lambda c: fuse_residuals(c.fuser)),
         Pass("elementwise", lambda c: fuse_elementwise(c.fuser)),  # it takes what is left, float16's Casts too
         Pass("indexed_chains", lambda c: fuse_indexed_chains(c.fuser)),
     ],

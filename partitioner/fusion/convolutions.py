@@ -111,7 +111,7 @@ def fused_conv(
 def _fuse_epilogue(fuser: Fuser, conv: ir.Node, bias: ir.Value) -> None:
     sources, inputs, y = [conv], [operand(conv), operand(conv, 1), bias], conv.outputs[0]
     add = fuser.only_reader(y, "Add", "Sum")
-    if add and len(add.inputs) == 2 and _may_be_alike(y, residual := other_operand(add, y)):
+    if add and len(add.inputs) == 2 and may_be_alike(y, residual := other_operand(add, y)):
         sources.append(add)
         inputs.append(residual)
     if relu := fuser.only_reader(sources[-1].outputs[0], "Relu"):
@@ -121,7 +121,7 @@ def _fuse_epilogue(fuser: Fuser, conv: ir.Node, bias: ir.Value) -> None:
         fuser.commit(_NAME, sources, [fused], {sources[-1].outputs[0]: fused.outputs[0]})
 
 
-def _may_be_alike(y: ir.Value, residual: ir.Value) -> bool:
+def may_be_alike(y: ir.Value, residual: ir.Value) -> bool:
     ours, theirs = known_dims(y), known_dims(residual)
     if residual is y or ours is None or theirs is None or len(ours) != len(theirs):
         return False

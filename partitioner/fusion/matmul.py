@@ -1,19 +1,24 @@
-"""Matmuls with constant weights: the bias and activation go into the epilogue, and siblings become one matmul."""
+"""Matmuls with constant weights take in a scale, a bias and an activation, and siblings become one matmul."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array
+from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array
 
 from ..graph.nodes import attributes, constant, dtype, operand, other_operand, rank
-from ..graph.weights import Stored, derived, stored
+from ..graph.weights import Stored, apply, derived, stored
 from ..placement.predicates import Predicate, node_predicates
 from .fuser import Fuser
 from .packed_matmul import join_packed_matmuls
 from .siblings import WIDTH_STEP, commit_joined
+
+LAYER_TYPES = (FLOAT32, FLOAT16, BFLOAT16)
+_HEADROOM = 16  # of a column's largest weight above the subnormals, in which the others lose bits
 
 
 @dataclass
@@ -25,6 +30,8 @@ class _Layer:
     weight: Stored  # [k, n]
     transposed: bool  # the weight is [n, k]
     bias: ir.Value | None = None
+    activation: str = ""  # that can follow as an epilogue
+    path: Sequence[ir.Node] = ()  # the nodes up to that
 
     @property
     def depth(self) -> int:
@@ -35,19 +42,20 @@ class _Layer:
         return self.weight.shape[not self.transposed]
 
 
-def fuse_matmuls(fuser: Fuser) -> None:
+def fuse_matmuls(fuser: Fuser, half: bool) -> None:
     siblings: dict[tuple[ir.Value, int, Predicate], list[_Layer]] = defaultdict(list)
     weights, predicates = _Weights(fuser), node_predicates(fuser.graph)  # a branch's matmul must not run outside it
     for node in fuser.nodes("MatMul", "Gemm"):
         if layer := _layer(fuser, node):
-            activation, path = _activation(fuser, layer.nodes[-1].outputs[0])
-            if activation or layer.width % WIDTH_STEP:
-                _fuse_one(fuser, weights, layer, activation, path)
+            _take_scale(fuser, layer, half)
+            layer.activation, layer.path = _activation(fuser, layer.nodes[-1].outputs[0])
+            if layer.width % WIDTH_STEP or (layer.activation and not _is_gate(fuser, layer.path[-1])):
+                _fuse_one(fuser, weights, layer)
             else:
                 siblings[operand(node), layer.depth, predicates[node]].append(layer)
     for layers in siblings.values():
         if len(layers) == 1:
-            _fuse_one(fuser, weights, layers[0], "", [])
+            _fuse_one(fuser, weights, layers[0])
         else:
             _pack(fuser, weights, layers)
     join_packed_matmuls(fuser, predicates)
@@ -55,28 +63,55 @@ def fuse_matmuls(fuser: Fuser) -> None:
 
 def _layer(fuser: Fuser, node: ir.Node) -> _Layer | None:
     weight, options = stored(node.inputs[1]), attributes(node)
-    if (
-        weight is None
-        or weight.ndim != 2
-        or not fuser.on_gpu(node)
-        or dtype(operand(node)) not in (FLOAT32, FLOAT16, BFLOAT16)
-    ):
+    if weight is None or weight.ndim != 2 or not fuser.on_gpu(node) or dtype(operand(node)) not in LAYER_TYPES:
         return None
     if options.get("transA") or options.get("alpha", 1) != 1 or options.get("beta", 1) != 1:
         return None
     layer = _Layer([node], operand(node, 1), weight, bool(options.get("transB")))
 
-    def is_bias(value: ir.Value) -> bool:
-        array, width = stored(value), layer.width
-        fits = array is not None and array.size == width and array.shape[-1:] in ((), (width,))
-        return fits and (rank(value) or 0) <= (rank(node.outputs[0]) or 1)
-
     if len(node.inputs) > 2 and (addend := node.inputs[2]):
         layer.bias = addend
-        return layer if is_bias(addend) else None
-    if (add := fuser.only_reader(node.outputs[0], "Add")) and is_bias(addend := other_operand(add, node.outputs[0])):
+        return layer if _is_by_column(addend, layer) else None
+    add = fuser.only_reader(node.outputs[0], "Add")
+    if add and _is_by_column(addend := other_operand(add, node.outputs[0]), layer):
         layer.nodes, layer.bias = [node, add], addend
     return layer
+
+
+def _is_by_column(value: ir.Value, layer: _Layer) -> bool:
+    array, width = stored(value), layer.width
+    fits = array is not None and array.size == width and array.shape[-1:] in ((), (width,))
+    return fits and (rank(value) or 0) <= (rank(layer.nodes[0].outputs[0]) or 1)
+
+
+def _take_scale(fuser: Fuser, layer: _Layer, half: bool) -> None:
+    """Folds a layer scale into the weights, unless another node shares them."""
+    mul = fuser.only_reader(y := layer.nodes[-1].outputs[0], "Mul")
+    if not mul or not _is_by_column(scale := other_operand(mul, y), layer) or len(layer.stored.uses()) > 1:
+        return
+    factors, bias, kind = constant(scale), constant(layer.bias), layer.weight.dtype
+    assert factors is not None
+    factors, depth_axis = factors.ravel().astype(FLOAT32), int(layer.transposed)
+    limits = ml_dtypes.finfo(FLOAT16 if half and kind == FLOAT32 else kind)  # type: ignore[no-untyped-call]
+    with np.errstate(all="ignore"):
+        largest = apply(lambda w: abs(w).max(depth_axis, initial=0), [layer.weight]).astype(FLOAT64) * abs(factors)
+        addend = np.zeros(1) if bias is None else bias.ravel().astype(FLOAT32) * factors
+    vanishes = (largest > 0) & (largest < _HEADROOM * float(limits.tiny))
+    if vanishes.any() or not np.concatenate([largest, abs(addend)]).max(initial=0) <= float(limits.max):
+        fuser.decline("layer scale", mul, f"the scaled weights would be out of the range of {limits.dtype}")
+        return
+
+    def scaled(weight: Array) -> Array:
+        return (weight.astype(FLOAT32, copy=False) * np.expand_dims(factors, depth_axis)).astype(kind, copy=False)
+
+    layer.weight = derived(scaled, [layer.weight], layer.weight.shape, kind)
+    layer.bias = layer.bias and fuser.editor.constant(addend.astype(kind), f"{layer.bias.name}_scaled")
+    layer.nodes.append(mul)
+
+
+def _is_gate(fuser: Fuser, activation: ir.Node) -> bool:
+    """A kernel that multiplies by it runs anyway, so joining its matmul to others gains more than an epilogue."""
+    return fuser.only_reader(activation.outputs[0], "Mul") is not None
 
 
 def _activation(fuser: Fuser, y: ir.Value) -> tuple[str, list[ir.Node]]:
@@ -123,13 +158,13 @@ def _side_by_side(layers: list[_Layer]) -> Stored:
     return derived(join, [layer.weight for layer in layers], shape, first.weight.dtype)
 
 
-def _fuse_one(fuser: Fuser, weights: _Weights, layer: _Layer, activation: str, path: list[ir.Node]) -> None:
-    sources, matmul = [*layer.nodes, *path], layer.nodes[0]
+def _fuse_one(fuser: Fuser, weights: _Weights, layer: _Layer) -> None:
+    sources, matmul = [*layer.nodes, *layer.path], layer.nodes[0]
     if len(sources) == 1 and matmul.op_type == "MatMul":  # it is prepacked as it is
         return
     inputs = [operand(matmul), *weights.joined([layer])]
-    made = [fuser.own("FusedMatMul", inputs, matmul, activation=activation)]
-    for reshape in path[:-1]:
+    made = [fuser.own("FusedMatMul", inputs, matmul, activation=layer.activation)]
+    for reshape in layer.path[:-1]:
         inputs = [made[0].outputs[0], reshape.inputs[1]]
         options = attributes(reshape)
         made.append(fuser.make("Reshape", inputs, reshape.outputs, reshape, version=14, **options))

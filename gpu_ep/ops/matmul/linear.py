@@ -80,7 +80,7 @@ def matmul(node: NodeInfo) -> Lower:
     return lambda recorder, a, b: batched_matmul(recorder, multiply, a, b, a.dtype)
 
 
-def _fused_type(x: ir.Value, weight: ir.Value, bias: ir.Value | None = None) -> Typed:
+def _fused_type(x: ir.Value, weight: ir.Value, *addends: ir.Value | None) -> Typed:
     return x.dtype, with_last(x.shape, weight.shape[1] if weight.shape else None)
 
 
@@ -92,12 +92,15 @@ def _fused_type(x: ir.Value, weight: ir.Value, bias: ir.Value | None = None) -> 
     operator=Operator(traits=MATMUL, data=ALL, infer=_fused_type),
 )
 def fused_matmul(node: NodeInfo, *, activation: str) -> Lower:
-    """activation(x weight + bias), for a matrix and a vector."""
+    """activation(x weight + bias), for a matrix and a vector. One with no activation may add a residual."""
     fusing, plain, node.drops_nans = Gemm(node, activation), Gemm(node), activation == "relu"
     relu = Map.of(node, Formula(RELU), [node.dtype], node.dtype) if node.drops_nans else None
+    add = Map.of(node, Formula("x0 + x1"), [node.dtype] * 2, node.dtype) if node.has_input(3) else None
     node.store_as(1, BY_OUTPUT)
 
-    def lower(recorder: Recorder, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    def lower(
+        recorder: Recorder, x: Tensor, weight: Tensor, bias: Tensor | None = None, residual: Tensor | None = None
+    ) -> Tensor:
         shape = multiplied(x.shape, weight.shape)
         rows, (depth, columns) = prod(shape[:-1]), weight.shape
         y = recorder.empty((1, rows, columns), x.dtype)
@@ -106,8 +109,11 @@ def fused_matmul(node: NodeInfo, *, activation: str) -> Lower:
         if relu and recorder.keeps_nans:
             plain(recorder, y, *factors, addend)
             return relu(recorder, y.view(shape))
+        if residual and y.size and residual.shape == shape and residual.is_dense:
+            plain(recorder, y, *factors, residual.view(y.shape), bias=bias and bias.view((columns,)))
+            return y.view(shape)
         fusing(recorder, y, *factors, addend)
-        return y.view(shape)
+        return add(recorder, y.view(shape), residual) if add and residual else y.view(shape)
 
     return lower
 
