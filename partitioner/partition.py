@@ -17,7 +17,7 @@ from .graph.report import PlacedNode, Report
 from .graph.signature import Signature
 from .graph.sizes import describe_type
 from .graph.stages import on_change, unobserved
-from .loading.load import load
+from .loading.load import MERGED, load
 from .loading.options import ReadOptions
 from .loading.read import Source, describe_source
 from .passes import CLEAN_UP, LAYOUT, Context, run_passes
@@ -80,7 +80,8 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _partition(source: Source, provider: Provider | None, settings: Settings) -> Partition:
-    model, signature = load(source, settings.dims, settings.overridden, options=settings.reading)
+    merge = settings.optimize and not settings.cpu  # which may name a duplicate
+    model, signature = load(source, settings.dims, settings.overridden, options=settings.reading, merge_nodes=merge)
     graph = model.graph
     everything = [node for each in all_graphs(graph) for node in each] if settings.cpu else []
     if unknown := settings.cpu - {name for node in everything for name in _names(node)}:
@@ -108,6 +109,8 @@ def _stages(
     context = Context(
         model, optimize=settings.optimize, half=settings.half, tf32=settings.tf32, has_gpu=provider is not None
     )
+    if merged := model.meta.get(MERGED):
+        context.removed["duplicate"] = len(merged)
     run_passes(context, "prepare", *CLEAN_UP, "dequantize")
     if context.changed.get("dequantize_weights"):
         run_passes(context, *CLEAN_UP)

@@ -146,7 +146,7 @@ def _question(node: ir.Node) -> Hashable:
         and (
             value.dtype if is_tensor(value) or value.type is None else type_name(value.type),
             None if value.shape is None else tuple([dim if isinstance(dim, int) else dim.value for dim in value.shape]),
-            None if (tensor := _readable(value)) is None else tensor.tobytes(),
+            None if (tensor := _readable(value)) is None else tensor.numpy().tobytes(),
         )
         for value in node.inputs
     )

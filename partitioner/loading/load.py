@@ -27,11 +27,12 @@ from .functions import check_extent, inline_functions
 from .opsets import import_missing, last_import, merge_imports, require_one_meaning
 from .options import ReadOptions
 from .read import Source, TensorReader, describe_source, read_proto
-from .small_constants import lift_small_constants
+from .shrinking import shrink
 from .sparse import densify
 from .value_layout import swap_value_caches
 
 DEFAULT = "default"  # in an input's `meta`: the initializer that it had
+MERGED = "merged"  # in a model's `meta`
 
 
 def load(
@@ -40,14 +41,15 @@ def load(
     overridden: Collection[str] = (),
     for_saving: bool = False,
     options: ReadOptions | None = None,
+    merge_nodes: bool = False,
 ) -> tuple[ir.Model, Signature]:
     """`dims` fixes free dimensions. `overridden` names the inputs with a default that will be fed.
 
     `for_saving` expands nothing, since the nodes of an expansion are not of the model's opset, and takes no
-    default for a constant.
+    default for a constant. `merge_nodes` lets it drop some duplicates, whose names are then in the model's MERGED.
     """
     options = options or ReadOptions()
-    model = _deserialize(source, options, for_saving)
+    model = _deserialize(source, options, for_saving, merge_nodes)
     graph = model.graph
     _replace_initializers(graph, options.initializers)
     _read_tensors(graph, reader := TensorReader(source, options))
@@ -110,18 +112,19 @@ def _infer_and_expand(graph: ir.Graph, for_saving: bool) -> None:
     Walk(editor, inference, visit_plain, for_saving).visit(graph)
 
 
-def _deserialize(source: Source, options: ReadOptions, for_saving: bool) -> ir.Model:
+def _deserialize(source: Source, options: ReadOptions, for_saving: bool, merge_nodes: bool) -> ir.Model:
     proto = read_proto(source)
     check_extent(proto, options.most_inlined)
     last = last_import(proto)
     merge_imports(proto)
-    lift_small_constants(proto.graph)
+    merged = shrink(proto.graph, merge_nodes)
     try:
         check_repeats(proto)
         check_offsets(proto)
         densify(proto)
         with _quietly():
             model = ir.serde.deserialize_model(convert_types(proto, disguise_maps))
+        model.meta[MERGED] = merged
         if model.functions:
             inline_functions(model, for_saving)
         import_missing(model.opset_imports, all_nodes(model.graph))
@@ -155,12 +158,23 @@ def _quietly() -> Iterator[None]:
 
 def _sort_and_name(graph: ir.Graph) -> None:
     try:
-        graph.sort()
+        if not _is_sorted(graph):
+            graph.sort()
     except ValueError:  # which names no node
         _name_nodes(graph)
         check_for_cycle(graph)
         raise
     _name_nodes(graph)
+
+
+def _is_sorted(graph: ir.Graph) -> bool:
+    """As nearly all files are. Sorting would take far longer."""
+    seen = set[ir.Node | None]([None])
+    for node in graph:
+        if subgraphs(node) or not all(value is None or value.producer() in seen for value in node.inputs):
+            return False
+        seen.add(node)
+    return True
 
 
 def _name_nodes(graph: ir.Graph) -> None:
