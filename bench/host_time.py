@@ -40,6 +40,7 @@ ROWS = (
     Row("smollm2", "decoding", "a decoding step, median", 1 / 10),
     Row("smollm2", "decoding_by_pointers", "the same, bound anew by pointers"),
     Row("piper", "speech", "a sentence of a new length, median", 1 / 5),
+    Row("piper", "sessions", "a new session, with kernels cached, median", 1 / 2),
     Row("minilm", "repeated", "a repeated shape, median", 1),
 )
 

@@ -120,7 +120,15 @@ def speech(model: str) -> dict[str, float]:
     )
 
 
+def sessions(model: str) -> dict[str, float]:
+    """The first has filled the kernel cache."""
+    timer = Timer(model, turn=1)
+    for _ in range(7):
+        timer.time(Timer, model)
+    return timer.summary()
+
+
 if __name__ == "__main__":
     kind, model = sys.argv[1:]
-    with contextlib.nullcontext() if kind == "speech" else softgpu.skipping():
+    with contextlib.nullcontext() if kind in ("speech", "sessions") else softgpu.skipping():
         print(json.dumps(globals()[kind](model)))
