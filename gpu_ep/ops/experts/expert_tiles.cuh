@@ -1,78 +1,11 @@
 // The product of up to 64 rows and 128 columns of one expert. Both are staged in shared memory, as T.
 #include "expert_weights.cuh"
+#include "tile_sums.cuh"
 
-constexpr int TILE_ROWS = 64, TILE_COLUMNS = 128, DEPTH = 8 * FULL_VECTOR<T>;
-using Line = T[DEPTH + FULL_VECTOR<T>];  // the padding spreads rows over the banks
+constexpr int TILE_ROWS = 64, TILE_COLUMNS = 128, DEPTH = SLICE_DEPTH<T>;
+using Line = SliceLine<T>;
 
-// Each kind of sums calls visit(row, column, sum, next_sum) for its even columns.
-struct ScalarTile {
-    static constexpr int SIDE = 16, DOWN = TILE_ROWS / SIDE, ACROSS = TILE_COLUMNS / SIDE;
-    float sums[DOWN][ACROSS];
-
-    static DEVICE int row(int i) { return i * SIDE + threadIdx.x / SIDE; }
-    static DEVICE int column(int j) { return j / 2 * 2 * SIDE + threadIdx.x % SIDE * 2 + j % 2; }
-
-    DEVICE void add(const Line* a, const Line* b, int rows) {
-#pragma unroll 1
-        for (int k = 0; k < DEPTH; k += 4) {
-            Vector<T, 4> x[DOWN];
-#pragma unroll
-            for (int i = 0; i < DOWN; i++) x[i] = load<4>(&a[row(i)][k]);
-#pragma unroll
-            for (int j = 0; j < ACROSS; j++) {
-                auto w = load<4>(&b[column(j)][k]);
-#pragma unroll
-                for (int i = 0; i < DOWN; i++)
-#pragma unroll
-                    for (int at = 0; at < 4; at++) sums[i][j] += widen(x[i].lane[at]) * widen(w.lane[at]);
-            }
-        }
-    }
-
-    template <class Visit> DEVICE void each(Visit visit) const {
-#pragma unroll
-        for (int i = 0; i < DOWN; i++)
-#pragma unroll
-            for (int j = 0; j < ACROSS; j += 2) visit(row(i), column(j), sums[i][j], sums[i][j + 1]);
-    }
-};
-
-// A warp has 32 by 32. One whose rows are all missing rests, since many experts get few tokens.
-template <class H> struct TensorTile {
-    float sums[2][4][4];
-
-    static DEVICE int top() { return threadIdx.x / WARP / 4 * 32; }
-    static DEVICE int left() { return threadIdx.x / WARP % 4 * 32; }
-
-    DEVICE void add(const Line* a, const Line* b, int rows) {
-        if (top() >= rows) return;
-        int lane = threadIdx.x % WARP;
-#pragma unroll
-        for (int k = 0; k < DEPTH; k += 16) {
-            u32 w[2][4], x[4];
-#pragma unroll
-            for (int j = 0; j < 2; j++)
-                load_matrices<false>(w[j], &b[left() + 16 * j + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
-#pragma unroll
-            for (int i = 0; i < 2; i++) {
-                load_matrices<false>(x, &a[top() + 16 * i + lane % 16][k + lane / 16 * 8]);
-#pragma unroll
-                for (int j = 0; j < 4; j++)
-                    multiply_add<H>(sums[i][j], x, w[j / 2][j % 2 * 2], w[j / 2][j % 2 * 2 + 1]);
-            }
-        }
-    }
-
-    template <class Visit> DEVICE void each(Visit visit) const {
-        int row = top() + threadIdx.x % WARP / 4, column = left() + threadIdx.x % 4 * 2;
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-#pragma unroll
-            for (int j = 0; j < 4; j++)
-                visit(row + 8 * i, column + 8 * j, sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]);
-    }
-};
-
+// It calls visit(row, column, sum, next_sum) for the even columns.
 template <class RowAt, class Visit>
 DEVICE void tile_product(int rows, RowAt row_at, const Matrices& w, int expert, int left, Visit visit) {
     // A thread loads eights of activations from several rows, and pieces of weights from one column.
@@ -89,7 +22,7 @@ DEVICE void tile_product(int rows, RowAt row_at, const Matrices& w, int expert, 
 #pragma unroll
     for (int i = 0; i < TURNS; i++) sources[i] = row_at(smaller(own_row + i * ROWS_AT_ONCE, rows - 1));
 
-    Either<has_tensor_cores<T>, TensorTile<T>, ScalarTile> sums = {};
+    TileSums<T, TILE_COLUMNS, true> sums = {};
 #pragma unroll 1
     for (int start = 0;; start += DEPTH) {  // each step loads a slice, and meanwhile multiplies the one before
         Eight eights[TURNS] = {};

@@ -1,5 +1,6 @@
 // y[m, n] = a[m, k] weights[n, k]' + bias[n], for activations of T and weights of Packed<Code, S, Z>. The bias is S.
 #include "nbits_stream.cuh"
+#include "tile_sums.cuh"
 
 using Weights = Packed<Code, S, Z>;
 constexpr int SMALLEST_BLOCK = 16;
@@ -100,78 +101,9 @@ DEVICE void narrow(Result y, const T* __restrict__ a, Weights w, const Sizes& s)
         if (threadIdx.x == 0 && c < columns) y.finish(s, row, left + c, sums.lane[c]);
 }
 
-// For more rows: square tiles, whose weights are widened into shared memory. The padding spreads rows over the banks.
-constexpr int TILE = 64, VECTOR = FULL_VECTOR<T>, DEPTH = 8 * VECTOR;
-using Line = T[DEPTH + VECTOR];
-
-// Sixteen threads along each side.
-struct PlainSums {
-    static constexpr int SIDE = 16, EACH = TILE / SIDE;
-    float sums[EACH][EACH];
-
-    DEVICE void add(const Line* a, const Line* b) {
-#pragma unroll 1
-        for (int k = 0; k < DEPTH; k += 4) {
-            Vector<T, 4> x[EACH];
-#pragma unroll
-            for (int i = 0; i < EACH; i++) x[i] = load<4>(&a[i * SIDE + threadIdx.x / SIDE][k]);
-#pragma unroll
-            for (int j = 0; j < EACH; j++) {
-                auto w = load<4>(&b[j * SIDE + threadIdx.x % SIDE][k]);
-#pragma unroll
-                for (int i = 0; i < EACH; i++)
-#pragma unroll
-                    for (int at = 0; at < 4; at++) sums[i][j] += widen(x[i].lane[at]) * widen(w.lane[at]);
-            }
-        }
-    }
-
-    template <class Visit> DEVICE void each(Visit visit) const {
-#pragma unroll
-        for (int i = 0; i < EACH; i++)
-#pragma unroll
-            for (int j = 0; j < EACH; j++)
-                visit(i * SIDE + threadIdx.x / SIDE, j * SIDE + threadIdx.x % SIDE, sums[i][j]);
-    }
-};
-
-// Two warps down and four across.
-template <class H> struct TensorSums {
-    static constexpr int DOWN = TILE / 2 / 16, ACROSS = TILE / 4 / 8;
-    float sums[DOWN][ACROSS][4];
-
-    DEVICE int top() const { return threadIdx.x / WARP / 4 * (TILE / 2); }
-    DEVICE int left() const { return threadIdx.x / WARP % 4 * (TILE / 4); }
-
-    DEVICE void add(const Line* a, const Line* b) {
-        int lane = threadIdx.x % WARP;
-#pragma unroll
-        for (int k = 0; k < DEPTH; k += 16) {
-            u32 w[ACROSS / 2][4], x[4];
-#pragma unroll
-            for (int j = 0; j < ACROSS / 2; j++)
-                load_matrices<false>(w[j], &b[left() + 16 * j + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
-#pragma unroll
-            for (int i = 0; i < DOWN; i++) {
-                load_matrices<false>(x, &a[top() + 16 * i + lane % 16][k + lane / 16 * 8]);
-#pragma unroll
-                for (int j = 0; j < ACROSS; j++)
-                    multiply_add<H>(sums[i][j], x, w[j / 2][j % 2 * 2], w[j / 2][j % 2 * 2 + 1]);
-            }
-        }
-    }
-
-    template <class Visit> DEVICE void each(Visit visit) const {
-        int row = top() + threadIdx.x % WARP / 4, column = left() + threadIdx.x % 4 * 2;
-#pragma unroll
-        for (int i = 0; i < DOWN; i++)
-#pragma unroll
-            for (int j = 0; j < ACROSS; j++)
-#pragma unroll
-                for (int at = 0; at < 4; at++)
-                    visit(row + 16 * i + at / 2 * 8, column + 8 * j + at % 2, sums[i][j][at]);
-    }
-};
+// For more rows: square tiles, whose weights are widened into shared memory.
+constexpr int TILE = 64, VECTOR = FULL_VECTOR<T>, DEPTH = SLICE_DEPTH<T>;
+using Line = SliceLine<T>;
 
 DEVICE void tiles(Result y, const T* __restrict__ a, Weights w, const Sizes& s) {
     constexpr int VECTORS_ALONG = DEPTH / VECTOR, VECTORS = TILE * VECTORS_ALONG / BLOCK;
@@ -187,7 +119,7 @@ DEVICE void tiles(Result y, const T* __restrict__ a, Weights w, const Sizes& s) 
     auto vector_row = [](int i) -> int { return (i * BLOCK + threadIdx.x) / VECTORS_ALONG; };
     a += top * s.k, w = w.from(left + run_column);
 
-    Either<has_tensor_cores<T>, TensorSums<T>, PlainSums> sums = {};
+    TileSums<T, TILE, false> sums = {};
 #pragma unroll 1
     for (int start = first;; start += DEPTH) {  // each step loads a slice, and meanwhile multiplies the one before
         Sixteen vectors[VECTORS] = {};          // as T, they would be taken apart as soon as they are loaded
@@ -200,7 +132,7 @@ DEVICE void tiles(Result y, const T* __restrict__ a, Weights w, const Sizes& s) 
             else vectors[i] = *reinterpret_cast<const Sixteen*>(row + start + vector_k);
         }
         if (run_column < columns && start + run_k < end) run = w.run<COUNT>(start + run_k);
-        if (start > first) sums.add(a_tile, b_tile);
+        if (start > first) sums.add(a_tile, b_tile, rows);
         if (start >= end) break;
         __syncthreads();
 #pragma unroll
