@@ -29,7 +29,7 @@ struct Axis {
 };
 
 struct Walk {
-    i64 threads, threads_per_row, rank;
+    i64 threads, threads_per_row, row_stride, rank;  // the stride is the result's
     Axis axes[MAX_RANK];  // innermost first, in units
 };
 
@@ -54,7 +54,7 @@ DEVICE void remap(U* __restrict__ y, const U* __restrict__ x, const Walk& walk, 
     i64 row = thread_index();
     if (row >= walk.threads) return;
     const Axis& inner = walk.axes[0];
-    i64 column = peel(row, walk.threads_per_row), start = row * inner.outputs, offset = 0;
+    i64 column = peel(row, walk.threads_per_row), start = row * walk.row_stride, offset = 0;
     bool inside = true;
 #pragma unroll 1
     for (int n = 1; n < walk.rank; n++) {

@@ -12,8 +12,8 @@ from cpu_ep.shapes.size import ceil_div, derived, gcd
 
 from ...lowering.recorder import Recorder
 from ...lowering.registry import NodeInfo
-from ...lowering.steps import by_unit
-from ...lowering.strides import MAX_RANK
+from ...lowering.steps import Launch, Output, by_unit
+from ...lowering.strides import BLOCK, MAX_RANK
 from ...lowering.structs import Bits, Padded, real, real_bits, struct
 from ...lowering.tensor import VECTOR_BYTES, Tensor
 from ..common.sampler import empty_in_order, image_order
@@ -55,6 +55,7 @@ class _EncodedAxis:
 class _Walk:
     threads: int
     threads_per_row: int
+    row_stride: int
     rank: int
     axes: Padded
 
@@ -116,13 +117,26 @@ class Remap:
                 x = self(recorder, recorder.dense(x), {axis: rule}, filling)
             return x
         per_row = ceil_div(axes[0].outputs, _units_per_thread(unit))
-        threads = y.nbytes // unit // axes[0].outputs * per_row
+        rows = y.nbytes // unit // axes[0].outputs
         encoded = Padded([axis.encode() for axis in axes], MAX_RANK)
-        walk = _Walk(threads=threads, threads_per_row=per_row, rank=len(axes), axes=encoded)
         bits = filling.buffer.scalar if filling else 0
         value = (filling, 0) if bits is None else (None, bits)
-        operands = (y, x if x.size else None, walk, *value, itemsize)
-        recorder.launch_threads(self._module, by_unit("remap", unit), operands, threads)
+
+        def launch(to: Tensor, stride: int) -> Launch:
+            walk = _Walk(
+                threads=rows * per_row, threads_per_row=per_row, row_stride=stride, rank=len(axes), axes=encoded
+            )
+            operands = (to, x if x.size else None, walk, *value, itemsize)
+            return Launch(self._module, by_unit("remap", unit), operands, (ceil_div(rows * per_row, BLOCK),), (BLOCK,))
+
+        def write_to(to: Tensor) -> Launch | None:
+            matrix = to.try_reshape((rows, axes[0].outputs * unit // itemsize))
+            if not matrix or matrix.strides[1] != 1 or gcd(to.offset, matrix.strides[0] * itemsize) % unit:
+                return None
+            return launch(to, matrix.strides[0] * itemsize // unit)
+
+        recorder.add(step := launch(y, axes[0].outputs))
+        step.output = Output(y.permute(order), write_to)
         return y
 
 

@@ -13,6 +13,10 @@ def product(g, x, columns=8):
     return g.MatMul(x, normal(8, columns))
 
 
+def doubled(g, x):
+    return g.Resize(x, None, [1.0, 2.0, 1.0])
+
+
 def read_twice(g, x):
     y = g.Sin(x)
     return g.Concat(y, product(g, y), axis=-1)
@@ -34,6 +38,11 @@ ROWS = {
     "along a middle axis": (lambda g, x: g.Concat(g.Sin(x), g.Softmax(x), axis=1), 3),
     "along the first axis": (lambda g, x: g.Concat(g.Sin(x), product(g, x), axis=0), 3),
     "interleaved": (lambda g, x: g.Concat(g.Unsqueeze(g.Sin(x), [3]), g.Unsqueeze(x, [3]), axis=3), 2),
+    "a Resize": (lambda g, x: g.Concat(doubled(g, x), g.Sin(doubled(g, g.Neg(x))), axis=2), 4),
+    "a Resize that would be misaligned": (
+        lambda g, x: g.Concat(doubled(g, x), doubled(g, product(g, x, 3)), axis=2),
+        4,
+    ),
     "a transposed output": (lambda g, x: g.Transpose(g.Sin(x), perm=[1, 0, 2]), 1),
     "rows that a library could not align": (lambda g, x: g.Concat(g.Sin(x), product(g, x, 3), axis=-1), 3),
     "a part that is read again": (read_twice, 3),
