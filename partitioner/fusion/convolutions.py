@@ -113,12 +113,25 @@ def _fuse_epilogue(fuser: Fuser, conv: ir.Node, bias: ir.Value) -> None:
     add = fuser.only_reader(y, "Add", "Sum")
     if add and len(add.inputs) == 2 and may_be_alike(y, residual := other_operand(add, y)):
         sources.append(add)
-        inputs.append(residual)
+        inputs[2:] = _addends(fuser, conv, bias, residual)
     if relu := fuser.only_reader(sources[-1].outputs[0], "Relu"):
         sources.append(relu)
     if len(sources) > 1:
         fused = fused_conv(fuser, conv, inputs, relu=relu is not None)
         fuser.commit(_NAME, sources, [fused], {sources[-1].outputs[0]: fused.outputs[0]})
+
+
+def _addends(fuser: Fuser, conv: ir.Node, bias: ir.Value, residual: ir.Value) -> list[ir.Value]:
+    """A transposed convolution's bias joins this one's, so that its sum need not be stored for the residual's sake."""
+    add = producer(residual, "Add")
+    if add and producer(operand(add), "ConvTranspose") and _is_by_channel(operand(add, 1), conv):
+        own, other = constant(bias), constant(add.inputs[1])
+        if own is not None and other is not None and own.shape == (other.size,):
+            with np.errstate(all="ignore"):
+                both = own + other.ravel()
+            if np.isfinite(both).all() and may_be_alike(conv.outputs[0], operand(add)):
+                return [fuser.editor.constant(both, f"{conv.name}_bias"), operand(add)]
+    return [bias, residual]
 
 
 def may_be_alike(y: ir.Value, residual: ir.Value) -> bool:

@@ -93,5 +93,14 @@ def around_depthwise(m):
         y = relu(m, y) if m.chance(0.3) else combined(m, m.choose("Add", "Mul"), y, vector, y.shape)
 
 
-PIECES = [deformable, summed_convolutions, sibling_convolutions, squeeze_excite, around_depthwise]
+def upsampled_residual(m):
+    x = _image(m)
+    w, bias = m.constant((x.shape[1], 4, 2, 2), x.dtype, 1), m.constant([4], x.dtype)
+    name = m.g.ConvTranspose(x.name, w.name, bias.name, strides=[2, 2])
+    shape = (x.shape[0], 4, *(2 * side for side in x.shape[2:]))
+    y = m.summed(name, x._replace(bound=x.bound + 2, grain=max(x.grain, 2)), w, shape, x.shape[1])
+    combined(m, "Add", _convolved(m, relu(m, y), 4, 1, 1), y, shape)
+
+
+PIECES = [upsampled_residual, deformable, summed_convolutions, sibling_convolutions, squeeze_excite, around_depthwise]
 WEIGHT = 1

@@ -100,6 +100,11 @@ def causal(g, x):
     return g.Mul(y, g.Sigmoid(y))
 
 
+def upsampled_residual(g, x):
+    y = g.ConvTranspose(x, weights(8, 8, 2, 2), normal(8, seed=1), strides=[2, 2])
+    return g.Add(conv(g, g.LeakyRelu(y), 1, 1), y)
+
+
 def plus_filled(value):
     def build(g, x):
         y = conv(g, x, 1, 1)
@@ -140,6 +145,7 @@ CASES = {
     "depthwise-times-columns": block(lambda g, x: g.Mul(depthwise(g, x), normal(8)), x=normal(2, 8, 8, 8)),
     "depthwise-causal": Case(causal, normal(1, 9, 8), known=1, launches=2),
     "depthwise-after-Sigmoid": block(lambda g, x: depthwise(g, g.Sigmoid(conv(g, x, 1, 1)), strides=[2, 2]), 2),
+    "upsampled-residual": block(upsampled_residual, 3),
     "plus-zeros": block(plus_filled(0), 1),
     "plus-twos": block(plus_filled(2), 2),
 }
