@@ -13,6 +13,7 @@ from .fusion.attention import fuse_attention
 from .fusion.convolutions import fuse_convolutions
 from .fusion.deformable_attention import fuse_deformable_attention
 from .fusion.dimensions import fuse_dimensions
+from .fusion.distances import fuse_distances
 from .fusion.dynamic_quantization import fuse_dynamic_quantization
 from .fusion.elementwise import fuse_elementwise
 from .fusion.fuser import Fuser
@@ -26,6 +27,7 @@ from .fusion.norm_chains import fuse_norm_chains
 from .fusion.norms import fuse_norms
 from .fusion.parallel_convolutions import merge_convolutions
 from .fusion.portable import fuse_portably, norm_nodes, unplaced_fuser
+from .fusion.ranges import fuse_ranges
 from .fusion.residuals import fuse_residuals
 from .fusion.rope import fuse_rope
 from .fusion.rotary import fuse_rotary
@@ -174,6 +176,8 @@ PASSES = {
         Pass("parallel_convolutions", lambda c: merge_convolutions(c.fuser)),
         Pass("convolutions", lambda c: fuse_convolutions(c.fuser)),
         Pass("deformable_attention", lambda c: fuse_deformable_attention(c.fuser)),
+        Pass("ranges", lambda c: fuse_ranges(c.fuser)),
+        Pass("distances", lambda c: fuse_distances(c.fuser)),
         Pass("attention", lambda c: fuse_attention(c.fuser)),
         Pass("matmuls", lambda c: fuse_matmuls(c.fuser, c.half)),  # before the norms, which would take a bias
         Pass("norms", lambda c: fuse_norms(c.fuser)),

@@ -12,6 +12,7 @@ MOST_TENSORS = 3  # queries, keys and values
 WHOLE_HEAD, AS_THE_ANGLES = 0, -1  # for a rotated width
 # The cosines and sines are: rows of a table, by position; or broadcast, one for each pair or for each element.
 TABLE, PAIRS, ELEMENTS = "table", "pairs", "elements"
+SHARED = "shared"  # one for each pair, which broadcast as freely as those for each element
 
 BAD_LENGTH = "a sample has {value} keys; expected 1 to {limit}, as far as the cache and the past reach"
 BAD_POSITION = "position {value} is outside the {limit} rows of the rotary cache"
@@ -66,7 +67,7 @@ def fitted(heads: Heads[Any]) -> tuple[Shape, int]:
     width = 2 * cos.shape[-1] if heads.width == AS_THE_ANGLES else heads.width or head
     if width <= 0 or width % 2 or width > head:
         raise ValueError(f"the rotated width must be positive, even and within a head of {head}, but is {width}")
-    if heads.angles == ELEMENTS:
+    if heads.angles in (ELEMENTS, SHARED):
         return (*broadcast(shape[:3], cos.shape[:-1], sin.shape[:-1]), head), width
     if cos.shape != sin.shape or cos.shape[-1] != width // 2 or len(cos.shape) != (2 if heads.angles == TABLE else 4):
         raise ValueError(f"cosines {list(cos.shape)} and sines {list(sin.shape)} do not fit a rotated width of {width}")

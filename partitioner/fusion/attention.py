@@ -1,7 +1,8 @@
 """Attention: a MatMul, any elementwise work on its scores, a Softmax, and a MatMul with the result.
 
 The work on the scores goes into the kernel as it is, so any scale, mask, bias or cap behaves as in the graph. How
-heads are split is no concern here: those nodes are views, and the kernel reads through them.
+heads are split is no concern here: those nodes are views, and the kernel reads through them. Nor is a Reshape of the
+scores: each plan works out what it does.
 """
 
 from collections import deque
@@ -20,6 +21,7 @@ from ..graph.nodes import (
     dtype,
     has_traits,
     is_one_of,
+    known_dims,
     operand,
     other_operand,
     present_inputs,
@@ -27,12 +29,12 @@ from ..graph.nodes import (
     rank,
     static_size,
 )
-from .attention_masks import CHEAP, MAX_NODES, largest_product, sides
-from .chain import Chain, Input, Operand
+from .attention_masks import CHEAP, MAX_NODES, largest_product, sides, unchecked_gathers
+from .attention_scores import Scores
 from .fuser import Fuser, is_widening_cast, scalar
 
 _NAME = "attention"
-_MAX_OPERANDS = 6
+_MAX_TENSORS, _MAX_OPERANDS = 6, 12  # the latter with indices and single numbers
 
 
 def fuse_attention(fuser: Fuser) -> None:
@@ -106,11 +108,23 @@ def _values(scoring: ir.Node, mixing: ir.Node) -> ir.Value:
     return operand(cast) if cast and is_widening_cast(cast) and operand(cast).dtype == operand(scoring).dtype else v
 
 
+def _may_keep_rows(scoring: list[ir.Node], softmax: ir.Node, mixing: list[ir.Node]) -> bool:
+    """Whether a row of the product may still be a row at the Softmax, and a matrix a matrix at the last MatMul."""
+    if softmax.domain or _by_position(scoring) or any(map(_is_guard, mixing)):
+        return False
+    product, logits, weights = (
+        (None, None, *(known_dims(x) or ())) for x in (scoring[0].outputs[0], operand(softmax), operand(mixing[-1]))
+    )
+    same = [(product[-1], logits[-1], weights[-1]), (product[-2], weights[-2])]
+    return (rank(operand(mixing[-1])) or 0) >= 2 and all(len(set(sizes) - {None}) < 2 for sizes in same)
+
+
 def _obstacle(fuser: Fuser, scoring: list[ir.Node], softmax: ir.Node, mixing: list[ir.Node]) -> str:
     nodes = [*scoring, softmax, *mixing]
     q, k, v = operand(scoring[0]), operand(scoring[0], 1), _values(scoring[0], mixing[-1])
     axis = -1 if softmax.domain else attribute(softmax, "axis")
-    if reshape := next((node for node in nodes if node.op_type == "Reshape"), None):
+    reshape = next((node for node in nodes if node.op_type == "Reshape"), None)
+    if reshape and not _may_keep_rows(scoring, softmax, mixing):
         return f"{describe(reshape)} regroups the scores"
     if any((rank(each) or 0) < 2 for each in (q, k, v)):
         return "the queries, keys and values are not known to be matrices"
@@ -155,26 +169,6 @@ def _by_position(scoring: list[ir.Node]) -> tuple[ir.Node, float] | None:
     return None if fill is None else (seen, fill)
 
 
-def _chain(
-    fuser: Fuser,
-    matmul: ir.Node,
-    scalings: list[tuple[ir.Node, ir.Value]],
-    work: list[ir.Node],
-    position: dict[ir.Node, int],
-) -> Chain:
-    chain = Chain(fuser, matmul.outputs)
-    scores: Operand = Input(0)
-    for node, tensor in scalings:
-        scores = chain.add(node, {tensor: scores})
-    chain.known[matmul.outputs[0]] = scores
-    for node in sorted(work, key=position.__getitem__):
-        if node.op_type == "Expand":
-            chain.known[node.outputs[0]] = chain.operand(operand(node))
-        else:
-            chain.add(node)
-    return chain
-
-
 def _head_size(q: ir.Value, k: ir.Value, v: ir.Value) -> int | None:
     assert q.shape is not None and k.shape is not None and v.shape is not None
     head = next((size for size in (q.shape[-1], k.shape[-2]) if isinstance(size, int)), None)
@@ -186,9 +180,9 @@ def _fuse(
 ) -> None:
     (matmul, *work), root = scoring, mixing[-1]
     q, k, v = operand(matmul), operand(matmul, 1), _values(matmul, root)
-    bounds, fill, lengths, first = None, 0.0, None, None
+    bounds, fill, lengths, first, logits = None, 0.0, None, None, operand(softmax)
     if found := _by_position(scoring):
-        (seen, fill), work = found, work[:-1]
+        (seen, fill), logits, work = found, operand(work[-1], 1), work[:-1]
         bounds, (_, _, lengths, first) = Bounds(**attributes(seen)), [*seen.inputs, None][:4]
         if (zeroing := v.producer()) and _is_own(zeroing, "ZeroUnseenRows") and zeroing.inputs[1] is seen.outputs[0]:
             v = operand(zeroing)
@@ -196,24 +190,30 @@ def _fuse(
     scalings = list(filter(None, (_scaling(fuser, operand(matmul, index), matmul) for index in (0, 1))))
     guards = list(filter(_is_guard, mixing))
     for side in sides(fuser, work, guards):
-        chain = _chain(fuser, matmul, scalings, [*side.nodes, *work], position)
-        if len(chain.inputs) - 1 <= _MAX_OPERANDS:
+        scores = Scores(fuser, matmul, scalings, {*side, *work}, logits, mixing)
+        if scores.tensors <= _MAX_TENSORS and len(scores.chain.inputs) - 1 <= _MAX_OPERANDS:
             break
     else:
-        return fuser.decline(_NAME, softmax, f"the scores meet more than {_MAX_OPERANDS} other tensors")
+        return fuser.decline(_NAME, softmax, f"the scores meet more than {_MAX_TENSORS} other tensors")
+    if len(scores.product_frames) != 1:
+        return fuser.decline(_NAME, softmax, "the scores are read in more than one shape")
+    for gather in unchecked_gathers(fuser, [*side, *work]):
+        fuser.decline("gathered bias", gather, "no Clip keeps its indices within the table")
 
     sinks = operand(softmax, 1) if softmax.domain else None
     fused = fuser.own(
-        "Attention", [q, k, v, lengths, sinks, first, side.shape, *chain.inputs[1:]], root,
-        chain=chain.steps,
+        "Attention", [q, k, v, lengths, sinks, first, *scores.chain.inputs[1:], *scores.shapes], root,
+        chain=scores.chain.steps,
+        arrangement=scores.arrangement,
         zero_rows="nan" if any(node.op_type == "IsNaN" for node in mixing) else "masked" if guards else "",
         head=_head_size(q, k, v),
         bounds=bounds,
         fill=fill,
         largest_product=largest_product(matmul, work),
         in_half=False,
+        dims=root.outputs[0].shape,
     )  # fmt: skip
-    sources = [*(node for node, _ in scalings), *side.nodes, *scoring, softmax, *mixing]
+    sources = [*(node for node, _ in scalings), *side, *scoring, softmax, *mixing]
     made = [fused]
     result = fuser.cast(fused.outputs[0], root.outputs[0].dtype or ir.DataType.UNDEFINED, root, made)
     if fuser.commit(_NAME, sources, made, {root.outputs[0]: result}):

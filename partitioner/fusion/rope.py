@@ -10,6 +10,8 @@ from cpu_ep.traits import MOVEMENT
 from ..graph.nodes import attributes, data_inputs, has_traits, operand, producer
 from ..placement.predicates import node_predicates
 from .fuser import Fuser
+from .ranges import through
+from .rope_angles import halve_angles
 from .rope_patterns import Match, Matcher, is_own
 
 _NAME = "rotary embedding and cache"
@@ -32,6 +34,7 @@ def fuse_rope(fuser: Fuser) -> None:
             has_changed |= _fuse(fuser, matches)
     if has_changed:
         fuser.graph.sort()
+        halve_angles(fuser, matcher)
 
 
 def _before_views(matcher: Matcher, x: ir.Value) -> Match | None:
@@ -59,11 +62,7 @@ def _are_independent(matches: Sequence[Match], position: Mapping[ir.Node, int], 
 
 def _viewed(fuser: Fuser, match: Match, made: list[ir.Node]) -> Heads[ir.Value]:
     heads = match.heads
-    x = heads.x
-    for view in match.views:
-        made.append(again := fuser.remake(view, [x, *view.inputs[1:]], view.outputs))
-        again.outputs[0].dtype = x.dtype or ir.DataType.UNDEFINED
-        x = again.outputs[0]
+    x = through(fuser, heads.x, match.views, made)
     if match.angle_perm == tuple(range(4)):
         return heads._replace(x=x)
     op = fuser.builder(match.nodes[0])

@@ -169,7 +169,7 @@ class Matcher:
         found, parts = [concat], [operand(concat), operand(concat, 1)]
         if merge:
             lifts = [producer(each, "Unsqueeze") for each in parts]
-            if not all(lift and self._is_new_last_axis(lift) for lift in lifts) or not self._merges_last_two(merge):
+            if not all(lift and self._is_new_last_axis(lift) for lift in lifts) or not self.merges_last_two(merge):
                 return None
             found += [merge, *filter(None, lifts)]
             parts = [operand(lift) for lift in lifts if lift]
@@ -188,19 +188,19 @@ class Matcher:
         axes = unsqueeze.attributes.get_ints("axes") or self._integers(optional_input(unsqueeze, 1))
         return axes is not None and list(axes) in ([-1], [4])
 
-    def _merges_last_two(self, reshape: ir.Node) -> bool:
+    def merges_last_two(self, reshape: ir.Node) -> bool:
         """If the other sizes changed too, the rows would be those of other heads or tokens."""
         x, y = operand(reshape), reshape.outputs[0]
-        if x.shape is None or y.shape is None or (len(x.shape), len(y.shape)) != (5, 4):
+        if x.shape is None or y.shape is None or (last := len(y.shape) - 1) != len(x.shape) - 2:
             return False
         target = self._shapes.elements(optional_input(reshape, 1))
         kept = [
             (a == b and (isinstance(a, int) or a.value is not None))
             or (target is not None and target[axis] == Extent(x, axis))
-            for axis, (a, b) in enumerate(zip(x.shape[:3], y.shape[:3]))
+            for axis, (a, b) in enumerate(zip(x.shape[:last], y.shape[:last]))
         ]
-        pairs = x.shape[3]
-        return sum(kept) + (isinstance(pairs, int) and y.shape[3] == 2 * pairs) >= 3  # the last follows from the rest
+        pairs = x.shape[last]
+        return sum(kept) + (isinstance(pairs, int) and y.shape[last] == 2 * pairs) >= last  # one follows from the rest
 
     def _width(self, x: ir.Value) -> int | None:
         columns = None if _head_size(x) else self._columns(x)

@@ -24,7 +24,7 @@ def _heads_type(heads: Heads[Any]) -> Typed:
     if heads.past is not None:
         dims = [a if isinstance(a, int) else b for a, b in zip(dims, heads.past.shape or dims)]
         return heads.past.dtype, [*dims[:2], None, *dims[3:]]
-    if heads.angles == rules.ELEMENTS and heads.cos and heads.sin:
+    if heads.angles in (rules.ELEMENTS, rules.SHARED) and heads.cos and heads.sin:
         lead = broadcast_dims(dims[:3], *[None if x.shape is None else x.shape[:-1] for x in (heads.cos, heads.sin)])
         dims[:3] = lead or [None] * 3
     return heads.x.dtype, dims

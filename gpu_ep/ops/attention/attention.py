@@ -7,36 +7,37 @@ import numpy as np
 import onnx_ir as ir
 
 from cpu_ep.domains import OWN
-from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, Array, DType, Shape
+from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, DType
 from cpu_ep.registry import Operator
-from cpu_ep.shapes.axes import Span, broadcast, ints
-from cpu_ep.shapes.matmul import multiplied
+from cpu_ep.shapes.axes import Span, ints
 from cpu_ep.shapes.seen_keys import FIRST, KEY_COUNT, LAST_KEY, Bounds, check_lengths
 from cpu_ep.shapes.size import aligned, ceil_div, derived, largest, power_of_two_above, smallest
 from cpu_ep.traits import MATMUL
-from cpu_ep.type_rules import Typed, broadcast_dims, with_last
-from partitioner.fusion.attention_masks import BY_KEY, BY_SCORE, kind_of
-from partitioner.fusion.chain import Input, Step
+from cpu_ep.type_rules import Dims, Typed
+from partitioner.fusion.attention_masks import BY_GRID, BY_KEY, BY_ROW
+from partitioner.fusion.attention_scores import Arrangement
+from partitioner.fusion.chain import Step
 
-from ...device.module import c_type
 from ...lowering import copying
-from ...lowering.formula import Formula, Link, Numbers, generate, pass_inputs
-from ...lowering.in_place import behind_copy, split_batch
+from ...lowering.formula import Numbers, pass_inputs
 from ...lowering.recorder import Recorder
 from ...lowering.registry import Lower, NodeInfo, Unsupported, lowering
 from ...lowering.steps import Variant
 from ...lowering.strides import Axis, Layout, collapse, count, pieces
 from ...lowering.structs import struct
 from ...lowering.tensor import VECTOR_BYTES, Tensor
-from ..elementwise.elementwise import CHOICE, DIVISION, links
+from ..elementwise.elementwise import links
+from .frames import Frames, with_one_batch
+from .score_formula import score_formula
+from .score_operands import LONGEST_STEP, NO_GRID, Grid, Tables, as_matrices
+from .unfused import Unfused
 
 _REALS = frozenset({FLOAT32, FLOAT16, BFLOAT16})
 _Y, _Q, _K, _V, _LENGTHS, _SINKS, _OPERANDS = range(7)  # the kernel's tensors
-_HOST_INPUTS, _FIRST_OPERAND = (5, 6), 7  # of the node
+_FIRST, _FIRST_OPERAND = 5, 6  # of the node's inputs. The shapes of Expands and Reshapes come last.
 _WIDEST_HEAD = 256  # beyond it the library's matmuls are faster, unless they must pass over a whole cache
 _WIDEST_TILE = 512  # a wider head takes several passes
 _LIKELY_HEADS = (128, _WIDEST_TILE)  # compiled when the size is not known at load
-_LONGEST_STEP = 1 << 24  # within a tile, offsets have 32 bits
 _MOST_POSITIONS = 1 << 30  # rows and keys are counted in 32 bits
 _FEW_ROWS, _SLICE_BYTES = 16, 256
 _FEW_BLOCKS = 64  # half a card's multiprocessors
@@ -73,14 +74,12 @@ class _Problem:
     row_strides: Sequence[int]
     column_strides: Sequence[int]
     numbers: Numbers
+    key_numbers: Numbers
+    grids: Sequence[Grid]
 
 
-def _attention_type(q: ir.Value, turned_k: ir.Value, v: ir.Value, *others: ir.Value | None) -> Typed:
-    assert q.shape is not None and turned_k.shape is not None and v.shape is not None
-    masks = [with_last(x.shape, 1) for x in others[_FIRST_OPERAND - 3 :] if x]
-    return q.dtype, broadcast_dims(
-        [*q.shape[:-1], 1], [*turned_k.shape[:-2], 1, 1], [*v.shape[:-2], 1, v.shape[-1]], *masks
-    )
+def _attention_type(q: ir.Value, *others: ir.Value | None, dims: Dims) -> Typed:
+    return q.dtype, dims
 
 
 @lowering(
@@ -88,35 +87,34 @@ def _attention_type(q: ir.Value, turned_k: ir.Value, v: ir.Value, *others: ir.Va
     since=1,
     domain=OWN,
     dtypes=_REALS,
-    host=_HOST_INPUTS,
     operator=Operator(traits=MATMUL, data=slice(3), infer=_attention_type),
 )
 def attention(
-    node: NodeInfo, *, chain: Sequence[Step], zero_rows: str, head: int | None, bounds: Bounds | None, fill: float,
-    largest_product: float, in_half: bool,
+    node: NodeInfo, *, chain: Sequence[Step], arrangement: Arrangement, zero_rows: str, head: int | None,
+    bounds: Bounds | None, fill: float, largest_product: float, in_half: bool, dims: Dims,
 ) -> Lower:  # fmt: skip
-    """softmax(chain(q k, operands)) v, with everything broadcast as MatMul and the chain would.
+    """softmax(chain(q k, operands)) v, with everything broadcast and reshaped as the `arrangement` says.
 
-    `bounds`, with `lengths` or `first`, give the score `fill` to the keys that SeenKeys would hide. `mask_shape` joins
-    the broadcast. Up to `largest_product` the chain is monotonic. `in_half`: multiply in float16, whatever is stored.
+    `bounds`, with `lengths` or `first`, give the score `fill` to the keys that SeenKeys would hide. Up to
+    `largest_product` the chain is monotonic. `in_half`: multiply in float16, whatever is stored.
     """
     if head is not None and head > (widest := _WIDEST_TILE if bounds else _WIDEST_HEAD):
         raise Unsupported(f"takes heads of at most {widest} elements, not {head}")
-    formulas, operand_types = links(chain), list(filter(None, node.input_types[_FIRST_OPERAND:]))
+    readings, kinds = arrangement.operands, [each.kind for each in arrangement.operands]
+    end = _FIRST_OPERAND + len(readings)
+    node.host_inputs = frozenset({_FIRST, *range(end, len(node.input_types))})
+    formulas, operand_types = links(chain), list(filter(None, node.input_types[_FIRST_OPERAND:end]))
     if any(link.formula.complaint for link in formulas):
         raise Unsupported("cannot report an integer division by zero")
-    kinds = [kind_of(node.dims(_FIRST_OPERAND + n)) for n in range(len(operand_types))]
-    scans = largest_product > 0 and any(_varies_with_query(node.dims(_FIRST_OPERAND + n)) for n in range(len(kinds)))
-    code, numbers = generate(list(map(_cheapened, formulas)), [FLOAT32, *operand_types], exact=Input(0))
-    listed = " ".join(
-        f"X({n}, {c_type(dtype)}, {kind})" for n, (dtype, kind) in enumerate(zip(operand_types, kinds), 1)
-    )
+    scans = largest_product > 0 and any(_varies_with_query(node.dims(n)) for n in range(_FIRST_OPERAND, end))
+    code, numbers, key_numbers = score_formula(formulas, operand_types, kinds)
     code += (
-        f"#define OPERANDS(X) {listed}\n"
         f"constexpr int ORIGIN_NUMBER = {_ORIGINS.index(bounds.origin if bounds else '')};\n"
         f"constexpr float PROBE = {float(largest_product * scans)};\n"
         f"constexpr bool HAS_SINKS = {node.has_input(4):d}, ALLOWS_TF32 = {node.multiplies_in_tf32:d};\n"
     )
+    tables = Tables(node, readings, operand_types)
+    unfused = Unfused(node, formulas, operand_types, bool(zero_rows)) if len(arrangement.frames) > 1 else None
     types = _types(node, in_half)
     sizes = [_Tiles.of(size, types) for size in ([head] if head else _LIKELY_HEADS)]
     modules = {tiles: node.module("attention.cu", code + tiles.code, **types) for tiles in sizes}
@@ -125,31 +123,38 @@ def attention(
 
     def lower(
         recorder: Recorder, counters: Tensor, q: Tensor, turned_k: Tensor, v: Tensor, lengths: Tensor | None = None,
-        sinks: Tensor | None = None, first: Array | None = None, mask_shape: Array | None = None, *operands: Tensor,
+        sinks: Tensor | None = None, first: Any = None, *others: Any,
     ) -> Tensor:  # fmt: skip
         if lengths is not None:
             check_lengths(lengths.shape, q.shape)
             lengths = lengths.view((lengths.shape[0], 1, 1, 1), (lengths.strides[0], 0, 0, 0))
-        others = [x or recorder.literal(np.zeros((), INT64)) for x in (lengths, sinks, *operands)]
-        expanded = () if mask_shape is None else tuple(ints(mask_shape))
-        scores = broadcast(multiplied(q.shape, turned_k.shape), expanded, *[x.shape for x in others])
-        shape = multiplied(scores, v.shape)
-        batch, (queries, keys) = shape[:-2], scores[-2:]
+        by_row = [x or recorder.literal(np.zeros((), INT64)) for x in (lengths, sinks)]
+        operands = others[: len(readings)]
+        frames = Frames(arrangement, q, turned_k, v, by_row, tables.shapes(operands), others[len(readings) :])
+        shape, (queries, keys) = frames.result, frames.matrix
         if bounds and (queries, keys) != (q.shape[-2], turned_k.shape[-1]):
-            raise ValueError(f"a mask of shape {list(scores)} has more queries or keys than the attention")
+            raise ValueError(f"a mask of shape {list(frames.shapes[0])} has more queries or keys than the attention")
         if not keys or 0 in shape:
             return recorder.literal(np.zeros((), node.result_type)).broadcast_to(shape)
-        q, v = q.broadcast_to((*batch, queries, q.shape[-1])), v.broadcast_to(batch + v.shape[-2:])
-        k = turned_k.broadcast_to((*batch, q.shape[-1], keys)).permute([*range(len(batch)), -1, -2])
-        y = _laid_out_like(recorder, q, aligned(shape[-1], VECTOR_BYTES // node.result_type.itemsize), node.result_type)
+        if unfused and not frames.keep_matrices(operands):
+            return unfused(recorder, frames, q, turned_k, v, tables.gathered(recorder, operands))
 
-        tensors = _in_place(recorder, [y, q, k, v, *[x.broadcast_to((*batch, queries, keys)) for x in others]])
-        zeros = {x.dtype: recorder.literal(np.zeros((), x.dtype)) for x in (q, k, v)}
-        tensors[_Q:_LENGTHS] = [_whole_vectors(recorder, x, zeros[x.dtype]) for x in tensors[_Q:_LENGTHS]]
-        tensors[_OPERANDS:] = [
-            x if kind != BY_SCORE or abs(x.strides[-1]) <= _LONGEST_STEP else recorder.dense(x)
-            for x, kind in zip(tensors[_OPERANDS:], kinds)
+        k = turned_k.permute([*range(turned_k.ndim - 2), -1, -2])
+        stacks = [frames.stack(recorder, x, arrangement.product) for x in (q, k)]
+        stacks += [frames.stack(recorder, x, 0) for x in (v, *by_row)]
+        stacks += [
+            frames.stack(recorder, x, each.frame, each.kind == BY_GRID)
+            for x, each in zip(tables.checked(recorder, operands), readings)
         ]
+        q, k, v, *operands = with_one_batch(recorder, stacks)  # type: ignore[assignment]
+        batch = q.shape[:-2]
+        q, k = q.broadcast_to((*batch, queries, q.shape[-1])), k.broadcast_to((*batch, keys, k.shape[-1]))
+        y = _laid_out_like(recorder, q, aligned(shape[-1], VECTOR_BYTES // node.result_type.itemsize), node.result_type)
+        zeros = {x.dtype: recorder.literal(np.zeros((), x.dtype)) for x in (q, k, v)}
+        tensors = [y, *[_whole_vectors(recorder, x, zeros[x.dtype]) for x in (q, k, v)]]
+        tensors += [x.broadcast_to((*batch, queries, keys)) for x in operands[:2]]
+        matrices, grids = as_matrices(recorder, operands[2:], readings, (*batch, queries, keys))
+        tensors += matrices
         width, value_width = (smallest(tensors[a].shape[-1], tensors[b].shape[-1]) for a, b in ((_Q, _K), (_Y, _V)))
         tiles = next((each for each in sizes[:-1] if each.head >= largest(width, value_width)), sizes[-1])
         shared = [_K, _V, _LENGTHS, *[n for n, kind in enumerate(kinds, _OPERANDS) if kind == BY_KEY]]
@@ -161,7 +166,7 @@ def attention(
         for axes, parts in pieces(walk, tensors):
             heads = count(axes) * ceil_div(value_width, tiles.head)
             grid = _grid(tiles, heads, group * queries, smallest(keys, before + after + queries))
-            sources, passed = _pass(parts[_LENGTHS:], ["", "", *kinds])
+            sources, passed = _pass(parts[_LENGTHS:], [BY_ROW, BY_ROW, *kinds])
             problem = _Problem(
                 walk=Layout.of(axes),
                 group=group, queries=queries, keys=keys, head=width, value_head=value_width,
@@ -178,11 +183,12 @@ def attention(
                 member_strides=members,
                 row_strides=[x.strides[-2] for x in tensors],
                 column_strides=[x.strides[-1] for x in tensors],
-                numbers=numbers,
+                numbers=numbers, key_numbers=key_numbers,
+                grids=[NO_GRID, *grids] if BY_GRID in kinds else [NO_GRID],
             )  # fmt: skip
             kernel = Variant("attention", int, grid.rows)
             recorder.launch(modules[tiles], kernel, (problem,), (grid.blocks, grid.splits), (tiles.threads,))
-        return y.view(shape, y.strides)
+        return recorder.reshape(y.view((*batch, *shape[-2:]), y.strides), shape)
 
     return lower
 
@@ -234,7 +240,7 @@ def _split_off_group(axes: Sequence[Axis], shared: Sequence[int]) -> tuple[Axis,
 def _pass(tensors: Sequence[Tensor], kinds: Sequence[str]) -> tuple[int, list[Any]]:
     """What is read for each score always comes from memory."""
     sources, passed = pass_inputs(tensors)
-    return sources, [x if kind == BY_SCORE else word for x, word, kind in zip(tensors, passed, kinds)]
+    return sources, [word if kind in (BY_ROW, BY_KEY) else x for x, word, kind in zip(tensors, passed, kinds)]
 
 
 class _Grid(NamedTuple):
@@ -267,7 +273,7 @@ def _splits(blocks: int, rows_of_a_block: int, rows: int, most: int) -> int:
 
 @derived
 def _parts(blocks: int, splits: int) -> int:
-    return blocks * splits if splits > 1 else 1
+    return blocks * splits if splits > 1 else 0
 
 
 @derived
@@ -276,32 +282,16 @@ def _skips(rows: int, rows_of_a_block: int, splits: int, keys: int) -> int:
     return int(rows > rows_of_a_block and splits == 1 and keys > _KEYS_WORTH_SKIPPING)
 
 
-def _cheapened(link: Link) -> Link:
-    """A choice needs no rounding. Dividing each score would cost more than its share of the matmuls."""
-    if link.formula.text == CHOICE and link.dtype in _REALS:
-        return link._replace(dtype=FLOAT32)
-    divisor = link.operands[-1]
-    if link.formula.text != DIVISION or not isinstance(divisor, np.ndarray) or not 1e-30 < abs(float(divisor)) < 1e30:
-        return link
-    return Link(Formula("x0 * x1"), [link.operands[0], np.array(1 / float(divisor), FLOAT32)], link.dtype)
-
-
 def _laid_out_like(recorder: Recorder, q: Tensor, width: int, dtype: DType) -> Tensor:
     """In the queries' memory order, joining the heads again is only a view."""
     order = q.memory_order(last=q.ndim - 1)
     return recorder.empty((*[q.shape[axis] for axis in order[:-1]], width), dtype).unpermute(order)
 
 
-def _in_place(recorder: Recorder, tensors: list[Tensor]) -> list[Tensor]:
-    """Splits the batch axes of all, if that saves a copy of one."""
-    batch: Shape | None = next(filter(None, map(split_batch, tensors)), None)
-    return tensors if batch is None else [behind_copy(recorder.reshape(x, batch + x.shape[-2:])) for x in tensors]
-
-
 def _whole_vectors(recorder: Recorder, x: Tensor, zero: Tensor) -> Tensor:
     """x with contiguous, aligned rows, padded with zeros if their length is odd."""
     width, lanes = x.shape[-1], VECTOR_BYTES // x.dtype.itemsize
-    if width % lanes == 0 and x.strides[-1] == 1 and x.has_aligned_rows and abs(x.strides[-2]) <= _LONGEST_STEP:
+    if width % lanes == 0 and x.strides[-1] == 1 and x.has_aligned_rows and abs(x.strides[-2]) <= LONGEST_STEP:
         return x
     padded = recorder.empty((*x.shape[:-1], lanes * ceil_div(largest(width, 1), lanes)), x.dtype)
     filled, rest = (padded.take(-1, part) for part in (Span(0, width), Span(width, padded.shape[-1] - width)))

@@ -1,6 +1,8 @@
 // What attention knows about a score besides its product: the formula's operands, and which keys a query sees.
 //
-// The formula (lowering/formula.py) has the product as its input 0. OPERANDS(X) lists the others as X(n, type, kind).
+// The formula (lowering/formula.py) has the product as its input 0. OPERANDS(X) lists the others as
+// X(n, type, kind, held type, the operand that has its indices or else n). What follows from one BY_KEY operand alone
+// is computed as that is read, by `key##n::formula`, and gives the held type.
 // A row is one query of one of the heads that share their keys. Steps from key to key fit 32-bit offsets within a tile.
 #include "layout.cuh"
 #include "rows.cuh"
@@ -9,8 +11,18 @@ enum { Y, Q, K, V, LENGTHS, SINKS };  // operand n follows as SINKS + n
 constexpr int TENSORS = SINKS + ARITY;
 using Offsets = i64[TENSORS];
 
-// What an operand varies with. One that varies with both comes from memory.
-enum Kind { BY_ROW, BY_KEY, BY_SCORE };
+// What an operand varies with. From BY_SCORE on, it is read from memory for each score: BY_GRID has its queries and
+// its keys each along two axes, and of a TABLE's row a score takes the element that another operand names.
+enum Kind { BY_ROW, BY_KEY, BY_SCORE, BY_GRID, TABLE };
+
+// Along a grid's queries or keys, each run of `across` is `jump` further on than the stride alone would make it.
+struct Run {
+    i64 across, jump;
+
+    DEVICE i64 extra(int index) const { return u32(index) / u32(across) * jump; }
+};
+
+struct Grid { Run queries, keys; };
 
 // Which rows get zeros for their weights: those whose softmax is NaN, or only those whose every key is masked.
 enum ZeroRows { NO_ROWS, NAN_ROWS, MASKED_ROWS };
@@ -32,6 +44,8 @@ struct Problem {
     void* tensors[TENSORS];
     i64 member_strides[TENSORS], row_strides[TENSORS], column_strides[TENSORS];
     Numbers<NUMBERS> numbers;
+    Numbers<KEY_NUMBERS> key_numbers;  // those of each operand's own formula in turn
+    Grid grids[HAS_GRIDS ? ARITY : 1];  // by the number of the formula's input
 
     template <class U> DEVICE U* tensor(int n) const { return static_cast<U*>(tensors[n]); }
 
@@ -81,10 +95,11 @@ struct Positions {
     }
 };
 
-template <Kind KIND, class U> using RowEntry = Either<KIND == BY_SCORE, i64, Wide<U>>;
+template <Kind KIND, class U> using RowEntry = Either<KIND >= BY_SCORE, i64, Wide<U>>;
 
-template <Kind KIND, class U> DEVICE RowEntry<KIND, U> row_entry(const Problem& p, int n, i64 offset) {
-    if constexpr (KIND == BY_SCORE) return offset;
+template <Kind KIND, class U> DEVICE RowEntry<KIND, U> row_entry(const Problem& p, int n, i64 offset, int row) {
+    if constexpr (KIND == BY_GRID) return offset + p.grids[n - SINKS].queries.extra(p.query_of(row));
+    else if constexpr (KIND >= BY_SCORE) return offset;
     else if constexpr (KIND == BY_ROW) return p.read<U>(n, offset);
     else return {};
 }
@@ -94,28 +109,43 @@ struct RowOperands {
     i64 y;
     Range seen;
     float sink;
-#define FIELD(n, U, KIND) RowEntry<KIND, U> in##n;
+#define FIELD(n, U, KIND, ...) RowEntry<KIND, U> in##n;
     OPERANDS(FIELD)
 #undef FIELD
 
     DEVICE static RowOperands at(const Problem& p, const Offsets& offsets, const Positions& positions, int row) {
         auto offset = [&](int n) { return offsets[n] + p.row_offset(n, row); };
         float sink = HAS_SINKS ? p.read<Sink>(SINKS, offset(SINKS)) : 0;
-#define FIELD(n, U, KIND) , row_entry<KIND, U>(p, SINKS + n, offset(SINKS + n))
+#define FIELD(n, U, KIND, ...) , row_entry<KIND, U>(p, SINKS + n, offset(SINKS + n), row)
         return {offset(Y), positions.seen_by(p, p.query_of(row)), sink OPERANDS(FIELD)};
 #undef FIELD
     }
 };
 
-// All that is read once for a key.
+// A grid's is the key's offset.
+template <Kind KIND, class Held> using KeyEntry = Either<KIND == BY_GRID, int, Wide<Held>>;
+template <Kind KIND> constexpr bool HAS_KEY_ENTRY = KIND == BY_KEY || KIND == BY_GRID;
+
+template <Kind KIND, class U, class Held, class Prepare>
+DEVICE KeyEntry<KIND, Held> key_entry(const Problem& p, int n, i64 offset, int key, Prepare prepare) {
+    if constexpr (KIND == BY_KEY) return prepare(p.read<U>(n, offset + key * p.column_strides[n]));
+    else if constexpr (KIND == BY_GRID) return key * p.column_strides[n] + p.grids[n - SINKS].keys.extra(key);
+    else return {};
+}
+
+// All that is read or worked out once for a key.
 struct KeyOperands {
-#define FIELD(n, U, KIND) Wide<U> in##n;
+#define FIELD(n, U, KIND, Held, ...) KeyEntry<KIND, Held> in##n;
     OPERANDS(FIELD)
 #undef FIELD
 
     DEVICE static KeyOperands at(const Problem& p, const Offsets& offsets, int key) {
-#define FIELD(n, U, KIND) \
-    KIND == BY_KEY ? p.read<U>(SINKS + n, offsets[SINKS + n] + key * p.column_strides[SINKS + n]) : Wide<U>(),
+        bool fault = false;
+#define FIELD(n, U, KIND, Held, ...) \
+    key_entry<KIND, U, Held>(p, SINKS + n, offsets[SINKS + n], key, [&](Wide<U> x) { \
+        auto numbers = reinterpret_cast<const Numbers<key##n::NUMBERS>*>(p.key_numbers.bits + key##n::FIRST_NUMBER); \
+        return key##n::formula(fault, *numbers, x); \
+    }),
         return {OPERANDS(FIELD)};
 #undef FIELD
     }
@@ -123,39 +153,50 @@ struct KeyOperands {
 
 // Those of a tile, in shared memory.
 template <int KEYS> struct KeyTable {
-#define FIELD(n, U, KIND) alignas(16) Wide<U> in##n[KIND == BY_KEY ? KEYS : 1];
+#define FIELD(n, U, KIND, Held, ...) alignas(16) KeyEntry<KIND, Held> in##n[HAS_KEY_ENTRY<KIND> ? KEYS : 1];
     OPERANDS(FIELD)
 #undef FIELD
 
     DEVICE void put(int key, const KeyOperands& operands) {
-#define FIELD(n, U, KIND) if (KIND == BY_KEY) in##n[key] = operands.in##n;
+#define FIELD(n, U, KIND, ...) if (HAS_KEY_ENTRY<KIND>) in##n[key] = operands.in##n;
         OPERANDS(FIELD)
 #undef FIELD
     }
 
     DEVICE KeyOperands at(int key) const {
-#define FIELD(n, U, KIND) KIND == BY_KEY ? in##n[key] : Wide<U>(),
+#define FIELD(n, U, KIND, Held, ...) HAS_KEY_ENTRY<KIND> ? in##n[key] : KeyEntry<KIND, Held>(),
         return {OPERANDS(FIELD)};
 #undef FIELD
     }
 };
 
-template <Kind KIND, class U>
-DEVICE Wide<U> operand(const Problem& p, int n, RowEntry<KIND, U> of_row, Wide<U> of_key, int start, int key) {
+// Its value for one score; or a TABLE's row.
+template <Kind KIND, class U, class OfKey>
+DEVICE auto operand(const Problem& p, int n, RowEntry<KIND, U> of_row, OfKey of_key, int start, int key) {
     int stride = p.column_strides[n];
-    if constexpr (KIND == BY_SCORE) return widen((p.tensor<const U>(n) + of_row + i64(start) * stride)[key * stride]);
-    else return KIND == BY_ROW ? of_row : of_key;
+    if constexpr (KIND == BY_ROW) return of_row;
+    else if constexpr (KIND == BY_KEY) return of_key;
+    else if constexpr (KIND == BY_GRID) return widen((p.tensor<const U>(n) + of_row)[of_key]);
+    else if constexpr (KIND == TABLE) return p.tensor<const U>(n) + of_row + i64(start) * stride + key * stride;
+    else return widen((p.tensor<const U>(n) + of_row + i64(start) * stride)[key * stride]);
 }
+
+// The plan has made sure that the index is within the row.
+template <class U, class Index> DEVICE Wide<U> picked(const U* row, Index index) { return widen(row[u32(index)]); }
+template <class U> DEVICE U picked(U value, U) { return value; }
 
 // `key` counts from `start`, so that an address costs one 32-bit multiply-add.
 DEVICE float score(const Problem& p, float product, const RowOperands& row, const KeyOperands& of_key, int start,
                    int key = 0) {
     bool fault = false;
-#define OPERAND(n, U, KIND) , operand<KIND, U>(p, SINKS + n, row.in##n, of_key.in##n, start, key)
+#define READ(n, U, KIND, ...) auto in##n = operand<KIND, U>(p, SINKS + n, row.in##n, of_key.in##n, start, key);
+#define OPERAND(n, U, KIND, Held, INDICES) , picked(in##n, in##INDICES)
+    OPERANDS(READ)
     return formula(fault, p.numbers, product OPERANDS(OPERAND));
+#undef READ
 #undef OPERAND
 }
 
-#define COUNT(n, U, KIND) +(KIND == BY_SCORE)
+#define COUNT(n, U, KIND, ...) +(KIND >= BY_SCORE)
 constexpr int BY_SCORES = 0 OPERANDS(COUNT);
 #undef COUNT

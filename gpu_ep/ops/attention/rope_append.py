@@ -124,7 +124,9 @@ def rope_append(node: NodeInfo, **attributes: Any) -> Lower:
 
 def _listed(number: int, heads: Heads[DType], result: DType) -> str:
     types = [c_type(x) for x in (heads.x, heads.scale or heads.x, heads.cos or heads.x, result)]
-    angles = ("", rules.TABLE, rules.PAIRS, rules.ELEMENTS).index(heads.angles)
+    angles = ("", rules.TABLE, rules.PAIRS, rules.ELEMENTS).index(
+        rules.PAIRS if heads.angles == rules.SHARED else heads.angles
+    )
     forms = f"{heads.scale is not None:d}, Angles({angles}), {heads.interleaved == 1:d}, {heads.past is not None:d}"
     return f"X({number}, {', '.join(types)}, {forms})"
 

@@ -71,7 +71,7 @@ def many_biases(g, q, k, v, *biases):
 # The case, the operators kept on the CPU, and the reason that is given.
 DECLINED = {
     "probabilities-used-twice": (Case(used_twice, *qkv(6, 6, 8)), [], "needed elsewhere"),
-    "scores-regrouped": (Case(regrouped, *qkv(6, 6, 8)), [], "regroups the scores"),
+    "scores-regrouped": (Case(regrouped, *qkv(6, 6, 8), known=2), [], "regroups the scores"),
     "softmax-over-queries": (Case(over_queries, *qkv(6, 6, 8)), [], "not over the keys"),
     "too-many-operands": (Case(many_biases, *qkv(6, 6, 8), *(normal(6, seed=n) for n in range(7))), [], "more than 6"),
     "wide-head": (Case(scaled, *qkv(6, 6, 512), known=1), [], "at most 256 elements, not 512"),
