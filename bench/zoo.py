@@ -57,7 +57,7 @@ def check(name: str, device: str, precision: str) -> tuple[str, ...]:
     names = [port.name for port in session.get_outputs()]
     cases = [(feeds, [want[x] for x in names]) for feeds, want in zip(stored, corpus.stored_outputs(folder))]
     cases += [(feeds, run_onnxruntime(path, feeds)) for feeds in fitting(ports, stored[1], _OTHER_SHAPES, sizes)]
-    errors = []
+    errors: list[float] = []
     for feeds, want in (*cases, cases[1], cases[1]):
         errors += map(corpus.relative_error, session.run(None, feeds), want)
     if not max(errors) <= (tolerance := corpus.tolerance(folder, precision)):
