@@ -87,7 +87,10 @@ class Fuser:
         return readers[0] if is_one_of(readers[0], op_types) and self.on_gpu(readers[0]) else None
 
     def escapes(self, value: ir.Value, nodes: Sequence[ir.Node]) -> bool:
-        return value.is_graph_output() or any(node not in nodes and self._reads(node, at) for node, at in value.uses())
+        for node, index in value.uses():  # asked of every value, so it has no generator
+            if node not in nodes and self._reads(node, index):
+                return True
+        return value.is_graph_output()
 
     def builder(self, source: ir.Node) -> NodeBuilder:
         """Writes typed nodes for `commit`."""
@@ -206,7 +209,8 @@ class Fuser:
         placement = self.placements[node]
         if placement.role is not Role.GPU or placement.shape_only or is_loop(node):  # a Loop's shapes need its work
             return False
-        if any(self.escapes(x, ()) for x in node.outputs):
-            return False
+        for x in node.outputs:
+            if self.escapes(x, ()):
+                return False
         self.placements[node] = replace(placement, shape_only=True, reason="launches nothing: only its shape is read")
         return True

@@ -10,6 +10,8 @@ import onnx_ir as ir
 from .nodes import all_nodes, is_used
 from .weights import Stored, as_tensor
 
+NAMES = "names"  # in a graph's `meta`: those that are taken
+
 
 class Editor:
     def __init__(self, graph: ir.Graph) -> None:
@@ -17,10 +19,13 @@ class Editor:
 
     @cached_property
     def _names(self) -> set[str | None]:
-        """Gathered when the first is needed, since most passes change nothing."""
-        nodes = all_nodes(self.graph)
-        names = {value.name for node in nodes for value in node.outputs} | {node.name for node in nodes}
-        return names | {value.name for value in (*self.graph.inputs, *self.graph.initializers.values())}
+        """Gathered when the first is needed, since most passes change nothing. The graph's editors share them."""
+        graph = self.graph
+        if NAMES not in graph.meta:
+            nodes = all_nodes(graph)
+            names = {value.name for node in nodes for value in node.outputs} | {node.name for node in nodes}
+            graph.meta[NAMES] = names | {value.name for value in (*graph.inputs, *graph.initializers.values())}
+        return graph.meta[NAMES]
 
     def new_name(self, stem: str) -> str:
         name, number = stem, len(self._names)

@@ -14,7 +14,7 @@ from cpu_ep.dtypes import Array
 
 from ..control.walk import Walk
 from ..expand import EXPANSIONS, expand
-from ..graph.editing import Editor
+from ..graph.editing import NAMES, Editor
 from ..graph.nodes import all_nodes, describe, find_cpu_kernel, opset, subgraphs
 from ..graph.signature import Dims, ModelMetadata, Port, Signature
 from ..graph.subgraphs import normalize_subgraphs
@@ -110,6 +110,7 @@ def _infer_and_expand(graph: ir.Graph, for_saving: bool) -> None:
                 inference.visit(node)
 
     Walk(editor, inference, visit_plain, for_saving).visit(graph)
+    graph.meta.pop(NAMES, None)  # closing a subgraph names values without an editor
 
 
 def _deserialize(source: Source, options: ReadOptions, for_saving: bool, merge_nodes: bool) -> ir.Model:

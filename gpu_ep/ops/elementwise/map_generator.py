@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Self
 
 from cpu_ep.dtypes import INT64, DType, Shape
 from cpu_ep.shapes.axes import broadcast, same_shape
@@ -17,6 +16,7 @@ from ...lowering.strides import BLOCK, Axis, Layout, collapse, count, lanes_divi
 from ...lowering.tensor import VECTOR_BYTES, Tensor
 
 _VARIANTS = ("scalar", "vectorized", "rows")
+_PLAIN: dict[object, Map] = {}  # of one formula, by that and its types
 
 
 class Map:
@@ -30,9 +30,14 @@ class Map:
         code += f"{listed('INPUTS', inputs)}constexpr int MAX_LANES = {self._lanes};\n"
         self._module = node.module("elementwise.cu", code, Out=self._result)
 
-    @classmethod
-    def of(cls, node: NodeInfo, formula: Formula, inputs: Sequence[DType], result: DType) -> Self:
-        return cls(node, alone(formula, len(inputs), result), inputs)
+    @staticmethod
+    def of(node: NodeInfo, formula: Formula, inputs: Sequence[DType], result: DType) -> Map:
+        """Most nodes are asked for one, and few differ. Numbers are not compared, since 0.0 would equal -0.0."""
+        if formula.numbers or (found := _PLAIN.get(key := (formula, result, *inputs))) is None:
+            found = Map(node, alone(formula, len(inputs), result), inputs)
+            return found if formula.numbers else _PLAIN.setdefault(key, found)
+        node.modules.append(found._module)
+        return found
 
     def __call__(self, recorder: Recorder, *inputs: Tensor) -> Tensor:
         shape = broadcast(*[x.shape for x in inputs])
