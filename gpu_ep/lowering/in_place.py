@@ -13,9 +13,15 @@ from .strides import collapse
 from .tensor import Tensor
 
 
+def _source(x: Tensor) -> Tensor | None:
+    """A copy that another reader has had made is passed over only if the view behind it has contiguous rows."""
+    original = x.buffer.original
+    return x.buffer.copy_of or (original if original and original.strides[-1] == 1 else None)
+
+
 def _runs(x: Tensor) -> list[list[tuple[int, int]]] | None:
     """For each of x's axes, the (extent, stride) runs of the source that it passes through, outermost first."""
-    source = x.buffer.copy_of
+    source = _source(x)
     if source is None or x.offset:
         return None
     spans = sorted((stride, stride * extent) for extent, stride in zip(x.shape, x.strides) if extent != 1 and stride)
@@ -49,7 +55,7 @@ def split_batch(x: Tensor) -> Shape | None:
 
 def behind_copy(x: Tensor) -> Tensor:
     """The same elements as a view of the source, if they are one; else x."""
-    runs, source = _runs(x), x.buffer.copy_of
+    runs, source = _runs(x), _source(x)
     if runs is None or source is None or any(len(axis) > 1 for axis in runs):
         return x
     return source.view(x.shape, tuple(axis[0][1] for axis in runs))

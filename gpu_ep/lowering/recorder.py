@@ -108,7 +108,7 @@ class Recorder:
             self.use([x.buffer])
         known.append((x, copy := self.empty(x.shape, x.dtype)))
         copy.buffer.copies_owed = 1 + (x.buffer.copies_owed if x.buffer.copy_of else 0)
-        copy.buffer.copy_of = x
+        copy.buffer.copy_of = copy.buffer.original = x
         copy.buffer.write_later = lambda buffer: [Moves([(Tensor(buffer, x.dtype, x.shape), x)])]
         return copy
 
@@ -122,6 +122,8 @@ class Recorder:
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         if (source := x.uncopied()) and same_shape(source.shape, shape):  # one Reshape undoes another
             return source
+        if source and len(shape) > source.ndim and (view := source.try_reshape(shape)):
+            return view
         return x.try_reshape(shape) or self.dense(x).view(shape)
 
     def deliver(self, x: Tensor, region: int, offset: int) -> Tensor:

@@ -33,6 +33,7 @@ class Buffer:
     scalar: int | None = None  # the bits of its only element, if the host knows them
     counts_from: int | None = None  # it holds this integer and those that follow
     copy_of: Tensor | None = None  # it is this view made dense
+    original: Tensor | None = None  # the same, also once the copy has been made
     copies_owed = 0  # that one, and those behind it
 
     def __init__(self, nbytes: int, region: int | None = None, offset: int = 0) -> None:

@@ -23,6 +23,7 @@ from ..graph.nodes import (
     describe,
     find_cpu_kernel,
     find_operator,
+    known_dims,
     operand,
     opset,
     present_inputs,
@@ -32,6 +33,7 @@ from ..graph.types import from_proto, is_tensor, to_proto, type_name
 from .corrections import adapt_inputs, correct_shape
 from .known_values import known_inputs
 from .shape_values import Extent, ShapeValues
+from .targets import target_sizes
 
 Inferred = tuple[ir.TypeProtocol | None, ir.Shape | None]
 _LARGEST_READ_CONSTANT = 64  # inference reads the values of shapes and axes only
@@ -98,6 +100,8 @@ class Inference:
             self._infer_computed_reshape(node)
         if (node.domain, node.op_type) == ("", "Expand") and constant(node.inputs[1]) is None:
             self._infer_unexpanded_axes(node)
+        if (node.domain, node.op_type, len(node.inputs)) == ("", "Tile", 2) and constant(node.inputs[1]) is None:
+            self._infer_untiled_axes(node)
 
     def _visit_channels_last(self, node: ir.Node) -> None:
         x, y = node.inputs[0], node.outputs[0]
@@ -115,14 +119,37 @@ class Inference:
         """onnx loses even the rank here in old opsets, and always the sizes that a computed target holds."""
         target = self.shape_values.elements(node.inputs[1])
         if target is not None and target.ndim == 1:
-            node.outputs[0].shape = ir.Shape([_dimension(element) for element in target])
+            rest = _remaining_size(operand(node), list(target))
+            node.outputs[0].shape = ir.Shape([rest if each == -1 else _dimension(each) for each in target])
+
+    def _infer_untiled_axes(self, node: ir.Node) -> None:
+        x, repeats = operand(node).shape, target_sizes(node.inputs[1])
+        if x is not None and repeats is not None and len(repeats) == len(x):
+            node.outputs[0].shape = ir.Shape([dim if count == 1 else None for dim, count in zip(x, repeats)])
 
     def _infer_unexpanded_axes(self, node: ir.Node) -> None:
-        """Those that stay 1, by which attention knows that a padding mask is the same for all queries."""
+        """Those longer than 1; and those that stay 1, by which attention knows that all queries share a mask."""
         x, y, target = operand(node).shape, node.outputs[0].shape, self.shape_values.elements(node.inputs[1])
+        if x is not None and y is not None:
+            padded = [*[1] * (len(y) - len(x)), *x]
+            y = ir.Shape([own if isinstance(own, int) and own > 1 else dim for own, dim in zip(padded, y)])
+            node.outputs[0].shape = y
         if x is not None and y is not None and target is not None and len(x) == len(y) == target.size:
             stay = [own == 1 and _dimension(wanted) == 1 for own, wanted in zip(x, target.flat)]
             node.outputs[0].shape = ir.Shape([1 if stays else dim for stays, dim in zip(stay, y)])
+
+
+def _remaining_size(x: ir.Value, target: list[int | Extent | None]) -> int | None:
+    """What a target's -1 stands for, if every size of x that is not known stays where it is. A head's size is such."""
+    if (dims := known_dims(x)) is None or target.count(-1) != 1:
+        return None
+    kept = [axis for axis, each in enumerate(target) if each == Extent(x, axis)]
+    before = [size for axis, size in enumerate(dims) if axis not in kept]
+    after = [size for axis, size in enumerate(target) if axis not in kept and size != -1]
+    whole, part = ([size for size in each if isinstance(size, int) and size > 0] for each in (before, after))
+    if (len(whole), len(part)) != (len(before), len(after)) or prod(whole) % prod(part):
+        return None
+    return prod(whole) // prod(part)
 
 
 def _dimension(element: int | Extent | None) -> int | ir.SymbolicDim | None:

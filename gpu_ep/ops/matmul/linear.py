@@ -13,6 +13,7 @@ from cpu_ep.traits import MATMUL
 from cpu_ep.type_rules import Typed, with_last
 
 from ...lowering.formula import Formula
+from ...lowering.in_place import behind_copy, split_batch
 from ...lowering.recorder import Recorder
 from ...lowering.registry import Lower, NodeInfo, lowering
 from ...lowering.tensor import Tensor
@@ -53,6 +54,16 @@ def _with_shared_axes_as_rows(
     return y.unpermute(order)
 
 
+def _unfolded(recorder: Recorder, a: Tensor, b: Tensor, batch: Shape) -> tuple[Tensor, Tensor, Shape]:
+    """With the batch taken apart again, if b is a copy that only repeats its matrices, as a Tile's is."""
+    if b.buffer.copy_of is None or (split := split_batch(b.broadcast_to((*batch, *b.shape[-2:])))) is None:
+        return a, b, batch
+    a, b = (
+        behind_copy(recorder.reshape(x.broadcast_to((*batch, *x.shape[-2:])), split + x.shape[-2:])) for x in (a, b)
+    )
+    return a, b, split
+
+
 def batched_matmul(recorder: Recorder, multiply: Gemm, a: Tensor, b: Tensor, result: DType) -> Tensor:
     """With MatMul's broadcasting."""
     y = recorder.empty(multiplied(a.shape, b.shape), result)
@@ -65,7 +76,9 @@ def batched_matmul(recorder: Recorder, multiply: Gemm, a: Tensor, b: Tensor, res
         b = b.view((1, *b.shape[-2:]), (0, *b.strides[-2:]))
     else:
         batch = broadcast(a.shape[:-2], b.shape[:-2])
-        if y.size and (folded := _with_shared_axes_as_rows(recorder, multiply, a, b, batch, result)):
+        if y.size and (
+            folded := _with_shared_axes_as_rows(recorder, multiply, *_unfolded(recorder, a, b, batch), result)
+        ):
             return recorder.reshape(folded, y.shape)
         a, b = _stacked(recorder, a, batch), _stacked(recorder, b, batch)
     multiply(recorder, y.view((*a.shape[:2], b.shape[2])), a, b)

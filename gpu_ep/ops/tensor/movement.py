@@ -6,7 +6,7 @@ from itertools import accumulate, chain
 import numpy as np
 
 from cpu_ep.shapes import axes as rules
-from cpu_ep.shapes.axes import Ints
+from cpu_ep.shapes.axes import Ints, Span
 
 from ...lowering import copying
 from ...lowering.caches import is_cache, present_of
@@ -72,10 +72,17 @@ def strided_slice(node: NodeInfo) -> Lower:
         recorder: Recorder, x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
     ) -> Tensor:
         for axis, taken in rules.slice_ranges(x.shape, starts, ends, axes, steps).items():
-            x = x.take(axis, taken)
+            x = _taken(recorder, x, axis, taken)
         return x
 
     return lower
+
+
+def _taken(recorder: Recorder, x: Tensor, axis: int, indices: Span) -> Tensor:
+    """Part of a copy that is still to be made is a smaller copy, which its reader may do without."""
+    if not axis and (source := x.uncopied()) and source.shape[0] == x.shape[0]:
+        return recorder.reshape(source.take(0, indices), (indices.length, *x.shape[1:]))
+    return x.take(axis, indices)
 
 
 def _parts(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
@@ -89,7 +96,10 @@ def split_along(node: NodeInfo, *, axis: int, num_outputs: int | None) -> Lower:
 
     def lower(recorder: Recorder, x: Tensor, sizes: Ints | None = None) -> list[Tensor]:
         along = rules.normal_axis(axis, x.ndim)
-        return _parts(x, along, rules.split_sizes(x.shape[along], sizes, outputs))
+        lengths = rules.split_sizes(x.shape[along], sizes, outputs)
+        if along or not x.uncopied():
+            return _parts(x, along, lengths)
+        return [_taken(recorder, x, 0, Span(end - n, n)) for n, end in zip(lengths, accumulate(lengths))]
 
     return lower
 

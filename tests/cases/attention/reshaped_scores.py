@@ -54,6 +54,27 @@ def disentangled(low, high):
     return graph
 
 
+def with_tiled_table(g, q, k, v, table, places, mask):
+    """The table of DeBERTa's first term, from weights that are repeated for each sample."""
+    samples = size(g, q, 0)
+    q, k, v = (folded(g, x) for x in (q, k, v))
+    by_query = products(g, q, g.Tile(table, sizes(g, samples, 1, 1)))
+    indices = g.Expand(g.Clip(places, 0, 7), sizes(g, size(g, q, 0), 1, 1))
+    return masked_by_sample(g, g.Add(products(g, q, k), g.GatherElements(by_query, indices, axis=-1)), mask, v)
+
+
+def packed(take):
+    """Q, K and V come from one tensor, whose heads are folded into the batch first."""
+
+    def graph(g, x):
+        heads = g.Transpose(g.Reshape(x, [0, 0, 3, HEADS, 16]), perm=[2, 0, 3, 1, 4])
+        q, k, v = (g.Squeeze(each, [0]) for each in take(g, g.Reshape(heads, sizes(g, 3, -1, size(g, x, 1), 16))))
+        y = g.Reshape(g.MatMul(g.Softmax(products(g, q, k)), v), sizes(g, -1, HEADS, 2, 5, 16))
+        return g.Transpose(y, perm=[0, 2, 3, 1, 4])
+
+    return graph
+
+
 def decomposed(g, q, k, v, by_row, by_column):
     """As in Segment Anything, with the second term's queries transposed in memory."""
     bias = g.Add(g.Unsqueeze(by_row, [4]), g.Unsqueeze(g.Transpose(by_column, perm=[0, 2, 1, 3]), [3]))
@@ -103,6 +124,11 @@ CASES = {
     "gathered-biases": row(disentangled(0, 7), *tables(8, 12), launches=3),
     "gathered-from-narrower-tables": row(disentangled(0, 20), *tables(8, 7), launches=None),
     "gathered-from-the-end": row(disentangled(-8, 7), *tables(8, 12), launches=None),
+    "gathered-from-tiled-weights": row(
+        with_tiled_table, *tokens(20, 70), Fixed(normal(HEADS, 8, 16)), integers(-2, 10, 20, 70), MASK, launches=3
+    ),
+    "packed-heads-split": row(packed(lambda g, x: g.Split(x, [1, 1, 1], outputs=3)), normal(2, 10, 144)),
+    "packed-heads-sliced": row(packed(lambda g, x: [g.Slice(x, [n], [n + 1]) for n in range(3)]), normal(2, 10, 144)),
     "decomposed-bias": row(decomposed, *image((2, 2))),
     "scores-on-a-grid": row(on_a_grid, *image((4,))),
     "batch-is-cut-anew": reshaped((1, 1, 6), (2, 1, 4, 6), (1, 2, 4, 6), (4, 4, 6), (1, 6)),

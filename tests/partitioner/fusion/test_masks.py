@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 
 import gpu_ep
+from partitioner import Settings, partition
+from partitioner.graph.nodes import known_dims
 from tests.cases import CASES
 from tests.cases.attention.attention import qkv
-from tests.cases.attention.masks import padding
-from tests.cases.attention.reshaped_scores import products
+from tests.cases.attention.masks import padding, size
+from tests.cases.attention.reshaped_scores import products, sizes
 from tests.cases.case import Case
 from tests.support.backends import explain, open_session
+from tests.support.builder import Graph
 from tests.support.oracle import assert_close, run_onnxruntime
 
 MASKED = ["masks/mask-by-coordinates", "masks/mask-by-flat-index"]
@@ -39,6 +42,14 @@ def test_an_index_beyond_a_gathered_table_is_an_error(device):
     model, feeds = CASES["reshaped_scores/gathered-from-narrower-tables"].build()
     with pytest.raises(gpu_ep.InvalidArgument, match="index 8 is out of bounds for an axis of size 8"):
         open_session(model, device).run(None, feeds | {"x5": np.full_like(feeds["x5"], 8)})
+
+
+@pytest.mark.parametrize(("axes", "head"), [((0, 1), 16), ((1, 0), None)])
+def test_a_heads_size_is_known_at_load_if_the_other_sizes_stay_in_place(axes, head):
+    g = Graph()
+    x = g.input("x", ["batch", "length", 48])
+    y = g.Reshape(x, sizes(g, *[size(g, x, axis) for axis in axes], 3, -1))
+    assert known_dims(partition(g.model(y), None, Settings()).graph.outputs[0])[3] == head
 
 
 def in_two_shapes(g, q, k, v):
