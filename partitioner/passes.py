@@ -187,7 +187,7 @@ PASSES = {
         Pass("integer_epilogues", lambda c: fuse_integer_epilogues(c.fuser)),
         Pass("dynamic_quantization", lambda c: fuse_dynamic_quantization(c.fuser)),
         Pass("norm_chains", lambda c: fuse_norm_chains(c.fuser)),  # after float16, whose Casts they take in
-        Pass("residuals", lambda c: fuse_residuals(c.fuser)),
+        Pass("residuals", lambda c: fuse_residuals(c.fuser, c.half)),
         Pass("elementwise", lambda c: fuse_elementwise(c.fuser)),  # it takes what is left, float16's Casts too
         Pass("indexed_chains", lambda c: fuse_indexed_chains(c.fuser)),
     ],

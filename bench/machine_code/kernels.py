@@ -45,10 +45,14 @@ def _silu_gate(g: Any, x: str) -> Any:
     return g.Mul(g.Mul(gate, g.Sigmoid(gate)), up)
 
 
+def _pre_norm(g: Any, x: str, skip: str, scale: str, bias: str) -> Any:
+    return [total := g.Add(x, skip), g.LayerNormalization(total, scale, bias)]
+
+
 def _norm() -> Row:
     def case() -> Any:
         operands = (normal(*shape, dtype="float16") for shape in ((128, 768), (128, 768), (768,), (768,)))
-        return Case(lambda g, x, skip, scale, bias: g.LayerNormalization(g.Add(x, skip), scale, bias), *operands)
+        return Case(_pre_norm, *operands)
 
     return Row(case, "norm_vectorized", "element", r"STG\.E\.128", 8, r"LDG\.E\.128", part="all but loops")
 

@@ -14,7 +14,7 @@ from cpu_ep.dtypes import Array
 from cpu_ep.shapes.rope import read_heads
 from cpu_ep.traits import HALF_SAFE, MATMUL
 
-from ..graph.nodes import attributes, data_inputs, has_traits, is_loop, present_inputs, reads_only_shapes
+from ..graph.nodes import attributes, data_inputs, has_traits, is_loop, is_one_of, present_inputs, reads_only_shapes
 from ..graph.weights import apply, stored
 from .fuser import Fuser
 from .norms import NORM_NAMES
@@ -117,6 +117,8 @@ class _Conversion:
         elif node.domain == OWN and node.op_type in (*NORM_NAMES, "RotaryEmbedding"):  # these take any mix
             parts = {} if node.op_type in NORM_NAMES or len(set(narrow[2:4])) < 2 else {2: FLOAT, 3: FLOAT}
             self._retype(node, parts, [result] * feeds_a_matmul)
+        elif is_one_of(node, ["Softmax"]) and self._fuser.on_gpu(node):  # as does this
+            self._retype(node, {}, [result] * (feeds_a_matmul and result in self._inexact))
         else:
             self._retype(node, dict.fromkeys(floats, FLOAT), [])
             # An activation is stored once, in float16, for all its readers. An exact value, such as an index, is not.

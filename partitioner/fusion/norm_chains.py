@@ -23,6 +23,7 @@ from ..graph.nodes import (
     known_dims,
     operand,
     present_inputs,
+    producer,
     rank,
 )
 from ..inference.targets import is_shape_of
@@ -73,6 +74,8 @@ def _measured(fuser: Fuser, norm: ir.Node) -> ir.Value | None:
     if is_row_norm(norm):
         return norm.outputs[0] if _takes_chains(norm) else None
     if norm.op_type in GROUP_NORMS:
+        if norm.op_type == "InstanceNormalization" and _is_between_reshapes(fuser, norm):
+            fuser.decline("group norm", norm, "its Reshapes are not known to keep images apart and channels whole")
         return operand(norm) if (rank(operand(norm)) or 0) > 1 else None
     x = measured_by(norm)
     if x is None or dtype(x) not in FLOATS or not rank(x) or reduced_axes(norm) != [-1]:
@@ -81,6 +84,13 @@ def _measured(fuser: Fuser, norm: ir.Node) -> ir.Value | None:
         fuser.decline("L2 norm", norm, f"its rows are longer than {_LONGEST_ROW:,}")
         return None
     return x
+
+
+def _is_between_reshapes(fuser: Fuser, norm: ir.Node) -> bool:
+    x, y = operand(norm), norm.outputs[0]
+    if (before := producer(x, "Transpose")) and (after := fuser.only_reader(y, "Transpose")):
+        x, y = operand(before), after.outputs[0]
+    return bool(producer(x, "Reshape") and fuser.only_reader(y, "Reshape"))
 
 
 def _takes_chains(norm: ir.Node) -> bool:

@@ -134,14 +134,10 @@ DEVICE void run_stages(const Tile<ALONG>& tile, Begin begin, PARAMETERS(BY_REFER
                     if constexpr (FIRST > 0) values[i] = widen(saved[slot].lane[i]);
 #define VECTOR(n, ...) auto vector##n = operand##n[slot];
                 OPERANDS(VECTOR)
-                // Both launches must see the same values, so those that pass through memory are rounded in both.
 #define STAGE(n, next, T, stored, ...) \
     if constexpr (n >= FIRST && n <= LAST) { \
         RUN_STAGE(n, 0) \
         if constexpr (stored && n >= STORED) write(y##n + at, values); \
-        if constexpr (n == RESUMED) { \
-            _Pragma("unroll") for (int i = 0; i < LANES; i++) values[i] = widen(convert<T>(values[i])); \
-        } \
     } \
     if constexpr (n == MEASURED) measure(values);
                 STAGES(STAGE)

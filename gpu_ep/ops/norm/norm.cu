@@ -1,6 +1,6 @@
 // Layer norm, RMS norm and L2 norm, as stages (stages.cuh) over a row that is kept in registers. norm_generator.py defines:
 //   OPERANDS(X)    X(number, type, kind, bytes); those of an element of all that are read up to its stage
-//   LAST_STAGE     computeN, for the last N
+//   RESULTS        beforeN, for the number of stages
 //   REPORTS        whether each block reports the range of its last results
 #include "fault.cuh"
 #include "layout.cuh"
@@ -47,11 +47,13 @@ struct Distances {
 };
 
 // A stage's results, as the next one reads them. They are computed once, and kept while they are measured.
-template <Measure MEASURE, int LANES, class Compute> struct Measured {
+template <Measure MEASURE, int LANES, class Compute, class Store> struct Measured {
     Row<Real, LANES, Compute> row;
+    Store store;
     Real mean = 0, squares = 0, inverse_deviation = 0;
 
-    DEVICE Measured(Compute compute, i64 live, i64 width, i64 repeats, double epsilon) : row(live, compute) {
+    DEVICE Measured(Compute compute, Store store, i64 live, i64 width, i64 repeats, double epsilon)
+        : row(live, compute), store(store) {
         // Two passes, over registers: the one-pass variance cancels when the mean is large.
         if constexpr (MEASURE == VARIANCE) {
             mean = sum_across_row(row.fold(0, [](Real sum, Real value) { return sum + value; })) / Real(width);
@@ -73,22 +75,28 @@ template <Measure MEASURE, int LANES, class Compute> struct Measured {
     }
 
     DEVICE void operator()(Real (&values)[LANES], RowPlace column) const {
-        bool is_kept = column.slot < KEPT_VECTORS;
-        if (!is_kept) row.read(values, column);
+        if (column.slot == KEPT_VECTORS) row.read(values, column);
 #pragma unroll
-        for (int i = 0; i < LANES; i++) {
-            if (is_kept) values[i] = row.kept[column.slot][i];
+        for (int i = 0; i < LANES; i++)
+            if (column.slot < KEPT_VECTORS) values[i] = row.kept[column.slot][i];
+        store(values, column);
+#pragma unroll
+        for (int i = 0; i < LANES; i++)
             if constexpr (MEASURE != SUM_OF_SQUARES) values[i] = (values[i] - mean) * inverse_deviation;
-        }
     }
 };
 
-template <int LANES, class Compute> struct Measured<NOTHING, LANES, Compute> {
+template <int LANES, class Compute, class Store> struct Measured<NOTHING, LANES, Compute, Store> {
     Compute compute;
+    Store store;
     Real mean = 0, squares = 0, inverse_deviation = 0;
 
-    DEVICE Measured(Compute compute, i64, i64, i64, double) : compute(compute) {}
-    DEVICE void operator()(Real (&values)[LANES], RowPlace column) const { compute(values, column); }
+    DEVICE Measured(Compute compute, Store store, i64, i64, i64, double) : compute(compute), store(store) {}
+
+    DEVICE void operator()(Real (&values)[LANES], RowPlace column) const {
+        compute(values, column);
+        store(values, column);
+    }
 };
 
 template <int LANES> DEVICE void norm(PARAMETERS(BY_REFERENCE)) {
@@ -114,21 +122,24 @@ template <int LANES> DEVICE void norm(PARAMETERS(BY_REFERENCE)) {
 #pragma unroll
         for (int i = 0; i < LANES; i++) values[i] = 0;
     };
-    Measured<NOTHING, LANES, decltype(nothing)> before0(nothing, 0, 0, 0, 0);
+    Measured<NOTHING, LANES, decltype(nothing), decltype(nothing)> before0(nothing, nothing, 0, 0, 0, 0);
 #define VECTOR(n, ...) auto vector##n = operand##n[column];
 #define STAGE(n, next, T, stored, measure) \
     auto compute##n = [&](Values& values, RowPlace column) { \
         before##n(values, column); \
         OPERANDS(VECTOR) \
         RUN_STAGE(n, before##n.squares) \
-        if (stored && (column.slot < KEPT_VECTORS || is_last_pass)) write(y##n + index * width + column.at, values); \
     }; \
-    Measured<measure, LANES, decltype(compute##n)> before##next(compute##n, live, width, repeats, epsilon##n);
+    auto store##n = [&, row = y##n + index * width](const Values& values, RowPlace column) { \
+        if (stored && (column.slot < KEPT_VECTORS || is_last_pass)) write(row + column.at, values); \
+    }; \
+    Measured<measure, LANES, decltype(compute##n), decltype(store##n)> before##next( \
+        compute##n, store##n, live, width, repeats, epsilon##n);
     STAGES(STAGE)
 
     is_last_pass = true;
     Range range = {};
-    keep_row<Real, LANES>(live, LAST_STAGE).each([&](const Values& values, i64) {
+    keep_row<Real, LANES>(live, RESULTS).each([&](const Values& values, i64) {
 #pragma unroll
         for (int i = 0; i < LANES; i++)
             if constexpr (REPORTS) range.add(float(values[i]));

@@ -63,7 +63,7 @@ class Norm:
             held = sum(each.itemsize for other, each in rows.items() if readers[other] <= readers[n])
             listed.append(f"X({n}, {c_type(dtype)}, {kind}, {held})")
         code = (
-            f"{self._stages.code}#define OPERANDS(X) {' '.join(listed)}\n#define LAST_STAGE compute{len(stages) - 1}\n"
+            f"{self._stages.code}#define OPERANDS(X) {' '.join(listed)}\n#define RESULTS before{len(stages)}\n"
             f"constexpr int OPERAND_COUNT = {len(operands)}, MAX_LANES = {self._lanes}, REPORTS = {int(reports)};\n"
         )
         self._module = node.module("norm.cu", code, Real=self._stages.real)

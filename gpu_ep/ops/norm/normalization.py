@@ -26,12 +26,13 @@ from .stages import stored_types
 
 def _register_softmax(op_type: str, logarithm: bool) -> None:
     def over_rows(node: NodeInfo) -> Callable[[Recorder, Tensor, list[int], int], Tensor]:
-        module = node.module("softmax.cu", f"constexpr bool LOGARITHM = {int(logarithm)};\n", T=node.dtype)
+        result = node.result_type  # under precision float16, it need not be the input's
+        module = node.module("softmax.cu", f"constexpr bool LOGARITHM = {int(logarithm)};\n", T=node.dtype, Out=result)
 
         def lower(recorder: Recorder, x: Tensor, order: list[int], width: int) -> Tensor:
             """With x's axes in `order`, each run of `width` elements is a row."""
             x = recorder.dense(x.permute(order))
-            y = recorder.empty(x.shape, x.dtype)
+            y = recorder.empty(x.shape, result)
             if y.size:
                 rows, lanes = y.size // width, lanes_of(x, width)
                 recorder.launch(

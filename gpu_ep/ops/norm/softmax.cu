@@ -1,9 +1,9 @@
-// Softmax over rows of T, or LogSoftmax if LOGARITHM.
+// Softmax over rows of T into rows of Out, or LogSoftmax if LOGARITHM.
 #include "rows.cuh"
 
 using Real = Wide<T>;
 
-template <int LANES> DEVICE void softmax(T* __restrict__ y, const T* __restrict__ x, i64 rows, i64 width) {
+template <int LANES> DEVICE void softmax(Out* __restrict__ y, const T* __restrict__ x, i64 rows, i64 width) {
     i64 start = row_index() * width;
     auto row = keep_row<Real, LANES>(row_index() < rows ? width : 0, [=](Real (&values)[LANES], i64 column) {
         Vector<T, LANES> vector = load<LANES>(x + start + column);
@@ -21,14 +21,14 @@ template <int LANES> DEVICE void softmax(T* __restrict__ y, const T* __restrict_
         norm = log1p(total + (peaks - 1));
     }
     row.each([&](const Real (&values)[LANES], i64 column) {
-        Vector<T, LANES> result;
+        Vector<Out, LANES> result;
 #pragma unroll
         for (int i = 0; i < LANES; i++)
-            result.lane[i] = convert<T>(LOGARITHM ? values[i] - peak - norm : exp(values[i] - peak) * norm);
+            result.lane[i] = convert<Out>(LOGARITHM ? values[i] - peak - norm : exp(values[i] - peak) * norm);
         store(y + start + column, result);
     });
 }
 
-#define PARAMETERS T* __restrict__ y, const T* __restrict__ x, i64 rows, i64 width
+#define PARAMETERS Out* __restrict__ y, const T* __restrict__ x, i64 rows, i64 width
 KERNEL(softmax_scalar, MAX_ROW_THREADS, PARAMETERS) { softmax<1>(y, x, rows, width); }
 KERNEL(softmax_vectorized, MAX_ROW_THREADS, PARAMETERS) { softmax<FULL_VECTOR<T>>(y, x, rows, width); }

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from cpu_ep.dtypes import FLOAT32, FLOAT64, DType, Shape
 from cpu_ep.shapes.axes import broadcast
 from cpu_ep.type_rules import Typed
-from partitioner.fusion.chain import Step
+from partitioner.fusion.chain import Result, Step
 from partitioner.fusion.norm_stages import FIRST_OPERAND, Arithmetic, Measure, Stage
 
 from ...device.module import c_type
@@ -31,6 +31,8 @@ class Stages:
         self.code, carried, listed = '#include "formulas.cuh"\n#include "operands.cuh"\n', self.real, []
         for n, stage in enumerate(stages):
             chain = [self._link(step, stage) for step in stage.steps]
+            if stage.stored and stage.measure is Measure.NOTHING and n + 1 < len(stages):
+                chain += _rounding(len(chain) - 1, stage.stored)
             function = generate(chain, [carried, self.real, *operands])
             self.code += f"namespace stage{n} {{\n{function.code}}}\n"
             self._numbers.append(function.numbers)
@@ -70,6 +72,11 @@ class Stages:
     def arguments(self, results: Sequence[Tensor | None]) -> list[Any]:
         each = zip(self.stages, self._numbers, results)
         return [x for stage, numbers, y in each for x in (numbers, float(stage.epsilon), y)]
+
+
+def _rounding(step: int, dtype: DType) -> list[Link]:
+    """The next stage must see what is in memory, and a chain rounds each step but its last."""
+    return [Link(Formula("x0"), [Result(index)], dtype) for index in (step, step + 1)]
 
 
 def stand_in(recorder: Recorder, x: Tensor) -> Tensor:
