@@ -118,6 +118,11 @@ class Scores:
         self._readings.append(reading)
         return Input(len(self._readings))
 
+    def _is_small_input(self, x: ir.Value) -> bool:
+        return x.producer() not in (self._matmul, *self._nodes) and kind_of(known_dims(x)) != BY_SCORE
+
     def _step(self, node: ir.Node, frame: int, given: dict[ir.Value, Operand]) -> Operand:
         others = [x for _, x in present_inputs(node) if x not in given and not is_number(x, node)]
+        if not given and len(set(others)) == 1 and self._is_small_input(others[0]):
+            given, others = {others[0]: self._new_operand(others[0], frame)}, []  # the kernel applies it as it reads
         return self.chain.add(node, given | {x: self._operand(x, frame) for x in others})

@@ -74,7 +74,7 @@ class _Problem:
     row_strides: Sequence[int]
     column_strides: Sequence[int]
     numbers: Numbers
-    key_numbers: Numbers
+    own_numbers: Numbers
     grids: Sequence[Grid]
 
 
@@ -107,7 +107,7 @@ def attention(
     if any(link.formula.complaint for link in formulas):
         raise Unsupported("cannot report an integer division by zero")
     scans = largest_product > 0 and any(_varies_with_query(node.dims(n)) for n in range(_FIRST_OPERAND, end))
-    code, numbers, key_numbers = score_formula(formulas, operand_types, kinds)
+    code, numbers, own_numbers = score_formula(formulas, operand_types, kinds)
     code += (
         f"constexpr int ORIGIN_NUMBER = {_ORIGINS.index(bounds.origin if bounds else '')};\n"
         f"constexpr float PROBE = {float(largest_product * scans)};\n"
@@ -183,7 +183,7 @@ def attention(
                 member_strides=members,
                 row_strides=[x.strides[-2] for x in tensors],
                 column_strides=[x.strides[-1] for x in tensors],
-                numbers=numbers, key_numbers=key_numbers,
+                numbers=numbers, own_numbers=own_numbers,
                 grids=[NO_GRID, *grids] if BY_GRID in kinds else [NO_GRID],
             )  # fmt: skip
             kernel = Variant("attention", int, grid.rows)

@@ -1,8 +1,8 @@
 // What attention knows about a score besides its product: the formula's operands, and which keys a query sees.
 //
 // The formula (lowering/formula.py) has the product as its input 0. OPERANDS(X) lists the others as
-// X(n, type, kind, held type, the operand that has its indices or else n). What follows from one BY_KEY operand alone
-// is computed as that is read, by `key##n::formula`, and gives the held type.
+// X(n, type, kind, held type, the operand that has its indices or else n). What follows from one BY_ROW or BY_KEY
+// operand alone is computed as that is read, by `own##n::formula`, and gives the held type.
 // A row is one query of one of the heads that share their keys. Steps from key to key fit 32-bit offsets within a tile.
 #include "layout.cuh"
 #include "rows.cuh"
@@ -44,7 +44,7 @@ struct Problem {
     void* tensors[TENSORS];
     i64 member_strides[TENSORS], row_strides[TENSORS], column_strides[TENSORS];
     Numbers<NUMBERS> numbers;
-    Numbers<KEY_NUMBERS> key_numbers;  // those of each operand's own formula in turn
+    Numbers<OWN_NUMBERS> own_numbers;  // those of each operand's own formula in turn
     Grid grids[HAS_GRIDS ? ARITY : 1];  // by the number of the formula's input
 
     template <class U> DEVICE U* tensor(int n) const { return static_cast<U*>(tensors[n]); }
@@ -95,12 +95,20 @@ struct Positions {
     }
 };
 
-template <Kind KIND, class U> using RowEntry = Either<KIND >= BY_SCORE, i64, Wide<U>>;
+#define OWN_FORMULA(n, U) \
+    [&](Wide<U> x) { \
+        bool fault = false; \
+        auto numbers = reinterpret_cast<const Numbers<own##n::NUMBERS>*>(p.own_numbers.bits + own##n::FIRST_NUMBER); \
+        return own##n::formula(fault, *numbers, x); \
+    }
 
-template <Kind KIND, class U> DEVICE RowEntry<KIND, U> row_entry(const Problem& p, int n, i64 offset, int row) {
+template <Kind KIND, class Held> using RowEntry = Either<KIND >= BY_SCORE, i64, Wide<Held>>;
+
+template <Kind KIND, class U, class Held, class Prepare>
+DEVICE RowEntry<KIND, Held> row_entry(const Problem& p, int n, i64 offset, int row, Prepare prepare) {
     if constexpr (KIND == BY_GRID) return offset + p.grids[n - SINKS].queries.extra(p.query_of(row));
     else if constexpr (KIND >= BY_SCORE) return offset;
-    else if constexpr (KIND == BY_ROW) return p.read<U>(n, offset);
+    else if constexpr (KIND == BY_ROW) return prepare(p.read<U>(n, offset));
     else return {};
 }
 
@@ -109,14 +117,14 @@ struct RowOperands {
     i64 y;
     Range seen;
     float sink;
-#define FIELD(n, U, KIND, ...) RowEntry<KIND, U> in##n;
+#define FIELD(n, U, KIND, Held, ...) RowEntry<KIND, Held> in##n;
     OPERANDS(FIELD)
 #undef FIELD
 
     DEVICE static RowOperands at(const Problem& p, const Offsets& offsets, const Positions& positions, int row) {
         auto offset = [&](int n) { return offsets[n] + p.row_offset(n, row); };
         float sink = HAS_SINKS ? p.read<Sink>(SINKS, offset(SINKS)) : 0;
-#define FIELD(n, U, KIND, ...) , row_entry<KIND, U>(p, SINKS + n, offset(SINKS + n), row)
+#define FIELD(n, U, KIND, Held, ...) , row_entry<KIND, U, Held>(p, SINKS + n, offset(SINKS + n), row, OWN_FORMULA(n, U))
         return {offset(Y), positions.seen_by(p, p.query_of(row)), sink OPERANDS(FIELD)};
 #undef FIELD
     }
@@ -140,12 +148,7 @@ struct KeyOperands {
 #undef FIELD
 
     DEVICE static KeyOperands at(const Problem& p, const Offsets& offsets, int key) {
-        bool fault = false;
-#define FIELD(n, U, KIND, Held, ...) \
-    key_entry<KIND, U, Held>(p, SINKS + n, offsets[SINKS + n], key, [&](Wide<U> x) { \
-        auto numbers = reinterpret_cast<const Numbers<key##n::NUMBERS>*>(p.key_numbers.bits + key##n::FIRST_NUMBER); \
-        return key##n::formula(fault, *numbers, x); \
-    }),
+#define FIELD(n, U, KIND, Held, ...) key_entry<KIND, U, Held>(p, SINKS + n, offsets[SINKS + n], key, OWN_FORMULA(n, U)),
         return {OPERANDS(FIELD)};
 #undef FIELD
     }
@@ -171,8 +174,8 @@ template <int KEYS> struct KeyTable {
 };
 
 // Its value for one score; or a TABLE's row.
-template <Kind KIND, class U, class OfKey>
-DEVICE auto operand(const Problem& p, int n, RowEntry<KIND, U> of_row, OfKey of_key, int start, int key) {
+template <Kind KIND, class U, class OfRow, class OfKey>
+DEVICE auto operand(const Problem& p, int n, OfRow of_row, OfKey of_key, int start, int key) {
     int stride = p.column_strides[n];
     if constexpr (KIND == BY_ROW) return of_row;
     else if constexpr (KIND == BY_KEY) return of_key;

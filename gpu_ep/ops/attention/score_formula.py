@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cpu_ep.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
-from partitioner.fusion.attention_masks import BY_GRID, BY_KEY, TABLE
+from partitioner.fusion.attention_masks import BY_GRID, BY_KEY, BY_ROW, TABLE
 from partitioner.fusion.chain import Input, Operand, Result
 
 from ...device.module import c_type
@@ -17,24 +17,24 @@ from ..elementwise.elementwise import CHOICE, DIVISION
 class ScoreFormula(NamedTuple):
     code: str
     numbers: Numbers
-    key_numbers: Numbers
+    own_numbers: Numbers
 
 
 def score_formula(chain: Sequence[Link], types: Sequence[DType], kinds: Sequence[str]) -> ScoreFormula:
     """`types` and `kinds` are the operands', which follow the product as the chain's inputs."""
     chain, held, listed = list(map(_cheapened, chain)), list(types), []
-    key_code, key_numbers = "", list[int]()
+    own_code, own_numbers = "", list[int]()
     for n, (dtype, kind) in enumerate(zip(types, kinds), 1):
-        own, chain = _split_off(chain, Input(n)) if kind == BY_KEY else ([], chain)
+        own, chain = _split_off(chain, Input(n)) if kind in (BY_ROW, BY_KEY) else ([], chain)
         held[n - 1] = own[-1].dtype if own else dtype
         code, numbers = generate(own, [dtype])
-        key_code += f"namespace key{n} {{\n{code}constexpr int FIRST_NUMBER = {len(key_numbers)};\n}}\n"
-        key_numbers += numbers.bits
+        own_code += f"namespace own{n} {{\n{code}constexpr int FIRST_NUMBER = {len(own_numbers)};\n}}\n"
+        own_numbers += numbers.bits
         listed.append(f"X({n}, {c_type(dtype)}, {kind}, {c_type(held[n - 1])}, {n + (kind == TABLE)})")
     code, numbers = generate(chain, [FLOAT32, *held], exact=Input(0))
-    code += f"{key_code}#define OPERANDS(X) {' '.join(listed)}\nconstexpr bool HAS_GRIDS = {BY_GRID in kinds:d};\n"
-    code += f"constexpr int KEY_NUMBERS = {len(key_numbers) or 1};\n"
-    return ScoreFormula(code, numbers, Numbers(bits=key_numbers or [0]))
+    code += f"{own_code}#define OPERANDS(X) {' '.join(listed)}\nconstexpr bool HAS_GRIDS = {BY_GRID in kinds:d};\n"
+    code += f"constexpr int OWN_NUMBERS = {len(own_numbers) or 1};\n"
+    return ScoreFormula(code, numbers, Numbers(bits=own_numbers or [0]))
 
 
 def _split_off(chain: list[Link], source: Input) -> tuple[list[Link], list[Link]]:
