@@ -22,6 +22,7 @@ from .fusion.indexed_chains import fuse_indexed_chains
 from .fusion.integer_epilogues import fuse_integer_epilogues
 from .fusion.integer_layers import fuse_integer_layers
 from .fusion.integer_pools import fuse_integer_pools
+from .fusion.masked_scatters import fuse_masked_scatters
 from .fusion.matmul import fuse_matmuls
 from .fusion.norm_chains import fuse_norm_chains
 from .fusion.norms import fuse_norms
@@ -31,6 +32,7 @@ from .fusion.ranges import fuse_ranges
 from .fusion.residuals import fuse_residuals
 from .fusion.rope import fuse_rope
 from .fusion.rotary import fuse_rotary
+from .fusion.shared_chains import fuse_shared_chains
 from .fusion.squeeze_excite import fuse_squeeze_excite
 from .graph.nodes import origin, reads_only_shapes
 from .graph.report import Declined, Rewritten
@@ -54,6 +56,7 @@ from .rewrite.needless_counts import avoid_needless_counts
 from .rewrite.no_ops import simplify_no_ops
 from .rewrite.quantized import dequantize_weights
 from .rewrite.row_moves import gather_rows
+from .rewrite.same_masks import drop_needless_expands
 
 
 @dataclass
@@ -126,6 +129,7 @@ PASSES = {
         Pass("identities", lambda c: IdentityEliminationPass()(c.model), removes="identity"),
         Pass("assignments", lambda c: find_assignments(c.graph), _only_for_a_session, removes="folded"),
         Pass("early_shapes", lambda c: read_shapes_early(c.model)),
+        Pass("same_masks", lambda c: drop_needless_expands(c.graph)),
         Pass("fold_constants", lambda c: fold_constants(c.model, sizes_too=True), removes="folded"),
         Pass("assignments", lambda c: find_assignments(c.graph), _only_for_a_session, removes="folded"),  # now constant
         Pass("fold_into_conv", lambda c: fold_into_convolutions(c.model), removes="folded"),
@@ -190,6 +194,8 @@ PASSES = {
         Pass("residuals", lambda c: fuse_residuals(c.fuser, c.half)),
         Pass("elementwise", lambda c: fuse_elementwise(c.fuser)),  # it takes what is left, float16's Casts too
         Pass("indexed_chains", lambda c: fuse_indexed_chains(c.fuser)),
+        Pass("shared_chains", lambda c: fuse_shared_chains(c.fuser)),
+        Pass("masked_scatters", lambda c: fuse_masked_scatters(c.fuser)),
     ],
     "host_fusion": [
         Pass("dimensions", lambda c: fuse_dimensions(c.fuser)),

@@ -63,10 +63,13 @@ def listed(name: str, types: Sequence[DType], first: int = 0) -> str:
     return f"#define {name}(X) {' '.join(f'X({n}, {c_type(dtype)})' for n, dtype in enumerate(types, first))}\n"
 
 
-def generate(chain: Sequence[Link], inputs: Sequence[DType], exact: Input | None = None) -> Function:
+def generate(
+    chain: Sequence[Link], inputs: Sequence[DType], exact: Input | None = None, results: Sequence[int] = ()
+) -> Function:
     """Each result is rounded as if it had been stored.
 
     With `exact`, a 16-bit one that derives from it stays float, and a matmul may be fused with a sum.
+    The function returns the last step's result, or those of the steps `results` in a struct Results.
     """
     bits: list[int] = []
     unrounded: set[Input | Result | None] = {exact, Result(len(chain) - 1)}
@@ -91,14 +94,19 @@ def generate(chain: Sequence[Link], inputs: Sequence[DType], exact: Input | None
             f"    {{ using Out = {c_type(dtype)}; {named} t{index} = widen(convert<{kept}>({formula.text})); }}\n"
         )
     bits = bits or [0]
-    is_coarse = bool(chain) and chain[-1].dtype in (FLOAT16, BFLOAT16)
+    is_coarse = bool(chain) and all(chain[step].dtype in (FLOAT16, BFLOAT16) for step in results or [-1])
+    returned, members = f"t{len(chain) - 1}" if chain else "in0", ""
+    if results:
+        returned = f"Results{{{', '.join(f't{step}' for step in results)}}}"
+        members = "".join(f"Wide<{c_type(chain[step].dtype)}> result{n}; " for n, step in enumerate(results))
     parameters = "".join(f", Wide<{c_type(dtype)}> in{n}" for n, dtype in enumerate(inputs))
     code = (
         '#include "formulas.cuh"\n#include "operands.cuh"\n'
         f"constexpr int ARITY = {len(inputs)}, NUMBERS = {len(bits)};\n"
-        f"DEVICE auto formula(bool& fault, const Numbers<NUMBERS>& numbers{parameters}) {{\n"
+        + (members and f"struct Results {{ {members}}};\n")
+        + f"DEVICE auto formula(bool& fault, const Numbers<NUMBERS>& numbers{parameters}) {{\n"
         f"    constexpr bool ROUNDED = {int(exact is None)}, COARSE = {int(is_coarse)};\n"
-        f"{''.join(lines)}    return {f't{len(chain) - 1}' if chain else 'in0'};\n}}\n"
+        f"{''.join(lines)}    return {returned};\n}}\n"
     )
     return Function(code, Numbers(bits=bits))
 

@@ -3,9 +3,9 @@
 constexpr int MAX_RANK = 8;
 constexpr int MAX_COORDINATES = 32;  // of one element, whose axes cannot be merged
 
-template <int N, int RANK = MAX_RANK> struct Layout {
+template <int N> struct Layout {
     i64 count, rank;
-    struct { i64 extent, strides[N]; } axes[RANK];  // innermost first
+    struct { i64 extent, strides[N]; } axes[MAX_RANK];  // innermost first
 
     DEVICE void locate(i64 index, i64 (&offsets)[N]) const {
 #pragma unroll

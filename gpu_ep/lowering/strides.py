@@ -53,8 +53,8 @@ class Layout:
     axes: Padded
 
     @classmethod
-    def of(cls, axes: Sequence[Axis], rank: int = MAX_RANK) -> Layout:
-        return cls(count=count(axes), rank=len(axes), axes=Padded(axes, rank))
+    def of(cls, axes: Sequence[Axis]) -> Layout:
+        return cls(count=count(axes), rank=len(axes), axes=Padded(axes, MAX_RANK))
 
 
 def lanes_dividing(lanes: int, *sizes: int) -> int:

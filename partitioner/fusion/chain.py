@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, cast
 
 import onnx_ir as ir
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import Array, DType
 
 from ..graph.nodes import constant, dtype, present_inputs
@@ -60,6 +61,8 @@ class Chain:
 
     def add(self, node: ir.Node, instead: Mapping[ir.Value, Operand] | None = None) -> Result:
         """Nodes come in the graph's order."""
+        if _is_fused(node):
+            return self._add_fused(node)
         values, operands = [value for _, value in present_inputs(node)], []
         for value in values:
             if instead and value in instead:
@@ -73,6 +76,35 @@ class Chain:
         self.known[node.outputs[0]] = result = Result(len(self.steps))
         self.steps.append(Step(cast(Formula, self._fuser.formula(node)), operands, result_type))
         return result
+
+    def _add_fused(self, node: ir.Node) -> Result:
+        inputs, first = [self.operand(value) for _, value in present_inputs(node)], len(self.steps)
+
+        def renumbered(x: Operand) -> Operand:
+            return inputs[x.index] if isinstance(x, Input) else Result(first + x.index) if isinstance(x, Result) else x
+
+        steps = node.attributes["chain"].value
+        self.steps += [step._replace(operands=list(map(renumbered, step.operands))) for step in steps]
+        self.known[node.outputs[0]] = result = Result(len(self.steps) - 1)
+        return result
+
+
+def _is_fused(node: ir.Node) -> bool:
+    return node.op_type == "FusedElementwise" and node.domain == OWN
+
+
+def is_chain(fuser: Fuser, node: ir.Node) -> bool:
+    """Whether a Chain can add it."""
+    return _is_fused(node) or bool(fuser.formula(node))
+
+
+def inputs_of(steps: Sequence[Step], last: int) -> list[int]:
+    """The inputs on which one step's result depends."""
+    needed: set[Input | Result] = {Result(last)}
+    for index in range(last, -1, -1):
+        if Result(index) in needed:
+            needed.update(x for x in steps[index].operands if isinstance(x, (Input, Result)))
+    return sorted(x.index for x in needed if isinstance(x, Input))
 
 
 def is_number(value: ir.Value, node: ir.Node) -> bool:

@@ -29,17 +29,23 @@ from ..graph.nodes import (
     rank,
 )
 from ..placement.roles import Role
-from .chain import Chain, Input, Step
+from .chain import Chain, Input, Step, is_chain
 from .fuser import Fuser
+from .masked_scatters import is_from_nonzero
 from .terms import CHAIN, MAX_RANK, SELECT, VIEW, Term
 
 _NAME = "indexed chain"
 _VIEWS = ("Expand", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 _RESHAPES = ("Flatten", "Reshape")
 _GATHERS = ("Gather", "GatherElements", "GatherND")
+_REDUCTIONS = (  # only a root can be one
+    "ArgMax", "ArgMin", "CumSum", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean",
+    "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare",
+)  # fmt: skip
 _FREE = (VIEW, SELECT, *_RESHAPES)  # they mostly launch nothing by themselves
-_MOST_WORDS = 460  # of a kernel's arguments, which may have 4 kB
-_MOST_LOADS, _MOST_STEPS, _MOST_NODES = 24, 64, 96  # keep registers and compile time in bounds
+# Words of a kernel's arguments, which may have 4 kB; then loads and steps, for registers and compile time.
+_BUDGET, _REDUCTION_BUDGET = (460, 24, 64), (360, 3, 12)
+_MOST_NODES = 96
 _MOST_REPEATS = 2  # of a term's work
 _MOST_BROADCAST_STEPS = 4
 
@@ -64,8 +70,21 @@ def fuse_indexed_chains(fuser: Fuser) -> None:
     for root in reversed(position):
         if fuser.is_live(root) and (unit := _unit(fuser, root)) and unit.kind not in _FREE:
             group = _grow(fuser, root, unit, position)
-            if sum(each.kind not in _FREE for each in group.values()) > 1:
-                _commit(fuser, root, group)
+            finish = _finish(fuser, root) if unit.kind in _REDUCTIONS else None
+            if finish or sum(each.kind not in _FREE for each in group.values()) > 1:
+                _commit(fuser, root, group, finish)
+
+
+def _finish(fuser: Fuser, reduction: ir.Node) -> ir.Node | None:
+    """A short chain that reads nothing but the reduction's result, which nothing else needs."""
+    result = reduction.outputs[0]
+    readers = fuser.readers(result)
+    if reduction.op_type == "CumSum" or len(readers) != 1 or result.is_graph_output():
+        return None
+    unit = _unit(fuser, readers[0])
+    if unit is None or (unit.kind, unit.inputs) != (CHAIN, [result]) or len(unit.steps) > _REDUCTION_BUDGET[-1]:
+        return None
+    return None if any(step.formula.complaint for step in unit.steps) else readers[0]
 
 
 def _unit(fuser: Fuser, node: ir.Node) -> _Unit | None:
@@ -74,22 +93,20 @@ def _unit(fuser: Fuser, node: ir.Node) -> _Unit | None:
     for value in (*node.inputs, *node.outputs):
         if value is not None and dtype(value) not in PLAIN:
             return None
-    if any((own := rank(value)) is None or own > MAX_RANK for value in node.outputs):
+    if any((own := rank(value)) is None or own > MAX_RANK for value in (operand(node), *node.outputs)):
         return None
     if kind != CHAIN:
         return _Unit(kind, list(node.inputs), 2 if kind in ("Assign", *_GATHERS) else 1, [])
-    if node.op_type == CHAIN:
-        return _Unit(kind, list(node.inputs), len(node.inputs), node.attributes["chain"].value)
     chain = Chain(fuser)
     chain.add(node)
     return _Unit(kind, list(chain.inputs), len(chain.inputs), chain.steps)
 
 
 def _kind(fuser: Fuser, node: ir.Node) -> str | None:
-    if node.domain == OWN and node.op_type in (CHAIN, "Assign"):
-        return node.op_type
-    if fuser.formula(node):
+    if is_chain(fuser, node):
         return CHAIN
+    if (node.domain, node.op_type) == (OWN, "Assign") or is_one_of(node, _REDUCTIONS):
+        return node.op_type
     if is_one_of(node, _VIEWS):
         return VIEW
     if is_one_of(node, ["Gather"]) and rank(index := operand(node, 1)) == 0 and _is_on_host(fuser, index):
@@ -109,25 +126,26 @@ def _is_on_host(fuser: Fuser, value: ir.Value) -> bool:
 def _grow(fuser: Fuser, root: ir.Node, unit: _Unit, position: dict[ir.Node, int]) -> dict[ir.Node, _Unit]:
     """Takes producers, latest first, that only the group reads."""
     group, uses = dict[ir.Node, _Unit](), defaultdict[ir.Node, list[_Use]](list)
-    pending, spent, uses[root] = [(0, root)], (0, 0, 0), [_Use()]
+    pending, spent, uses[root] = [(0, root)], [0, 0, 0], [_Use()]
+    budget = _REDUCTION_BUDGET if unit.kind in _REDUCTIONS else _BUDGET
     while pending and len(group) < _MOST_NODES:
         node = heapq.heappop(pending)[1]
         own = unit if node is root else _unit(fuser, node)
-        if own is None or (group and not _is_only_for(fuser, node, group)):
+        if own is None or (group and (own.kind in _REDUCTIONS or not _is_only_for(fuser, node, group))):
             continue
         if any(use.is_broadcast for use in uses[node]) and own.kind not in _FREE and not _is_cheap(own):
             continue  # it is a smaller job, which would be done many times
-        words, loads, steps = (so_far + each * len(uses[node]) for so_far, each in zip(spent, _cost(node, own)))
-        is_too_large = words > _MOST_WORDS or loads > _MOST_LOADS or steps > _MOST_STEPS
+        total = [so_far + each * len(uses[node]) for so_far, each in zip(spent, _cost(node, own))]
+        is_too_large = any(each > most for each, most in zip(total, budget))
         if reason := "the chain is too long for one kernel" if is_too_large else _objection(own, uses[node]):
             if group and own.kind not in _FREE:
                 fuser.decline(_NAME, node, reason)
             continue
-        group[node], spent = own, (words, loads, steps)
+        group[node], spent = own, total
         for index, value in enumerate(own.inputs[: own.terms]):
             if value and (source := value.producer()):
                 if source not in uses:
-                    heapq.heappush(pending, (-position.get(source, 0), source))
+                    heapq.heappush(pending, (-position[source], source))
                 uses[source] += [_passed_on(use, node, own.kind, index, value) for use in uses[node]]
     for node in list(group)[::-1]:  # a view of what is stored stays outside
         if group[node].kind in _FREE and operand(node).producer() not in group:
@@ -148,16 +166,16 @@ def _is_only_for(fuser: Fuser, node: ir.Node, group: dict[ir.Node, _Unit]) -> bo
 
 def _cost(node: ir.Node, unit: _Unit) -> tuple[int, int, int]:
     """At most: the words of its struct, the loads that it adds, and its steps."""
-    if unit.kind in (VIEW, SELECT):
+    if unit.kind in (VIEW, SELECT, *_REDUCTIONS):
         return 0, 0, 0
     axes = max(rank(node.outputs[0]) or 0, rank(operand(node)) or 0, 1)
     if unit.kind in (CHAIN, *_RESHAPES):
         numbers = sum(len(step.formula.numbers) for step in unit.steps)
         numbers += sum(isinstance(each, np.ndarray) for step in unit.steps for each in step.operands)
-        return 5 + axes * (1 + unit.terms) + 2 * unit.terms + numbers, unit.terms - 1, len(unit.steps)
+        return 4 + axes * (2 + unit.terms) + 2 * unit.terms + numbers, unit.terms - 1, len(unit.steps)
     if unit.kind in _GATHERS:
-        return 9 + 3 * axes + 2 * _depth(node), _depth(node), 1
-    return 6 + 6 * axes, 1, 1
+        return 8 + 4 * axes + 2 * _depth(node), _depth(node), 1
+    return 6 + 8 * axes, 1, 1
 
 
 def _depth(gather: ir.Node) -> int:
@@ -218,17 +236,15 @@ def _picks_rank(gather: ir.Node) -> int:
 def _may_repeat(gather: ir.Node) -> bool:
     """Whether it may take more elements than its data has."""
     data, indices = known_dims(gather.inputs[0]), known_dims(gather.inputs[1])
-    if gather.op_type == "GatherND":  # NonZero names each position once
-        turn = operand(gather, 1).producer()
-        found = operand(turn).producer() if turn and is_one_of(turn, ["Transpose"]) else None
-        return not (found and is_one_of(found, ["NonZero"]))
+    if gather.op_type == "GatherND":
+        return not is_from_nonzero(gather.inputs[1])
     if data is None or indices is None or not -len(data) <= (axis := attribute(gather, "axis")) < len(data):
         return True
     counts = indices if gather.op_type == "Gather" else indices[axis:][:1]
     return None in counts or prod(filter(None, counts)) > (data[axis] or 1)
 
 
-def _commit(fuser: Fuser, root: ir.Node, group: dict[ir.Node, _Unit]) -> None:
+def _commit(fuser: Fuser, root: ir.Node, group: dict[ir.Node, _Unit], finish: ir.Node | None) -> None:
     slots: dict[tuple[ir.Value, bool], Input] = {}  # by value, and whether it is read on the host
 
     def operands(node: ir.Node) -> Iterator[Term | Input | None]:
@@ -250,5 +266,14 @@ def _commit(fuser: Fuser, root: ir.Node, group: dict[ir.Node, _Unit]) -> None:
 
     tree = term(root.outputs[0])
     host = [slot.index for (_, on_host), slot in slots.items() if on_host]
-    fused = fuser.own("IndexedChain", [value for value, _ in slots], root, root=tree, host=host)
-    fuser.commit(_NAME, list(group)[::-1], [fused], {root.outputs[0]: fused.outputs[0]})
+    inputs, sources = [value for value, _ in slots], [*list(group)[::-1], *filter(None, [finish])]
+    if group[root].kind in _REDUCTIONS:
+        after = Chain(fuser)
+        if finish:
+            after.add(finish)
+        fused = fuser.own("ChainedReduction", inputs, root, root=tree, host=host, finish=after.steps)
+    else:
+        fused = fuser.own("IndexedChain", inputs, root, root=tree, host=host)
+    old, new, name = sources[-1].outputs[0], fused.outputs[0], sources[-1].outputs[0].name
+    if fuser.commit(_NAME, sources, [fused], {old: new}):
+        new.name = name  # a copy of it is reported by the name that the model has

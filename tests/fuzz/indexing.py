@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tests.support.indexing import assign, last_index
+from tests.support.indexing import assign, last_index, where_true
 
 from . import basic
 from .basic import changed, spelt, with_axis
-from .maker import I32, I64, is_fixed, need
+from .maker import F16, I32, I64, is_fixed, most, need
 
 
 def _either(m, name, a, b, shape):
@@ -97,11 +97,40 @@ def view(m, x):
     return basic.reshaped(m, x, (*x.shape[:axis], dim * following[0], *x.shape[axis + 2 :]))
 
 
+def masked(m, x):
+    """`x[mask] = -x[mask]`"""
+    need(x.rank and not x.error)
+    mask = m.g.Greater(x.name, x.dtype.type(0))
+    values = m.g.Neg(m.g.GatherND(x.name, where_true(m.g, mask)))
+    return m.moved(x, m.g.ScatterND(x.name, where_true(m.g, m.g.Expand(mask, m.g.Shape(x.name))), values))
+
+
+def total(m, x):
+    axis, keep = _axis(m, x, lambda dim: True), m.choose(0, 1)
+    terms = most(x.shape[axis])
+    if x.dtype != F16 and m.chance(0.3):
+        name, shape = m.g.CumSum(x.name, spelt(m, x, axis), exclusive=m.choose(0, 1)), x.shape
+    else:
+        name, shape = m.reduction("ReduceSum", x.name, [axis], keepdims=keep), changed(x.shape, axis, *[1] * keep)
+    return m.computed(name, x.dtype, shape, terms * x.bound, terms * x.error, x.grain, terms)
+
+
+def several_results(m):
+    x = m.pick()
+    for _ in range(m.choose(2, 3, 5)):
+        y = m.choose(basic.unary, basic.binary, basic.binary, basic.cast)(m, x)
+        m.moved(y, m.g.Identity(y.name))  # which nothing reads, so it is an output
+        x = m.choose(x, y)
+
+
+_STEPS = [basic.unary, basic.binary, view] * 4 + [gather, pad, assignment, total] * 2 + [masked]
+
+
 def indexed_chain(m):
     x, _ = with_axis(m, is_fixed)
     for _ in range(m.choose(2, 3, 5)):
-        x = m.choose(basic.unary, basic.binary, basic.binary, view, view, view, gather, pad, assignment)(m, x)
+        x = m.choose(*_STEPS)(m, x)
 
 
-PIECES = [assignment, indexed_chain, indexed_chain, indexed_chain]
+PIECES = [assignment, several_results, indexed_chain, indexed_chain, indexed_chain]
 WEIGHT = 1

@@ -42,6 +42,8 @@ inline float __fmul_rn(float a, float b) {
 
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return __uint128_t(a) * b >> 64; }
+
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     unsigned long long bytes = (unsigned long long)high << 32 | low;
     unsigned word = 0;

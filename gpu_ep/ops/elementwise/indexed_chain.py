@@ -17,9 +17,9 @@ from partitioner.fusion.terms import Term
 from ...lowering.recorder import Recorder
 from ...lowering.registry import Lower, NodeInfo, Unsupported, lowering
 from ...lowering.steps import Launch, Output, by_lanes
-from ...lowering.strides import BLOCK, Layout, collapse, lanes_dividing
+from ...lowering.strides import BLOCK, collapse, lanes_dividing
 from ...lowering.tensor import Tensor
-from .readings import Reading
+from .readings import Reading, walk
 from .term_generator import Tree
 
 
@@ -29,14 +29,16 @@ def _term_type(*inputs: ir.Value, root: Term) -> Typed:
 
 @lowering("IndexedChain", since=1, domain=OWN, operator=Operator(infer=_term_type))
 def indexed_chain(node: NodeInfo, *, root: Term, host: Collection[int]) -> Lower:
-    node.host_inputs, tree = frozenset(host), Tree(node, root)
-    module = node.module("indexed_chain.cu", f"{tree.code}constexpr int MAX_LANES = {tree.lanes};\n")
+    node.host_inputs, tree, rank = frozenset(host), Tree(node, root), max(root.rank, 1)
+    code = f"{tree.formulas.code}using Root = {tree.c_type};\n"
+    code += f"constexpr int ROOT_RANK = {rank}, MAX_LANES = {tree.lanes};\n"
+    module = node.module("indexed_chain.cu", code)
 
     def launch(reading: Reading, y: Tensor) -> Launch:
         axes = collapse(y.shape, y.strides)
         needs = Reading(y).needs(tree.lanes, [stride for _, stride in axes])
         lanes = lanes_dividing(tree.lanes, axes[0][0], *needs, *reading.multiples)
-        operands = (y, Layout.of(axes), reading.operand, tree.fault)
+        operands = (y, walk(axes, rank), y.size, reading.operand, tree.fault)
         return Launch(module, by_lanes("chain", lanes), operands, (ceil_div(y.size // lanes, BLOCK),), (BLOCK,))
 
     def lower(recorder: Recorder, *inputs: Any) -> Tensor:

@@ -11,15 +11,37 @@ from typing import NamedTuple
 
 from cpu_ep.dtypes import DType, Shape
 from cpu_ep.shapes.axes import Span, broadcast, same_shape
-from cpu_ep.shapes.size import ceil_div
+from cpu_ep.shapes.size import ceil_div, derived
 
 from ...lowering.formula import pass_inputs
 from ...lowering.steps import Operand
-from ...lowering.strides import Axis, Layout, collapse
+from ...lowering.strides import Axis, collapse
 from ...lowering.structs import Padded, struct
 from ...lowering.tensor import VECTOR_BYTES, Buffer, Tensor
 
 _NO_VECTORS = (1,)
+
+
+@struct("terms.cuh")
+class _Extent:
+    size: int
+    inverse: int
+
+
+def _extent(size: int) -> _Extent:
+    return _Extent(size=size, inverse=_inverse(size))
+
+
+@derived
+def _inverse(size: int) -> int:
+    """As a signed word."""
+    return (2**64 - 1) // size if size > 1 else -1
+
+
+def walk(axes: Sequence[Axis], rank: int) -> Operand:
+    """A TermWalk. Nothing is divided by the outermost extent."""
+    extents = [*[_extent(axis[0]) for axis in axes[:-1]], _extent(1)]
+    return len(axes), Padded([(extent, axis[1:]) for extent, axis in zip(extents, axes)], rank)
 
 
 @struct("terms.cuh")
@@ -30,12 +52,39 @@ class _PickedAxis:
 
 @struct("terms.cuh")
 class _PlacedAxis:
-    outputs: int
+    outputs: _Extent
+    step: _Extent
     before: int
     extent: int
-    step: int
     inner_stride: int
     around_stride: int
+
+
+class _Window(NamedTuple):
+    """A PlacedAxis, while axes are merged."""
+
+    outputs: int
+    span: Span
+    strides: tuple[int, int]  # of the inner term, and of the one around it
+
+    def encode(self) -> _PlacedAxis:
+        return _PlacedAxis(
+            outputs=_extent(self.outputs),
+            step=_extent(self.span.step),
+            before=self.span.start,
+            extent=self.span.length,
+            inner_stride=self.strides[0],
+            around_stride=self.strides[1],
+        )
+
+    def joined(self, outer: _Window) -> _Window | None:
+        """The two as one axis, if the inner term fills this one, and both terms' rows lie end to end."""
+        width, (start, length, step) = self.outputs, outer.span
+        if (step, self.span.step, self.span.length) != (1, 1, width):
+            return None
+        if outer.strides != (width * self.strides[0], width * self.strides[1]):
+            return None
+        return _Window(outer.outputs * width, Span(start * width, length * width), self.strides)
 
 
 class Reading(NamedTuple):
@@ -99,7 +148,7 @@ def computed(
     order = range(len(shape)) if row_major else leading_order(shape, [x.tensor for x in operands])
     axes = collapse(_ordered(shape, order), *[_ordered(x.tensor.broadcast_strides(shape), order) for x in operands])
     needs = [each for number, x in enumerate(operands) for each in x.needs(lanes, _column(axes, number))]
-    fields = (Layout.of(axes, rank), formula, [x.operand for x in operands])
+    fields = (walk(axes, rank), formula, [x.operand for x in operands])
     return Reading(stand_in(shape, dtype, order), fields, [*_row_length(axes), *needs], order)
 
 
@@ -118,7 +167,7 @@ def picked(data: Reading, indices: Reading, picks: Picks, check: int, rank: int,
     indexed = [_PickedAxis(extent=x.shape[axis], stride=x.strides[axis]) for axis in picks.indexed]
     strides = [*_column(axes, 1), *[each.stride for each in indexed]]
     multiples = _NO_VECTORS if axes[0][1] else [*_row_length(axes), *data.needs(lanes, strides)]
-    fields = (Layout.of(axes, rank), check, picks.index_step, indexed, indices.operand, data.operand)
+    fields = (walk(axes, rank), check, picks.index_step, indexed, indices.operand, data.operand)
     order = range(len(picks.shape))
     return Reading(stand_in(picks.shape, x.dtype, order), fields, multiples, order)
 
@@ -127,36 +176,21 @@ def placed(
     inner: Reading, spans: Sequence[Span], around: Reading, order: Sequence[int], rank: int, lanes: int
 ) -> Reading:
     """`inner` takes those indices of `around`. Their steps are positive."""
-    shape, axes = around.tensor.shape, list[_PlacedAxis]()
+    shape, axes = around.tensor.shape, list[_Window]()
     for axis in reversed(order):
-        (before, extent, step), strides = spans[axis], (inner.tensor.strides[axis], around.tensor.strides[axis])
-        new = _PlacedAxis(
-            outputs=shape[axis],
-            before=before,
-            extent=extent,
-            step=step,
-            inner_stride=strides[0],
-            around_stride=strides[1],
-        )
-        if new.outputs == 1 and extent == 1:
+        new = _Window(shape[axis], spans[axis], (inner.tensor.strides[axis], around.tensor.strides[axis]))
+        if new.outputs == 1 and new.span.length == 1:
             continue
-        if axes and step == 1 and _continues(axes[-1], new):
-            row = axes[-1]
-            row.outputs, row.before, row.extent = new.outputs * row.extent, before * row.extent, extent * row.extent
+        if axes and (joined := axes[-1].joined(new)):
+            axes[-1] = joined
         else:
             axes.append(new)
-    axes = axes or [_PlacedAxis(outputs=1, before=0, extent=1, step=1, inner_stride=0, around_stride=0)]
-    row = axes[0]
+    axes = axes or [_Window(1, Span(0, 1), (0, 0))]
+    outputs, (start, length, step), _ = axes[0]
     multiples = [
-        *(_NO_VECTORS if row.step != 1 else (row.outputs, row.before, row.extent)),
-        *inner.needs(lanes, [axis.inner_stride for axis in axes]),
-        *around.needs(lanes, [axis.around_stride for axis in axes]),
+        *(_NO_VECTORS if step != 1 else (outputs, start, length)),
+        *inner.needs(lanes, [axis.strides[0] for axis in axes]),
+        *around.needs(lanes, [axis.strides[1] for axis in axes]),
     ]
-    fields = (len(axes), Padded(axes, rank), inner.operand, around.operand)
+    fields = (len(axes), Padded([axis.encode() for axis in axes], rank), inner.operand, around.operand)
     return Reading(stand_in(shape, inner.tensor.dtype, order), fields, multiples, order)
-
-
-def _continues(row: _PlacedAxis, outer: _PlacedAxis) -> bool:
-    """Whether the two are one axis: the inner term fills the row, and both terms' rows lie end to end."""
-    strides = (row.extent * row.inner_stride, row.extent * row.around_stride)
-    return row.extent == row.outputs and row.step == 1 and (outer.inner_stride, outer.around_stride) == strides

@@ -49,34 +49,30 @@ class Formulas:
         return f'#include "formulas.cuh"\n#include "terms.cuh"\n{"".join(spaces)}'
 
     def add(
-        self, chain: Sequence[Link], inputs: Sequence[DType], label: str = ""
+        self, chain: Sequence[Link], inputs: Sequence[DType], label: str = "", results: Sequence[int] = ()
     ) -> tuple[str, Callable[[Recorder], Operand]]:
         """The name of its struct, and what fills that in."""
-        code, numbers = generate(chain, inputs)
-        code += f"FORMULA_OF_TYPE({c_type(chain[-1].dtype if chain else inputs[0])})\n"
+        code, numbers = generate(chain, inputs, results=results)
+        code += f"FORMULA_OF_TYPE({'Results' if results else c_type(chain[-1].dtype if chain else inputs[0])})\n"
         name = self._names.setdefault(code, f"formula{len(self._names)}")
         complaint = next((link.formula.complaint for link in chain if link.formula.complaint), "")
         return f"{name}::Formula", lambda recorder: (recorder.check(complaint, label)[1] if complaint else 0, numbers)
 
 
-def _host(term: Term, inputs: Inputs, first: int, count: int | None = None) -> list[Any]:
-    """The operands from `first` on, which are host values. Those that are left out are None, up to `count`."""
+def other_operands(term: Term, inputs: Inputs, first: int, count: int | None = None) -> list[Any]:
+    """The operands from `first` on, none of which is a term. Those that are left out are None, up to `count`."""
     values = [inputs[x.index] if isinstance(x, Input) else None for x in term.operands[first:]]
     return values if count is None else [*values, *[None] * count][:count]
 
 
 class Tree:
-    """Gives a term's C++ type as Root, with the code that it needs, and reads it for a plan."""
+    """A term's C++ type, with the formulas that it needs. `read` gives its arguments for a plan."""
 
-    def __init__(self, node: NodeInfo, root: Term) -> None:
-        self._types, self._formulas, self._stored = node.input_types, Formulas(), [root.dtype]
+    def __init__(self, node: NodeInfo, root: Term | Input) -> None:
+        self._types, self._stored, self.formulas = node.input_types, list[DType](), Formulas()
         self.fault: Tensor | None = None  # the record, if a term checks its data
-        self._root = self._part(root)
-        self.lanes = lanes_for(self._stored)
-        self.code = f"{self._formulas.code}using Root = {self._root.c_type};\n"
-
-    def read(self, recorder: Recorder, inputs: Inputs) -> Reading:
-        return self._root.read(recorder, inputs)
+        self.c_type, self.dtype, self.read = self._part(root)
+        self.lanes = lanes_for([self.dtype, *self._stored])
 
     def _part(self, term: Term | Input | None, is_index: bool = False) -> Part:
         assert term is not None
@@ -90,7 +86,7 @@ class Tree:
         parts, rank = list(map(self._part, term.operands)), max(term.rank, 1)
         if any(step.formula.complaint for step in term.attributes["chain"]):
             self.fault = faults.RECORD
-        name, formula = self._formulas.add(links(term.attributes["chain"]), [x.dtype for x in parts], term.label)
+        name, formula = self.formulas.add(links(term.attributes["chain"]), [x.dtype for x in parts], term.label)
 
         def read(recorder: Recorder, inputs: Inputs) -> Reading:
             operands = [part.read(recorder, inputs) for part in parts]
@@ -111,7 +107,7 @@ class Tree:
         part = self._part(term.operands[0])
 
         def read(recorder: Recorder, inputs: Inputs) -> Reading:
-            x, index = part.read(recorder, inputs), _host(term, inputs, 1)[0].item()
+            x, index = part.read(recorder, inputs), other_operands(term, inputs, 1)[0].item()
             axis = rules.normal_axis(term.attributes["axis"], x.tensor.ndim)
             if not -(extent := x.tensor.shape[axis]) <= index < extent:
                 raise ValueError(OUT_OF_RANGE.format(value=index, limit=extent))
@@ -124,7 +120,7 @@ class Tree:
         """Where strides cannot give the new shape, a row-major stand-in takes the place of the copy."""
         source = cast(Term, term.operands[0])
         part, rank = self._part(source), max(term.rank, source.rank, 1)
-        name, formula = self._formulas.add([], [term.dtype])
+        name, formula = self.formulas.add([], [term.dtype])
 
         def read(recorder: Recorder, inputs: Inputs) -> Reading:
             x = part.read(recorder, inputs)
@@ -156,7 +152,7 @@ class Tree:
         default = np.array(term.attributes.get("value", 0)).astype(term.dtype)
 
         def read(recorder: Recorder, inputs: Inputs) -> Reading:
-            x, (pads, value, axes) = part.read(recorder, inputs), _host(term, inputs, 1, 3)
+            x, (pads, value, axes) = part.read(recorder, inputs), other_operands(term, inputs, 1, 3)
             kept, found = x.tensor, margins(x.tensor.shape, term.attributes.get("pads", pads), axes, "constant")
             for axis, margin in enumerate(found):
                 kept = kept.take(axis, margin.kept)
@@ -166,21 +162,21 @@ class Tree:
             spans = [Span(margin.before, margin.kept.length) for margin in found]
             return placed(x.seen_as(kept), spans, filling, image_order(kept), rank, self.lanes)
 
-        return Part(f"Placed<{rank}, {part.c_type}, Stored<{c_type(term.dtype)}>>", term.dtype, read)
+        return Part(f"Placed<{rank}, false, {part.c_type}, Stored<{c_type(term.dtype)}>>", term.dtype, read)
 
     def _assign(self, term: Term) -> Part:
         data, updates = map(self._part, term.operands[:2])
 
         def read(recorder: Recorder, inputs: Inputs) -> Reading:
             x, new = data.read(recorder, inputs), updates.read(recorder, inputs)
-            spans, rising = assigned(x.tensor.shape, new.tensor.shape, _host(term, inputs, 2)), new.tensor
+            spans, rising = assigned(x.tensor.shape, new.tensor.shape, other_operands(term, inputs, 2)), new.tensor
             for axis, (start, length, step) in enumerate(spans):
                 if step < 0:
                     rising = rising.take(axis, Span(length - 1, length, -1))
                     spans[axis] = Span(start + (length - 1) * step, length, -step if length > 1 else 1)
             return placed(new.seen_as(rising), spans, x, x.tensor.memory_order(), term.rank, self.lanes)
 
-        return Part(f"Placed<{term.rank}, {updates.c_type}, {data.c_type}>", term.dtype, read)
+        return Part(f"Placed<{term.rank}, true, {updates.c_type}, {data.c_type}>", term.dtype, read)
 
 
 _BUILDERS: dict[str, Callable[[Tree, Term], Part]] = {
@@ -195,7 +191,7 @@ _BUILDERS: dict[str, Callable[[Tree, Term], Part]] = {
 
 
 def _viewed(term: Term, x: Tensor, inputs: Inputs) -> Tensor:
-    results = cast(GpuClaim, term.claim).lower(ShapesOnly(), x, *_host(term, inputs, 1))
+    results = cast(GpuClaim, term.claim).lower(ShapesOnly(), x, *other_operands(term, inputs, 1))
     view = results if isinstance(results, Tensor) else results[term.output]
     assert view.buffer is x.buffer, f"{term.label} is not a view"
     return view

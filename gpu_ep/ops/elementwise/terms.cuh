@@ -4,7 +4,39 @@
 // `moves`. So a reader applies views to it through strides alone. `base` is the offset at which its view starts.
 #include "fault.cuh"
 #include "input.cuh"
-#include "layout.cuh"
+
+// An element may pass through many walks, so they divide by multiplying. `inverse` is (2^64 - 1) / size.
+struct Extent {
+    i64 size;
+    u64 inverse;
+
+    // As `peel`. The estimate is short by 1 at most.
+    DEVICE i64 split(i64& index) const {
+        i64 quotient = __umul64hi(index, inverse), remainder = index - quotient * size;
+        bool is_short = remainder >= size;
+        index = quotient + is_short;
+        return is_short ? remainder - size : remainder;
+    }
+};
+
+// As a Layout, for a term that has RANK axes before they are merged.
+template <int N, int RANK> struct TermWalk {
+    i64 rank;
+    struct { Extent extent; i64 strides[N]; } axes[RANK];  // innermost first
+
+    DEVICE void locate(i64 index, i64 (&offsets)[N]) const {
+#pragma unroll
+        for (int n = 0; n < N; n++) offsets[n] = 0;
+#pragma unroll
+        for (int axis = 0; axis < RANK; axis++) {
+            bool is_last = axis + 1 == RANK || axis + 1 == int(rank);
+            i64 coordinate = is_last ? index : axes[axis].extent.split(index);
+#pragma unroll
+            for (int n = 0; n < N; n++) offsets[n] += coordinate * axes[axis].strides[n];
+            if (is_last) break;
+        }
+    }
+};
 
 // What `at` gives for memory. It is waited for only once all of a formula's loads are under way.
 template <class T, int LANES> struct Pending {
@@ -68,7 +100,7 @@ template <class Last> struct Terms<Last> {
 template <int RANK, class Formula, class... Operands> struct Computed {
     using Type = typename Formula::Type;
     i64 base;
-    Layout<sizeof...(Operands), RANK> walk;
+    TermWalk<sizeof...(Operands), RANK> walk;
     Formula formula;
     Terms<Operands...> operands;
 
@@ -85,7 +117,7 @@ struct PickedAxis { i64 extent, stride; };
 template <int RANK, int DEPTH, class Indices, class Data> struct Picked {
     using Type = typename Data::Type;
     i64 base;
-    Layout<2, RANK> walk;  // the indices, then the data
+    TermWalk<2, RANK> walk;  // the indices, then the data
     i64 check, index_stride;
     PickedAxis axes[DEPTH];
     Indices indices;
@@ -108,10 +140,13 @@ template <int RANK, int DEPTH, class Indices, class Data> struct Picked {
 };
 
 // Of `outputs` positions, the inner term has `extent`, which lie `step` apart from `before` on.
-struct PlacedAxis { i64 outputs, before, extent, step, inner_stride, around_stride; };
+struct PlacedAxis {
+    Extent outputs, step;
+    i64 before, extent, inner_stride, around_stride;
+};
 
-// One term in a window of another: a Pad, or an Assign.
-template <int RANK, class Inner, class Around> struct Placed {
+// One term in a window of another: a Pad, or an Assign. Without STEPS, each is 1.
+template <int RANK, bool STEPS, class Inner, class Around> struct Placed {
     using Type = typename Inner::Type;
     i64 base, rank;
     PlacedAxis axes[RANK];  // innermost first
@@ -121,14 +156,16 @@ template <int RANK, class Inner, class Around> struct Placed {
     template <int LANES> DEVICE Vector<Type, LANES> at(i64 offset, bool moves, Fault* fault) const {
         i64 rest = base + offset, inner_offset = 0, around_offset = 0;
         bool inside = true;
-#pragma unroll 1
-        for (int n = 0; n < rank; n++) {
+#pragma unroll
+        for (int n = 0; n < RANK; n++) {
+            bool is_last = n + 1 == RANK || n + 1 == int(rank);
             const PlacedAxis& axis = axes[n];
-            i64 position = n + 1 < rank ? peel(rest, axis.outputs) : rest, index = position - axis.before;
-            if (axis.step != 1 && index > 0) inside &= !peel(index, axis.step);
+            i64 position = is_last ? rest : axis.outputs.split(rest), index = position - axis.before;
+            if (STEPS && axis.step.size != 1 && index > 0) inside &= !axis.step.split(index);
             inside &= u64(index) < u64(axis.extent);
             inner_offset += index * axis.inner_stride;
             around_offset += position * axis.around_stride;
+            if (is_last) break;
         }
         if (inside) return arrived(inner.template at<LANES>(inner_offset, moves && axes[0].inner_stride, fault));
         return arrived(around.template at<LANES>(around_offset, moves && axes[0].around_stride, fault));

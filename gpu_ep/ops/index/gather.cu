@@ -5,6 +5,7 @@
 struct Picks {
     i64 count, picks, slice, outer_stride;  // sizes and strides are in units
     i64 indices_per_outer;                  // 0 when every outer step shares the indices
+    i64 indices_per_pick, index_step;       // the latter from one axis's index to the next
     Indexed indexed;
 };
 
@@ -15,7 +16,8 @@ DEVICE void gather(U* __restrict__ y, const U* __restrict__ x, const void* indic
     if (at >= p.count) return;
     i64 column = peel(outer, p.slice);
     i64 pick = peel(outer, p.picks);
-    i64 place = p.indexed.place(indices, outer * p.indices_per_outer + pick * p.indexed.depth, 1, fault, check);
+    i64 first = outer * p.indices_per_outer + pick * p.indices_per_pick;
+    i64 place = p.indexed.place(indices, first, p.index_step, fault, check);
     U value = {};
     if (place >= 0) value = x[outer * p.outer_stride + place * p.slice + column];
     y[at] = value;

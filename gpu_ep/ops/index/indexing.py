@@ -33,6 +33,8 @@ class _Picks:
     slice: int
     outer_stride: int
     indices_per_outer: int
+    indices_per_pick: int
+    index_step: int
     indexed: Indexed
 
 
@@ -57,8 +59,9 @@ def gather_slices(
     y = recorder.empty(shape, data.dtype)
     if not y.size:
         return y
-    data, indices = recorder.dense(data), recorder.dense(indices)
-    outer, extents = prod(data.shape[: axes.start]), data.shape[axes.start : axes.stop]
+    data, outer, extents = recorder.dense(data), prod(data.shape[: axes.start]), data.shape[axes.start : axes.stop]
+    lists = outer if batched else 1
+    indices = recorder.reshape(indices, (lists, indices.size // (lists * len(axes)), len(axes)))
     slice_bytes = prod(data.shape[axes.stop :]) * data.dtype.itemsize
     unit = gcd(data.alignment, slice_bytes)
     units, total = slice_bytes // unit, y.nbytes // unit
@@ -68,7 +71,9 @@ def gather_slices(
         picks=total // (outer * units),
         slice=units,
         outer_stride=prod(extents) * units,
-        indices_per_outer=indices.size // outer if batched else 0,
+        indices_per_outer=indices.strides[0] if batched else 0,
+        indices_per_pick=indices.strides[1],
+        index_step=indices.strides[2],
         indexed=indexed,
     )
     recorder.launch_threads(

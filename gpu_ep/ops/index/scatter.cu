@@ -30,3 +30,15 @@ KERNEL(claim_targets, BLOCK, u32* winners, const i64* __restrict__ targets, i64 
         if (slot >= 0 && (!winners || winners[slot] == pick)) y[slot * slice + column] = updates[at]; \
     }
 FOR_EACH_UNIT(SCATTER)
+
+// For indices, [picks, depth], of which no two are equal.
+#define SCATTER_DISTINCT(N) \
+    KERNEL(scatter_distinct_##N, BLOCK, Unit<N>* __restrict__ y, const Unit<N>* __restrict__ updates, \
+           const void* indices, PARAMETER Indexed indexed, i64 pick_step, i64 index_step, i64 count, i64 slice, \
+           Fault* fault, i64 check) { \
+        i64 at = thread_index(), pick = at; \
+        if (at >= count) return; \
+        i64 column = peel(pick, slice), slot = indexed.place(indices, pick * pick_step, index_step, fault, check); \
+        if (slot >= 0) y[slot * slice + column] = updates[at]; \
+    }
+FOR_EACH_UNIT(SCATTER_DISTINCT)

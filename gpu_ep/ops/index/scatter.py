@@ -5,7 +5,9 @@ from math import isqrt, prod
 
 import numpy as np
 
+from cpu_ep.domains import OWN
 from cpu_ep.dtypes import INT64, Shape
+from cpu_ep.registry import Operator
 from cpu_ep.shapes.axes import OUT_OF_RANGE, normal_axis
 from cpu_ep.shapes.scatter import (
     BAD_LENGTH,
@@ -18,6 +20,7 @@ from cpu_ep.shapes.scatter import (
     check_scatter_nd,
 )
 from cpu_ep.shapes.size import derived, gcd, largest
+from cpu_ep.type_rules import same_as_input
 
 from ...lowering.recorder import Recorder
 from ...lowering.registry import Lower, NodeInfo, lowering
@@ -132,6 +135,26 @@ def scatter_nd(node: NodeInfo, *, reduction: str) -> Lower:
         indexed = check_scatter_nd(data.shape, indices.shape, updates.shape)
         walk = collapse(indices.shape[:-1], indices.strides[:-1], (0,) * (indices.ndim - 1))
         return scatter(recorder, data, indices, updates, walk, indexed)
+
+    return lower
+
+
+@lowering("DistinctScatterND", since=1, domain=OWN, operator=Operator(infer=same_as_input))
+def distinct_scatter_nd(node: NodeInfo) -> Lower:
+    module = node.module("scatter.cu")
+
+    def lower(recorder: Recorder, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        extents = check_scatter_nd(data.shape, indices.shape, updates.shape)
+        if not updates.size:
+            return data
+        y, updates = recorder.empty(data.shape, data.dtype), recorder.dense(updates)
+        recorder.copy(y, data)
+        slice_bytes = prod(updates.shape[1:]) * updates.dtype.itemsize
+        unit = gcd(updates.alignment, slice_bytes)
+        sizes = (*indices.strides, updates.nbytes // unit, slice_bytes // unit)
+        operands = (y, updates, *pass_indexed(indices, extents), *sizes, *recorder.check(OUT_OF_RANGE))
+        recorder.launch_threads(module, by_unit("scatter_distinct", unit), operands, updates.nbytes // unit)
+        return y
 
     return lower
 

@@ -10,7 +10,9 @@ from ...lowering.registry import NodeInfo
 from ...lowering.steps import Variant, by_lanes
 from ...lowering.strides import BLOCK
 from ...lowering.tensor import BYTE, Tensor
-from ..common.rows import WARP, lanes_of, parts_to_fill_a_card, row_geometry
+from ..common.rows import WARP, parts_to_fill_a_card, row_geometry
+from ..elementwise.readings import Reading
+from .ends import Elements, Ends
 
 _LEAST_WORK = 32  # elements for each thread, below which a second launch costs more than it saves
 STATE_BYTES = 16  # of a reducer
@@ -19,26 +21,31 @@ STATE_BYTES = 16  # of a reducer
 class Reduce:
     """One reducer of reducers.cuh, from the node's input type to its output type."""
 
-    def __init__(self, node: NodeInfo, reducer: str) -> None:
-        self._result = node.result_type
-        self._module = node.module("reduce.cu", f"#define REDUCER {reducer}\n", T=node.dtype, Out=self._result)
+    def __init__(self, node: NodeInfo, reducer: str, ends: Ends | None = None) -> None:
+        self._ends = ends = ends or Ends(node.dtype, node.result_type)
+        code = f"{ends.code}#define REDUCER {reducer}\n"
+        self._module = node.module("reduce.cu", code, T=ends.dtype, Out=ends.total)
 
     def __call__(self, recorder: Recorder, x: Tensor, axes: Collection[int], keepdims: bool) -> Tensor:
-        order = _grouped(x, axes)
-        x = recorder.dense(x.permute(order))
+        return self.of(recorder, Reading(x), axes, keepdims)
+
+    def of(self, recorder: Recorder, reading: Reading, axes: Collection[int], keepdims: bool) -> Tensor:
+        order = _grouped(reading.tensor, axes)
+        x = self._ends.elements(recorder, reading.seen_as(reading.tensor.permute(order)))
         places = [place for place, axis in enumerate(order) if axis in axes and x.shape[place] != 1]
         width, inner = prod(x.shape[place] for place in places), prod(x.shape[places[-1] + 1 :]) if places else 1
 
-        y = recorder.empty(tuple(1 if axis in axes else extent for axis, extent in zip(order, x.shape)), self._result)
+        shape = tuple(1 if axis in axes else extent for axis, extent in zip(order, x.shape))
+        y = recorder.empty(shape, self._ends.result)
         if y.size:
             self._launch(recorder, y, x, width, inner)
         y = y.unpermute(order)
         return y if keepdims else recorder.reshape(y, tuple(n for axis, n in enumerate(y.shape) if axis not in axes))
 
-    def _launch(self, recorder: Recorder, y: Tensor, x: Tensor, width: int, inner: int) -> None:
-        outputs = y.size
+    def _launch(self, recorder: Recorder, y: Tensor, x: Elements, width: int, inner: int) -> None:
+        outputs, totals = y.size, self._ends.totals(recorder, y)
         if inner == 1:
-            lanes = lanes_of(x, width)
+            lanes = x.lanes(width)
             (grid,), block = row_geometry(outputs, width, lanes)
             kernel: str | Variant = by_lanes("reduce", lanes)
             sharing, sizes = block[0], [outputs, width]
@@ -48,9 +55,9 @@ class Reduce:
             kernel, grid, sizes = "reduce_columns", ceil_div(outputs, block[0]), [outputs, width, inner]
         parts = parts_to_fill_a_card(grid, width // (sharing * _LEAST_WORK))
         partials = recorder.empty((outputs * parts * STATE_BYTES,), BYTE) if parts > 1 else None
-        recorder.launch(self._module, kernel, (y, partials, x, *sizes), (grid, parts), block)
+        recorder.launch(self._module, kernel, (totals, partials, x.operand, *sizes), (grid, parts), block)
         if partials is not None:
-            operands = (y, partials, outputs, parts, width)
+            operands = (totals, partials, outputs, parts, width)
             recorder.launch(self._module, "reduce_partials", operands, *row_geometry(outputs, parts))
 
 

@@ -45,6 +45,24 @@ def as_its_own_filling(g, x):
     return g.Pad(y, [1, 1], y)
 
 
+def pooled(g, x, mask):
+    return g.Sqrt(g.Abs(g.ReduceSum(g.Mul(x, g.Unsqueeze(mask, [-1])), [1], keepdims=0)))
+
+
+def searched(g, edges, x):
+    return g.Sub(g.ReduceSum(g.Cast(g.GreaterOrEqual(x, edges), to=7), [-1], keepdims=0), 1)
+
+
+def masked_sum(g, x, y, mask):
+    total = g.Add(x, y)
+    return [total, g.Mul(total, mask)]
+
+
+def with_a_reader_between(g, x):
+    y = g.Exp(x)
+    return g.Mul(y, g.Softmax(y))
+
+
 CASES = {
     "skew": Case(skewed, normal(2, 5, 5), normal(2, 5, 9), launches=1),
     "skew-of-one": Case(skewed, normal(2, 1, 1), normal(2, 1, 1), launches=1),
@@ -96,6 +114,21 @@ CASES = {
         normal(2, 8),
         launches=1,
     ),
+    "sum-of-columns": Case(pooled, normal(2, 5, 8), normal(2, 5), launches=1),
+    "sum-in-two-passes": Case(pooled, normal(1, 40000, 1), normal(1, 40000), launches=2, tolerance=1e-3),
+    "sum-of-nothing": Case(pooled, normal(2, 0, 8), normal(2, 0), launches=1),
+    "count-in-rows": Case(searched, normal(6, 11), normal(6, 1), launches=1),
+    "count-in-vectors": Case(searched, normal(6, 12), normal(6, 1), launches=1),
+    "axes-by-attribute": Case(
+        lambda g, x: g.ReduceMax(g.Neg(x), axes=[0, 2]), normal(3, 4, 8, dtype="float16"), opset=13, launches=1
+    ),
+    "search": Case(lambda g, x: g.ArgMin(g.Abs(x), axis=1), normal(3, 40), launches=1),
+    "running-count": Case(lambda g, x: g.CumSum(g.Cast(x, to=7), 1, reverse=1), normal(3, 170) > 0, launches=1),
+    "two-results": Case(masked_sum, normal(3, 8), normal(3, 8, seed=1), normal(3, 1), launches=1),
+    "two-results-of-two-shapes": Case(masked_sum, normal(1, 7), normal(1, 1), normal(3, 1), launches=2),
+    "two-results-one-empty": Case(masked_sum, normal(1, 7), normal(1, 1), normal(0, 1), launches=1),
+    "siblings": Case(lambda g, x: [g.Sin(x), g.Cos(x), g.Greater(x, 0.25)], normal(3, 8), launches=1),
+    "reader-between-two-results": Case(with_a_reader_between, normal(3, 8)),
     "read-again": Case(read_twice, normal(3, 5)),
     "pad-by-reflection": Case(lambda g, x: g.Neg(g.Pad(x, [2, 1], mode="reflect")), normal(5)),
     "its-own-filling": Case(as_its_own_filling, f32(3)),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.indexing import assign, grid, last_index
+from tests.support.indexing import assign, grid, last_index, where_true
 
 from ..case import Case, Fixed, integers, normal
 
@@ -33,7 +33,24 @@ def from_the_end(g, x, value):
     return g.ScatterND(x, g.Unsqueeze(g.Range(-2, g.Sub(g.Gather(g.Shape(value), 0), 2), 1), [1]), value)
 
 
+def by_a_mask(g, x, y):
+    """`y[x > 0] = softmax(x[x > 0])`"""
+    mask = g.Greater(x, 0.0)
+    values = g.Softmax(g.GatherND(x, where_true(g, mask)))
+    return g.ScatterND(y, where_true(g, g.Expand(mask, g.Shape(y))), values)
+
+
+def rows_by_a_mask(g, x, mask):
+    return g.ScatterND(x, where_true(g, mask), g.Neg(g.GatherND(x, where_true(g, mask))))
+
+
 CASES = {
+    "by-a-mask": Case(
+        lambda g, x: by_a_mask(g, x, g.ConstantOfShape(g.Shape(x))), normal(5, 7), read_backs=1, launches=9
+    ),
+    "by-a-mask-of-unproven-shape": Case(by_a_mask, normal(5, 7), normal(5, 7, seed=1), read_backs=1),
+    "rows-by-a-mask": Case(rows_by_a_mask, normal(3, 5, 8), normal(3, 5) > 0, read_backs=1),
+    "by-an-empty-mask": Case(rows_by_a_mask, normal(3, 5, 8), normal(3, 5) > 9, read_backs=1),
     "one-column": assigned([ALL, 2], normal(5, 7), normal(5, 1)),
     "negative-index": assigned([ALL, -1], normal(5, 7), normal(1, 1)),
     "every-other-column": assigned([ALL, slice(1, None, 2)], normal(5, 7), normal(5, 3)),

@@ -77,3 +77,22 @@ def test_an_assignment_out_of_range_is_an_error(index, backend):
     model, feeds = Case(lambda g, x, v: assign(g, x, [slice(None), index], v), normal(5, 7), normal(5, 1)).build()
     with pytest.raises(gpu_ep.InvalidArgument, match=f"index {index} is out of bounds for an axis of size 7"):
         open_session(model, backend).run(None, feeds)
+
+
+def test_a_mask_is_counted_once_only_where_its_shape_is_proven():
+    assert operators(CASES["assignments/by-a-mask"]).count("NonZero") == 1
+    assert operators(CASES["assignments/by-a-mask-of-unproven-shape"]).count("NonZero") == 2
+
+
+def test_a_mask_beyond_the_data_is_an_index_out_of_range(device):
+    model, feeds = CASES["assignments/by-a-mask-of-unproven-shape"].build()
+    with pytest.raises(gpu_ep.InvalidArgument, match="out of bounds for an axis of size 1"):
+        open_session(model, device).run(None, feeds | {"x1": normal(1, 7)})
+
+
+def test_work_on_shapes_alone_joins_no_chain_that_each_run_needs():
+    def build(g, x):
+        table = g.Sin(g.Cast(g.Range(0, g.Size(x), 1), to=1))
+        return [g.Softmax(table), g.Add(x, table)]
+
+    assert "SharedElementwise" not in operators(Case(build, normal(300)))

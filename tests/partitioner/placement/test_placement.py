@@ -148,7 +148,7 @@ def test_small_inputs_do_not_put_a_bulk_tensor_on_the_cpu(name, fed, decides_a_s
     x = g.input("x", ["a"])
     bulk = BULK[name](g, g.input("n", [1], "int64") if fed else g.Shape(x))
     report = explain(g.model(g.Tile(x, g.Reshape(g.ReduceMax(bulk), [1])) if decides_a_size else bulk))
-    assert {f"{node.name}:0": node.device for node in report.nodes}[bulk] == "gpu"
+    assert {f"{name}:0": node.device for node in report.nodes for name in node.sources or [node.name]}[bulk] == "gpu"
     assert [copy.direction for copy in report.copies] == ["to_cpu"] * decides_a_size
 
 
