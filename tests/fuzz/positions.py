@@ -144,8 +144,11 @@ def reshaped_attention(m):
         elif m.chance(0.7):
             scores = binary(m, scores, "Add")
         scores = _cut_anew(m, scores, matrix)
+    if m.chance(0.8):
+        need(prod(scores.shape) % prod(matrix) == 0)
+        scores = _reshaped(m, scores, (prod(scores.shape) // prod(matrix), *matrix))
     weights = _weights(m, scores)
-    weights = _cut_anew(m, weights, matrix) if m.chance(0.7) else weights
+    weights = _cut_anew(m, weights, matrix) if m.chance(0.4) else weights
     keys = weights.shape[-1]
     v = heads(keys) if weights.shape[:-2] == (4,) else m.input((*weights.shape[:-2], keys, 8))
     m.summed(m.g.MatMul(weights.name, v.name), weights, v, (*weights.shape[:-1], 8), keys)
