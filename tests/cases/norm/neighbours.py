@@ -78,6 +78,7 @@ CASES = {
     "norm-sum-norm": one(sandwich, X, SKIP, SCALE, SHIFT),
     "norm-sum-norm-odd-width": one(sandwich, normal(5, 33), normal(3, 1, 33), fixed(33), fixed(33, seed=1)),
     "norm-sum-norm-longer-than-registers": one(sandwich, *LONG, fixed(9004), fixed(9004, seed=1)),
+    "quantised": one(lambda g, x: g.QuantizeLinear(unit(g, x, by_root), 0.25, np.int8(3)), X),
     "scaled-look-up": one(embedded, IDS, TABLE, SCALE),
     "rows-of-an-activation": one(rows_of_an_activation, X, SKIP, integers(0, 10, 2, 5), SCALE),
     "what-follows-widens": Case(gated, normal(1, 5, 48), normal(2, 3, 1, 48)),
