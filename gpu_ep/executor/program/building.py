@@ -40,6 +40,7 @@ def _may_hold_floats(dtype: DType | None) -> bool:
 class _Builder:
     def __init__(self, weights: list[Weight], is_body: bool) -> None:
         self.program, self._weights = Program(is_body), weights
+        self._fills: set[ir.Value] = set()
         self._homes: dict[ir.Value, int] = {}
         self._device_twins: dict[tuple[ir.Value, tuple[int, ...] | None], int] = {}
 
@@ -157,6 +158,7 @@ class _Builder:
                 updates=updates,
                 forwards=forwards,
                 has_state=has_state,
+                is_fill=self._note_fill(node),
             )
         elif nodes.is_loop(node):
             operation = self._with_body(node, make(tuple, inputs))
@@ -174,6 +176,13 @@ class _Builder:
                 moved=kernel.data if kernel.has(MOVEMENT) else slice(0),
             )
         self.program.operations.append(operation)
+
+    def _note_fill(self, node: ir.Node) -> bool:
+        is_view = nodes.is_one_of(node, ("Expand", "Reshape", "Squeeze", "Transpose", "Unsqueeze"))
+        is_fill = node.inputs[0] in self._fills if is_view else nodes.is_one_of(node, ("ConstantOfShape", "Range"))
+        if is_fill:
+            self._fills.add(node.outputs[0])
+        return is_fill
 
     def _with_body(self, node: ir.Node, operation: Operation) -> Operation:
         """The host drives a loop. One whose values are on the device is no CPU node."""

@@ -22,7 +22,10 @@ def needed_operations(program: Program, outputs: Collection[int]) -> list[Operat
 
 
 def assign_phases(program: Program, operations: Sequence[Operation]) -> dict[Operation, int]:
-    """Defers shape arithmetic. On the host it would run every time; in the next segment, only when a plan is made."""
+    """Defers shape arithmetic. On the host it would run every time; in the next segment, only when a plan is made.
+
+    It also defers a fill to the segment that reads it, since handing it over would take a launch and its full size.
+    """
     phases = {operation: operation.phase for operation in operations}
     segments = {operation.phase for operation in operations if operation.role is Role.GPU}
     first_read: dict[int, int] = {}
@@ -31,6 +34,8 @@ def assign_phases(program: Program, operations: Sequence[Operation]) -> dict[Ope
         movable = operation.role is Role.SHAPE and phase + 1 in segments
         if movable and all(first_read.get(register, phase + 1) > phase for register in operation.outputs):
             phases[operation] = phase = phase + 1
+        if operation.is_fill and (reader := first_read.get(operation.outputs[0])) in segments:
+            phases[operation] = phase = reader
         for register in operation.needs:
             origin = _origin(program, register)
             first_read[origin] = min(first_read.get(origin, phase), phase)

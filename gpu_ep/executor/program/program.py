@@ -54,6 +54,7 @@ class Operation:
     loop: Loop | None = None
     updates: Sequence[Update] = ()
     forwards: bool = False  # its result is one of its inputs
+    is_fill: bool = False  # it makes or views one number or a Range, which has no memory until it leaves its segment
     has_state: bool = False  # its kernels change a weight, or may give other results for the same inputs
     node: tuple[str | None, str] = ("", "")  # its name and operator in the model
 

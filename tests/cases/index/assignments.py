@@ -44,7 +44,13 @@ def rows_by_a_mask(g, x, mask):
     return g.ScatterND(x, where_true(g, mask), g.Neg(g.GatherND(x, where_true(g, mask))))
 
 
+def filled_before_a_read_back(g, x):
+    ones = g.Unsqueeze(g.ConstantOfShape(g.Shape(x), value=np.ones(1, np.float32)), [0])
+    return g.Add(ones, g.Reshape(g.Cast(g.NonZero(x), to=1), [-1, 1]))
+
+
 CASES = {
+    "fill-before-a-read-back": Case(filled_before_a_read_back, normal(300), read_backs=1, launches=4),
     "by-a-mask": Case(
         lambda g, x: by_a_mask(g, x, g.ConstantOfShape(g.Shape(x))), normal(5, 7), read_backs=1, launches=9
     ),

@@ -94,7 +94,7 @@ def test_a_value_that_later_segments_only_measure_is_not_computed(device):
     model = g.model(g.branch(g.Greater(total(g, x), 0.0), lambda b: b.Shape(wide), lambda b: b.Shape(wide, start=1)))
     session = open_session(model, device)
     assert session.run(None, {"x": np.ones(3, F32)})[0].tolist() == [3, 1 << 16]
-    assert session.last_run.launches == 3  # the sum, the comparison and the output
+    assert session.last_run.launches == 2  # the sum with its comparison, and the output
 
 
 def test_explain_gives_the_conditions_of_a_node():
