@@ -13,7 +13,7 @@ from cpu_ep import errors
 
 from .fusion.fuser import Fuser
 from .graph.nodes import LOOP_END, SOURCES, is_choice, is_loop, origin
-from .graph.report import PlacedNode, Report
+from .graph.report import Condition, PlacedNode, Report
 from .graph.signature import Signature
 from .graph.sizes import describe_type
 from .graph.stages import on_change, unobserved
@@ -29,7 +29,7 @@ from .placement.predicates import Predicate, node_predicates
 from .placement.provider import Claim, Provider, Refusal
 from .placement.recompute import recompute_for_gpu
 from .placement.roles import Placement, Role
-from .rewrite.dead_nodes import remove_dead_nodes
+from .removals import Removals
 from .saving.save import save
 
 UNFORESEEN = "it is malformed in a way that no check foresaw, or has met a fault in gpu-ep"
@@ -46,6 +46,7 @@ class Settings:
     overridden: frozenset[str] = frozenset()  # inputs with a default that will be fed
     reading: ReadOptions = field(default_factory=ReadOptions)
     debug_layout: bool = False  # saves the model after each step of the layout transformation
+    names_removed: bool = False  # fills in the report's `removed_nodes`, which takes time
 
 
 @dataclass(frozen=True)
@@ -81,15 +82,23 @@ def _collector_paused() -> Iterator[None]:
 
 def _partition(source: Source, provider: Provider | None, settings: Settings) -> Partition:
     merge = settings.optimize and not settings.cpu  # which may name a duplicate
-    model, signature = load(source, settings.dims, settings.overridden, options=settings.reading, merge_nodes=merge)
+    removals = Removals() if settings.names_removed else None
+    on_read = removals.note_file if removals else None
+    model, signature = load(
+        source, settings.dims, settings.overridden, options=settings.reading, merge_nodes=merge, on_read=on_read
+    )
     graph = model.graph
-    everything = [node for each in all_graphs(graph) for node in each] if settings.cpu else []
+    everything = [node for each in all_graphs(graph) for node in each] if settings.cpu or removals else []
+    if removals:
+        removals.note_loaded(everything, model.meta[MERGED])
     if unknown := settings.cpu - {name for node in everything for name in _names(node)}:
         raise errors.InvalidArgument(
             f"cannot keep '{min(unknown)}' on the CPU: expected the name of a node of the model, or one of its "
             f"operators ({', '.join(sorted({origin(node)[1] for node in everything}))})"
         )
-    placements, report = _stages(model, provider, settings)
+    placements, report = _stages(model, provider, settings, removals)
+    if removals:
+        report.removed_nodes.extend(removals.removed())
     report.feeds.extend(
         port.name
         for port, value in zip(signature.inputs, graph.inputs)
@@ -102,13 +111,18 @@ def _partition(source: Source, provider: Provider | None, settings: Settings) ->
 
 
 def _stages(
-    model: ir.Model, provider: Provider | None, settings: Settings, loop: ir.Node | None = None
+    model: ir.Model,
+    provider: Provider | None,
+    settings: Settings,
+    removals: Removals | None,
+    loop: ir.Node | None = None,
 ) -> tuple[Placements, Report]:
     """Of the main graph, or of the body of `loop`."""
     graph, traverse = model.graph, not settings.greedy
     context = Context(
         model, optimize=settings.optimize, half=settings.half, tf32=settings.tf32, has_gpu=provider is not None
     )
+    context.removals = removals
     if merged := model.meta.get(MERGED):
         context.removed["duplicate"] = len(merged)
     run_passes(context, "prepare", *CLEAN_UP, "dequantize")
@@ -117,11 +131,10 @@ def _stages(
     run_passes(context, "rows", "tf32")
     for node in filter(is_loop, graph):
         inner = provider if settings.cpu.isdisjoint(_names(node)) else None
-        place_body(
-            node, functools.partial(_stages, provider=inner, settings=replace(settings, debug_layout=False), loop=node)
-        )
+        quiet = replace(settings, debug_layout=False)
+        place_body(node, functools.partial(_stages, provider=inner, settings=quiet, removals=removals, loop=node))
     if any(map(is_loop, graph)):
-        remove_dead_nodes(model)  # those that only a dead part of a body read
+        run_passes(context, "after_bodies")
 
     answers = _lay_out_and_ask(context, provider, settings)
     placements = place_in_body(loop, answers, traverse=traverse) if loop else place(graph, answers, traverse=traverse)
@@ -133,6 +146,8 @@ def _stages(
         run_passes(context, "gpu_fusion")
     predicates = node_predicates(graph)
     rows = {x: _placed_node(x, placements[x], predicates[x]) for x in graph if LOOP_END not in x.meta}
+    if removals:
+        removals.note_alive(rows)
     if provider:
         run_passes(context, "host_fusion")  # after the report: it changes nothing that a user could act on
     copies, arguments = insert_copies(graph, placements, greedy=settings.greedy, fetches_outputs=loop is None)
@@ -177,6 +192,7 @@ def _placed_node(node: ir.Node, placement: Placement, predicate: Predicate) -> P
         outputs={value.name: describe_type(value) for value in node.outputs if value.name},
         shape_arithmetic=placement.role is Role.SHAPE,
         body=len(node.meta[PLACED].report.nodes) if is_loop(node) else 0,
+        only_if=[Condition(value.name or "", wanted) for value, wanted in predicate],
     )
 
 

@@ -40,6 +40,7 @@ from .graph.stages import Observer, unobserved
 from .layout.candidates import Policy
 from .layout.channels_last import wrap_in_transposes
 from .layout.optimizer import optimize_transposes
+from .removals import Removals
 from .rewrite.assignments import find_assignments
 from .rewrite.dead_nodes import remove_dead_nodes
 from .rewrite.duplicates import remove_duplicates
@@ -70,6 +71,7 @@ class Context:
     tf32: bool = False
     has_gpu: bool = False
     is_claimed: Callable[[ir.Node], bool] = lambda node: False  # by a provider that prefers channels-last
+    removals: Removals | None = None  # if the report is to name the nodes that go
     fuser: Fuser = field(init=False)  # once the graph is placed
     removed: Counter[str] = field(default_factory=Counter)  # nodes, by cause
     rewritten: list[Rewritten] = field(default_factory=list)
@@ -158,6 +160,9 @@ PASSES = {
         Pass("exact_classical", lambda c: mark_classical(c.graph), when=lambda c: c.tf32,
              effect="the model is a classical one, so it does not use TF32"),
     ],
+    "after_bodies": [  # for the nodes that only a dead part of a loop's body read
+        Pass("dead_nodes", lambda c: remove_dead_nodes(c.model), when=lambda c: True, removes="unused"),
+    ],
     "layout_wrap": [
         Pass("channels_last", lambda c: wrap_in_transposes(c.graph, c.is_claimed)),
     ],
@@ -214,8 +219,10 @@ def run_passes(context: Context, *stages: str, after: Observer = unobserved) -> 
 
 
 def _run(step: Pass, context: Context) -> None:
-    before = len(context.graph)
+    before, watched = len(context.graph), list(context.graph) if context.removals else []
     result = step.apply(context)
+    if context.removals:
+        context.removals.note_pass(step.name, step.removes, watched)
     context.changed[step.name] = bool(result)
     if step.removes and len(context.graph) < before:
         context.removed[step.removes] += before - len(context.graph)

@@ -16,7 +16,8 @@ ORDER = {
     "": "cpu_ep partitioner gpu_ep",
     "cpu_ep": "errors domains dtypes bit_packing shapes values traits type_rules registry ops",
     "cpu_ep.ops": f"{FAMILIES} text sequence",
-    "partitioner": "graph inference expand control loading rewrite layout placement fusion passes saving partition",
+    "partitioner": "graph inference expand control loading rewrite layout placement fusion removals passes "
+    "saving partition",
     "partitioner.expand": f"builder sizes replace {FAMILIES} training legacy",
     "gpu_ep": "log progress version origin device lowering ops executor options values api session diagnostics "
     "quantization backend capi dropin cli",

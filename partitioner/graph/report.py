@@ -1,9 +1,17 @@
 """The partitioner's decisions and their reasons, as plain data. `gpu-ep explain --json` prints a Report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Direction = Literal["to_gpu", "to_cpu"]
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A branch of an If."""
+
+    value: str
+    holds: bool
 
 
 @dataclass(frozen=True)
@@ -17,6 +25,7 @@ class PlacedNode:
     outputs: dict[str, str]  # each with its type and shape
     shape_arithmetic: bool
     body: int  # of a Loop: how many of the nodes after it are inside it
+    only_if: list[Condition]  # the branches that it is in, outermost first
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,16 @@ class Rewritten:
 
 
 @dataclass(frozen=True)
+class Removed:
+    """A node of the model that no node of the report stands for."""
+
+    node: str
+    op: str
+    cause: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Copy:
     value: str
     direction: Direction
@@ -47,6 +66,7 @@ class Copy:
     bytes: int | None  # if it is known before a run
     readers: list[str]
     shared_with: tuple[str, ...] = ()  # other sizes that are ready at the same time, and come in the same download
+    sharers: "tuple[Copy, ...]" = ()  # each of those, with its own size, cause and readers
 
 
 @dataclass(frozen=True)
@@ -67,6 +87,7 @@ class Report:
     declined: list[Declined]
     removed: dict[str, int]  # how many nodes the clean-up removed, by cause
     rewritten: list[Rewritten]
+    removed_nodes: list[Removed] = field(default_factory=list)  # if the settings ask for them
 
     def include(self, body: "Report") -> None:
         self.nodes.extend(body.nodes)

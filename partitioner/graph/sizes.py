@@ -29,12 +29,16 @@ def known_bytes(value: ir.Value) -> int | None:
     return size * element.itemsize if size is not None and element is not None and element in PLAIN else None
 
 
+def describe_bytes(count: int) -> str:
+    scale, unit = next(each for each in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")) if max(count, 1) >= each[0])
+    return f"{round(count / scale, 1):g} {unit}"
+
+
 def describe_size(value: ir.Value) -> str:
     """Such as "32 B * batch, float32[batch, 8]"."""
     element = dtype(value)
     if element is None or element not in PLAIN or value.shape is None:
         return describe_type(value)
     count = element.itemsize * prod(dim for dim in value.shape if isinstance(dim, int))
-    scale, unit = next(each for each in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")) if max(count, 1) >= each[0])
     factors = "".join(f" * {_symbol(dim)}" for dim in value.shape if not isinstance(dim, int))
-    return f"{round(count / scale, 1):g} {unit}{factors}, {describe_type(value)}"
+    return f"{describe_bytes(count)}{factors}, {describe_type(value)}"

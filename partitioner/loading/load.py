@@ -2,10 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
@@ -42,14 +43,16 @@ def load(
     for_saving: bool = False,
     options: ReadOptions | None = None,
     merge_nodes: bool = False,
+    on_read: Callable[[onnx.GraphProto], None] | None = None,
 ) -> tuple[ir.Model, Signature]:
     """`dims` fixes free dimensions. `overridden` names the inputs with a default that will be fed.
 
     `for_saving` expands nothing, since the nodes of an expansion are not of the model's opset, and takes no
     default for a constant. `merge_nodes` lets it drop some duplicates, whose names are then in the model's MERGED.
+    `on_read` is shown the graph as the file has it.
     """
     options = options or ReadOptions()
-    model = _deserialize(source, options, for_saving, merge_nodes)
+    model = _deserialize(source, options, for_saving, merge_nodes, on_read)
     graph = model.graph
     _replace_initializers(graph, options.initializers)
     _read_tensors(graph, reader := TensorReader(source, options))
@@ -113,9 +116,17 @@ def _infer_and_expand(graph: ir.Graph, for_saving: bool) -> None:
     graph.meta.pop(NAMES, None)  # closing a subgraph names values without an editor
 
 
-def _deserialize(source: Source, options: ReadOptions, for_saving: bool, merge_nodes: bool) -> ir.Model:
+def _deserialize(
+    source: Source,
+    options: ReadOptions,
+    for_saving: bool,
+    merge_nodes: bool,
+    on_read: Callable[[onnx.GraphProto], None] | None,
+) -> ir.Model:
     proto = read_proto(source)
     check_extent(proto, options.most_inlined)
+    if on_read:
+        on_read(proto.graph)
     last = last_import(proto)
     merge_imports(proto)
     merged = shrink(proto.graph, merge_nodes)

@@ -73,7 +73,7 @@ def _share_read_backs(graph: ir.Graph, placements: Placements, copies: dict[ir.N
 
 def _joined(copy: Copy, other: Copy) -> Copy:
     """The transfer stays until neither needs it."""
-    copy = replace(copy, shared_with=(*copy.shared_with, other.value))
+    copy = replace(copy, shared_with=(*copy.shared_with, other.value), sharers=(*copy.sharers, other))
     if other.remedy in copy.remedy:
         return copy
     reason = f"{copy.reason}; as for '{other.value}', {other.reason}"
