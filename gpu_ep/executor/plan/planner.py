@@ -70,6 +70,7 @@ class Planner:
         self._incoming, self._outgoing = list[StagingEntry](), list[StagingEntry]()
         self._uploads: list[tuple[Buffer, Transfer]] = []  # whose ends on the device are known once the slots are
         self._owners: list[Operation | None] = []  # for each step that has been recorded
+        self.steps: list[Step] = []  # of the finished plan, which keeps only their words
         self._upload_bytes, self._download_bytes = 0, faults.RECORD_BYTES
 
     def plan(self, inputs: Inputs, read: Callable[[Segment, Inputs, Trace], Iterator[Any]]) -> tuple[Plan, Instance]:
@@ -87,7 +88,7 @@ class Planner:
         recorder.finish()
         uploaded = [block for block, _ in self._uploads]
         works, prologue, kept_bytes = self._arrange(uploaded)
-        steps = [cast(Step, work.step) for work in works]
+        self.steps = steps = [cast(Step, work.step) for work in works]
         bucketed = {step: self._bucket(step) for step in dict.fromkeys(steps)}  # a step may be repeated
         steadiness = [bucketed[step] for step in steps]
 
