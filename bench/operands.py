@@ -15,10 +15,10 @@ import numpy as np
 
 from cpu_ep.shapes.size import peek
 from gpu_ep.cli.tables import print_table
+from gpu_ep.diagnostics.launches.planning import operand_bytes
 from gpu_ep.executor.plan import planner
 from gpu_ep.executor.plan.table import Table
 from gpu_ep.lowering.steps import Launch, Step
-from gpu_ep.lowering.tensor import Tensor
 from gpu_ep.options import PRECISIONS
 from tests.support.backends import open_session
 from tests.support.fresh_plans import launching_nothing
@@ -37,15 +37,6 @@ def planned_steps(model: Any, feeds: dict[str, Any], precision: str) -> list[Ste
 def kernel_name(launch: Launch) -> str:
     kernel = launch.kernel
     return kernel if isinstance(kernel, str) else kernel._replace(width=peek(kernel.width)).name
-
-
-def _tensor_bytes(x: Tensor) -> int:
-    distinct = prod(peek(extent) for extent, stride in zip(x.shape, x.strides) if peek(stride))
-    return int(distinct * x.dtype.itemsize)
-
-
-def operand_bytes(step: Step) -> int:
-    return sum(map(_tensor_bytes, set(step.tensors)))
 
 
 def _line(step: Step) -> tuple[str, ...]:

@@ -11,13 +11,14 @@ import sys
 from typing import NamedTuple
 
 from gpu_ep.cli.tables import print_table
+from gpu_ep.diagnostics.launches.planning import operand_bytes
 from gpu_ep.options import PRECISIONS
 from tests.support.backends import BACKENDS, open_session
 from tests.support.fresh_plans import checking_plans, launching_nothing
 from tests.support.oracle import run_onnxruntime
 
 from . import corpus
-from .operands import operand_bytes, planned_steps
+from .operands import planned_steps
 from .plans import fitting
 
 

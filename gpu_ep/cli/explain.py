@@ -1,8 +1,8 @@
-"""`gpu-ep explain`: where each node runs and why, and each copy with its cause. It needs no device."""
+"""`gpu-ep explain`: where each node runs and why, each copy with its cause, and the launches. It needs no device."""
 
 from argparse import Namespace
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from cpu_ep import errors
@@ -11,13 +11,24 @@ from partitioner.graph.report import PlacedNode, Report
 from partitioner.saving.save import check_destination, writing
 
 from ..diagnostics.copy_sizes import with_exact_sizes
+from ..diagnostics.launches import Launches, count_launches
+from ..diagnostics.launches.wording import summary
 from ..diagnostics.page import render_page
 from ..diagnostics.page.drawing import require_graphviz
 from ..ops.provider import GpuProvider
 from ..options import parse_cuda_options, partition_settings
 from ..values.feeds import listed
 from .loading import check_dim_names, cuda_options, model_path, session_options
-from .tables import DIRECTIONS, counted, placement_summary, print_copies, print_json, print_table, printable
+from .tables import (
+    DIRECTIONS,
+    counted,
+    placement_summary,
+    print_copies,
+    print_json,
+    print_launches,
+    print_table,
+    printable,
+)
 
 _MOST_NAMED = 8  # copies, in an error
 
@@ -26,22 +37,23 @@ def explain(arguments: Namespace) -> None:
     if arguments.html:
         require_graphviz()  # before a download or a long load
     settings = partition_settings(session_options(arguments), parse_cuda_options(cuda_options(arguments)))
+    settings = replace(settings, names_removed=bool(arguments.html or arguments.json))
     source = model_path(arguments.model)
     placed = with_exact_sizes(partition(source, GpuProvider(), settings))
     check_dim_names(arguments, placed.signature.symbols)
-    report = placed.report
+    report, launches = placed.report, count_launches(placed)
     if arguments.html:
-        page = render_page(_title(arguments.model), placed)
+        page = render_page(_title(arguments.model), placed, launches)
         path = Path(arguments.html)
         with writing(arguments.html):
             check_destination(path, source, in_place=True)
             path.write_text(page, encoding="utf-8", newline="\n")
     if arguments.json:
-        print_json(asdict(report))
+        print_json(asdict(report) | {"launches": asdict(launches)})
     elif arguments.html:
-        print(f"{placement_summary(report)}\nWrote {printable(arguments.html)}")
+        print(f"{printable(summary(launches))}\n{placement_summary(report)}\nWrote {printable(arguments.html)}")
     else:
-        _print_report(report)
+        _print_report(report, launches)
     if arguments.max_copies is not None and len(report.copies) > arguments.max_copies:
         copies = counted(len(report.copies), "interior copy", "interior copies")
         named = [f"'{copy.value}' {DIRECTIONS[copy.direction]}" for copy in report.copies[:_MOST_NAMED]]
@@ -59,7 +71,7 @@ def _sources(node: PlacedNode) -> str:
     return f" ({counted(len(node.sources), 'node')}, from '{node.sources[0]}')" if len(node.sources) > 1 else ""
 
 
-def _print_report(report: Report) -> None:
+def _print_report(report: Report, launches: Launches) -> None:
     rows = ((node.name, node.op, node.device, node.reason + _sources(node)) for node in report.nodes)
     print_table(("node", "operator", "device", "reason"), rows)
     print()
@@ -76,5 +88,7 @@ def _print_report(report: Report) -> None:
         declined[each.fusion, each.reason].append(each.node)
     for (fusion, reason), (first, *others) in declined.items():
         print(printable(f"Declined {fusion} at '{first}'{f' and {len(others)} more' if others else ''}: {reason}"))
-    print_copies(report)
+    print_copies(report, launches)
+    print_launches(launches)
+    print(printable(summary(launches)))
     print(placement_summary(report))

@@ -6,10 +6,13 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from partitioner.graph.report import Report
+from partitioner.graph.sizes import describe_bytes
 
+from ..diagnostics.launches import Counts, Launches
+from ..diagnostics.launches.wording import counted as counted
+from ..diagnostics.launches.wording import notes, size_hint
 from ..executor.program.stats import RunStats
 from ..session import InferenceSession
-from ..values.feeds import listed
 
 DIRECTIONS = {"to_gpu": "to the GPU", "to_cpu": "to the CPU"}
 
@@ -39,10 +42,6 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))
 
 
-def counted(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
-
-
 def placement_summary(report: Report) -> str:
     on_gpu = sum(node.device == "gpu" for node in report.nodes)
     return (
@@ -51,14 +50,30 @@ def placement_summary(report: Report) -> str:
     )
 
 
-def print_copies(report: Report) -> None:
+def print_copies(report: Report, launches: Launches | None = None) -> None:
     for number, copy in enumerate(report.copies, 1):
         print(printable(f"Copy {number}: '{copy.value}' {DIRECTIONS[copy.direction]}"))
         print(printable(f"  size:   {copy.size}"))
-        if copy.shared_with:
-            print(printable(f"  with:   {listed(copy.shared_with)}, in the same download"))
+        if hint := launches and size_hint(copy, launches):
+            print(printable(f"          {hint}"))
+        for other in copy.sharers:
+            print(printable(f"  with:   '{other.value}', in the same download: {other.size}"))
         print(printable(f"  cause:  {copy.reason}"))
         print(printable(f"  remedy: {copy.remedy}"))
+
+
+def print_launches(launches: Launches) -> None:
+    def row(operator: str, x: Counts) -> tuple[str, ...]:
+        pairs = (x.launches - x.copies, x.bytes - x.copy_bytes), (x.copies, x.copy_bytes), (x.skipped, x.skipped_bytes)
+        return operator, *(cell if n else "" for n, nbytes in pairs for cell in (f"{n:,}", describe_bytes(nbytes)))
+
+    if launches.by_operator:
+        rows = (row(*each) for each in (*launches.by_operator.items(), ("all", launches.total)))
+        print()
+        print_table(("operator", "computing", "bytes", "pure copies", "bytes", "skipped on a repeat", "bytes"), rows)
+        print()
+    for note in notes(launches):
+        print(printable(note))
 
 
 def describe_device(session: InferenceSession) -> str:

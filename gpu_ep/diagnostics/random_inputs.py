@@ -33,18 +33,26 @@ def free_axes(port: Port, ports: Sequence[Port]) -> list[str]:
     return kinds
 
 
+def assumed_shape(
+    port: Port, ports: Sequence[Port], sizes: dict[str, int], batch: int | None = None, length: int | None = None
+) -> list[int]:
+    """`sizes` holds what has been assumed for each named dimension so far, and gains this port's."""
+    free = {"batch": batch or 1, "length": length or _FREE_LENGTH, "side": _FREE_IMAGE_SIDE, "past": 0}
+    return [
+        dim if isinstance(dim, int) else sizes.setdefault(dim, free[kind]) if dim else free[kind]
+        for dim, kind in zip(_dims(port), free_axes(port, ports))
+    ]
+
+
 def random_inputs(ports: Sequence[Port], batch: int | None = None, length: int | None = None) -> dict[str, Array]:
     """Seeded. An integer that indexes a table is within it; any other is 1, which suits a mask, length or size."""
     random, sizes, feeds = np.random.default_rng(0), dict[str, int](), {}
-    free = {"batch": batch or 1, "length": length or _FREE_LENGTH, "side": _FREE_IMAGE_SIDE, "past": 0}
     for port in ports:
         if not (kind_name := type_name(port.type)).startswith(("tensor", "optional(tensor")):
             raise errors.InvalidArgument(f"input '{port.name}' is a {kind_name}, which only the Python API can feed")
         if port.dims is None:
             raise errors.InvalidArgument(f"the model does not declare the shape of '{port.name}'; use --inputs")
-        shape = []
-        for dim, kind in zip(_dims(port), free_axes(port, ports)):
-            shape.append(dim if isinstance(dim, int) else sizes.setdefault(dim, free[kind]) if dim else free[kind])
+        shape = assumed_shape(port, ports, sizes, batch, length)
         values: Array
         try:
             if port.dtype in FLOATS:

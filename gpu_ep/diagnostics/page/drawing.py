@@ -10,7 +10,7 @@ from .outline import Group, members
 from .vertices import Vertex
 
 Size = tuple[int, int]
-_NODE, _GROUP, _PORT = (232, 44), (256, 70), (168, 24)
+_NODE, _GROUP, _BRANCH, _PORT = (232, 44), (256, 70), (256, 86), (168, 24)
 _MOST_PORTS = 6  # on each side of a view
 _POINTS_PER_INCH = 72
 
@@ -31,7 +31,7 @@ def draw(graph: Sequence[Vertex], root: Group) -> tuple[list[dict[str, Any]], li
         for child in group.children:
             children.append(child if isinstance(child, int) else ~len(groups))
             groups += [] if isinstance(child, int) else [child]
-        drawn.append(entry := dict[str, Any](kind=group.kind, children=children))
+        drawn.append(entry := dict[str, Any](kind=group.kind, owner=group.owner, children=children))
         if group.kind == "repeat":  # it is seen one block at a time
             continue
         boxes = {vertex: box for box, child in enumerate(group.children) for vertex in members(child)}
@@ -41,9 +41,13 @@ def draw(graph: Sequence[Vertex], root: Group) -> tuple[list[dict[str, Any]], li
         for port, (inside, _) in enumerate((*incoming, *outgoing), len(children)):
             edges |= {(port, box) if port < len(children) + len(incoming) else (box, port) for box in inside}
         entry["ports"] = [outside for _, outside in (*incoming, *outgoing)]
-        sizes = (*(_NODE if child >= 0 else _GROUP for child in children), *[_PORT] * len(entry["ports"]))
+        sizes = (*map(_size, group.children), *[_PORT] * len(entry["ports"]))
         entry["layout"] = numbers.setdefault((sizes, tuple(sorted(edges))), len(numbers))
     return drawn, [_lay_out(*view) for view in numbers]
+
+
+def _size(item: Group | int) -> Size:
+    return _NODE if isinstance(item, int) else _BRANCH if item.kind in ("then", "else") else _GROUP
 
 
 def _ports(boxes: Mapping[int, int], pairs: Iterable[tuple[int, int]]) -> list[tuple[frozenset[int], list[int]]]:

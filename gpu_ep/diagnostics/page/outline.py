@@ -13,6 +13,7 @@ import numpy as np
 
 from cpu_ep.dtypes import Array
 
+from .scopes import Unit, units
 from .vertices import PORTS, Vertex
 
 MOST_IN_VIEW = 48
@@ -21,12 +22,15 @@ _LEAST_SAVED = 4  # vertices that a repeat must hide; more if its blocks are tri
 _LEAST_SHAPE_GROUP = 3
 _LONGEST_BLOCK = 2000
 _MOST_LANDMARKS = 8
+_MOST_RESULTS = 3  # of an If, before they become one card
+_TOGETHER = "together"
 
 
 @dataclass
 class Group:
-    kind: str  # model, repeat (whose children are its blocks), block, body, section or shapes
+    kind: str  # model, repeat (whose children are its blocks), block, section, shapes, results, or a Scope's kind
     children: "list[Group | int]"
+    owner: str = ""  # a Scope's
 
     def vertices(self) -> Iterator[int]:
         for child in self.children:
@@ -41,22 +45,24 @@ def members(item: Item) -> Iterator[int]:
 
 
 def outline(graph: Sequence[Vertex]) -> Group:
-    return _Outliner(graph).root()
+    return Group("model", _outline(graph, [at for at, vertex in enumerate(graph) if vertex.kind not in PORTS], 0))
 
 
-def _units(graph: Sequence[Vertex]) -> Iterator[list[int]]:
-    """Each node, after the shape arithmetic that it is the first to need. Layers share that, so it hides repeats."""
-    read = {source for vertex in graph for source in vertex.inputs}
-    waiting = {index for index, each in enumerate(graph) if each.kind == "shape" and index in read}
-    for index, vertex in enumerate(graph):
-        if index not in waiting and vertex.kind not in PORTS:
-            unit = [index]
-            for reader in unit:
-                needed = waiting.intersection(graph[reader].inputs)
-                waiting -= needed
-                unit += needed
-            yield sorted(unit)
-    yield from ([index] for index in sorted(waiting))
+def _outline(graph: Sequence[Vertex], vertices: Sequence[int], depth: int) -> list[Item]:
+    return _Outliner(graph, vertices, depth).items()
+
+
+def _spliced(items: Sequence[Item]) -> list[Item]:
+    """Opens the groups that only kept their parts together while the rest was folded."""
+    result: list[Item] = []
+    for item in items:
+        if isinstance(item, int):
+            result.append(item)
+        elif item.kind == _TOGETHER:
+            result += item.children
+        else:
+            result.append(Group(item.kind, _spliced(item.children)))
+    return result
 
 
 def find_repeats(tokens: Array) -> list[tuple[int, int, int]]:
@@ -91,33 +97,27 @@ def _runs(flags: Array) -> tuple[Array, Array]:
 
 
 class _Outliner:
-    def __init__(self, graph: Sequence[Vertex]) -> None:
-        self._units = list(_units(graph))
-        kinds: dict[tuple[str, str, int], int] = {}
-        last = [graph[unit[-1]] for unit in self._units]
-        self._tokens = np.array([kinds.setdefault((x.op, x.kind, len(x.sources)), len(kinds)) for x in last], int)
-        self._body_ends = {
-            place: sum(unit[-1] < x.body_end for unit in self._units) for place, x in enumerate(last) if x.body_end
-        }
-        self._places = {vertex: place for place, unit in enumerate(self._units) for vertex in unit}
+    """Of the model, a loop's body or a branch."""
+
+    def __init__(self, graph: Sequence[Vertex], vertices: Sequence[int], depth: int) -> None:
+        self._graph, self._depth, self._units = graph, depth, list(units(graph, vertices, depth))
+        kinds: dict[object, int] = {}
+        forms = ([(x.op, x.kind, len(x.sources)) for x in map(graph.__getitem__, y.vertices())] for y in self._units)
+        self._tokens = np.array([kinds.setdefault(tuple(form), len(kinds)) for form in forms], int)
+        self._places = {x: place for place, unit in enumerate(self._units) for x in (*unit.shapes, *unit.vertices())}
         last_read = {x: place for reader, place in self._places.items() for x in graph[reader].inputs}
         changes = [0] * (len(self._units) + 1)
         for vertex, place in last_read.items():
-            if graph[vertex].kind not in ("shape", *PORTS):
+            if vertex in self._places and graph[vertex].kind != "shape":
                 changes[self._places[vertex] + 1] += 1
                 changes[place + 1] -= 1
         self._crossing = list(accumulate(changes))  # how many results pass over the gap before each unit
 
-    def root(self) -> Group:
-        return Group("model", self._fold(0, len(self._units)))
+    def items(self) -> list[Item]:
+        return _spliced(self._fold(0, len(self._units)))
 
     def _fold(self, first: int, last: int) -> list[Item]:
-        items, done = list[Item](), first
-        for loop, end in self._body_ends.items():
-            if done <= loop < end - 1 < last:
-                items += [*self._repeats(done, loop + 1), Group("body", self._fold(loop + 1, end))]
-                done = end
-        return self._shorten([*items, *self._repeats(done, last)])
+        return self._shorten(self._repeats(first, last))
 
     def _repeats(self, first: int, last: int) -> list[Item]:
         items, done = list[Item](), first
@@ -132,9 +132,17 @@ class _Outliner:
         return [*items, *self._loose(done, last)]
 
     def _loose(self, first: int, last: int) -> Iterator[Item]:
-        for *shapes, vertex in self._units[first:last]:
+        for unit in self._units[first:last]:
+            shapes = unit.shapes
             yield from [Group("shapes", self._sections([*shapes]))] if len(shapes) >= _LEAST_SHAPE_GROUP else shapes
-            yield vertex
+            yield Group(_TOGETHER, self._with_scopes(unit)) if unit.inner else unit.own[0]
+
+    def _with_scopes(self, unit: Unit) -> list[Item]:
+        graph, own = self._graph, list[Item](unit.own)
+        inner = [Group(x.kind, _outline(graph, inside, self._depth + 1), x.owner) for x, inside in unit.inner.items()]
+        if inner[0].kind == "body":
+            return [*own, *inner]
+        return [*inner, *([Group("results", self._sections(own))] if len(own) > _MOST_RESULTS else own)]
 
     def _shorten(self, items: list[Item]) -> list[Item]:
         """Large groups stay in sight, and what lies between them is folded."""

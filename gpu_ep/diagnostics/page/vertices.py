@@ -3,12 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
+from typing import NamedTuple
 
 from partitioner import Partition
 from partitioner.graph.report import Copy, PlacedNode, Report
+from partitioner.graph.sizes import describe_type
+
+from ..launches import Counts, Launches
+from ..launches.wording import size_hint
 
 PORTS = ("input", "output")
+
+
+class Scope(NamedTuple):
+    kind: str  # body, then or else
+    owner: str  # the name of the Loop, or of the If's condition
 
 
 @dataclass
@@ -21,55 +31,80 @@ class Vertex:
     types: list[str] = field(default_factory=list)  # of its results
     sources: list[str] = field(default_factory=list)
     values: list[str] = field(default_factory=list)  # the names of its results
+    scopes: tuple[Scope, ...] = ()  # that it lies in, outermost first
+    condition: str = ""  # of an If, which picks between its branches' results
+    counts: Counts | None = None
     remedy: str = ""
-    body_end: int = 0  # of a Loop: the vertices between it and this one are its body
+    transfer: int | None = None  # of a copy: a number that it shares with the others in its download
 
 
-def vertices(placed: Partition) -> list[Vertex]:
+def vertices(placed: Partition, launches: Launches) -> list[Vertex]:
     """In the report's order, with each copy after the node that makes its value."""
-    report, builder = placed.report, _Builder(placed.report)
+    report, builder = placed.report, _Builder(placed.report, launches)
     graph, makers = builder.graph, builder.makers
     for port, value in zip(placed.signature.inputs, placed.graph.inputs):
         makers[value.name or ""] = len(graph)
         reason = "uploaded with the other feeds" if port.name in report.feeds else "stays on the host"
-        graph.append(Vertex("input", "Input", port.name, reason))
-    builder.add_nodes(iter(report.nodes), loop=None)
-    builder.add_copies(list(builder.copies))  # of values that only pass through a loop's body
+        graph.append(Vertex("input", "Input", port.name, reason, types=[describe_type(value)]))
+    builder.add_nodes(iter(report.nodes), loop=None, outer=())
+    builder.add_copies(list(builder.copies), None, ())  # of values that only pass through a loop's body
     for port, value in zip(placed.signature.outputs, placed.graph.outputs):
         maker = makers.get(name := value.name or "", makers.get(name.removesuffix("@cpu")))
         reason = "downloaded with the other fetches" if port.name in report.fetches else "already on the host"
-        graph.append(Vertex("output", "Output", port.name, reason, [] if maker is None else [maker]))
+        inputs = [] if maker is None else [maker]
+        graph.append(Vertex("output", "Output", port.name, reason, inputs, [describe_type(value)]))
+    _move_copies_into_branches(graph)
     return graph
 
 
+def _move_copies_into_branches(graph: list[Vertex]) -> None:
+    """A copy that only one branch reads is made only if that branch is taken."""
+    readers = defaultdict[int, list[tuple[Scope, ...]]](list)
+    for vertex in graph:
+        for source in vertex.inputs:
+            readers[source].append(vertex.scopes)
+    for index, copy in enumerate(graph):
+        if copy.kind == "copy":
+            common = [first for first, *_ in takewhile(lambda x: len(set(x)) == 1, zip(*readers[index]))]
+            if tuple(common[: len(copy.scopes)]) == copy.scopes:
+                copy.scopes += tuple(takewhile(lambda scope: scope.kind != "body", common[len(copy.scopes) :]))
+
+
 class _Builder:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, launches: Launches) -> None:
+        self._launches = launches
         self.graph: list[Vertex] = []
         self.makers: dict[str | tuple[str, str], int] = {}  # of a value, or of a value as one reader gets it
-        self.copies: dict[str, list[Copy]] = defaultdict(list)  # that are not yet in the graph
-        for copy in report.copies:
-            self.copies[copy.value].append(copy)
+        self.copies: dict[str, list[tuple[int, Copy]]] = defaultdict(list)  # that are not yet in the graph
+        for transfer, first in enumerate(report.copies):
+            for copy in (first, *first.sharers):
+                self.copies[copy.value].append((transfer, copy))
 
-    def add_nodes(self, nodes: Iterator[PlacedNode], loop: int | None) -> None:
+    def add_nodes(self, nodes: Iterator[PlacedNode], loop: int | None, outer: tuple[Scope, ...]) -> None:
         """A body's own inputs come from its Loop."""
         for node in nodes:
-            self.add_copies(node.inputs, loop)
+            self.add_copies(node.inputs, loop, outer)
             found = (self.makers.get((name, node.name), self.makers.get(name, loop)) for name in node.inputs)
             inputs = list(dict.fromkeys(each for each in found if each is not None))
             kind, index = "shape" if node.shape_arithmetic else node.device, len(self.graph)
             types, values = list(node.outputs.values()), list(node.outputs)
-            self.graph.append(Vertex(kind, node.op, node.name, node.reason, inputs, types, node.sources, values))
+            scopes = (*outer, *(Scope("then" if each.holds else "else", each.value) for each in node.only_if))
+            vertex = Vertex(kind, node.op, node.name, node.reason, inputs, types, node.sources, values, scopes)
+            vertex.condition = next(iter(node.inputs), "") if node.op == "If" else ""
+            vertex.counts = self._launches.by_result.get(values[0]) if values else None
+            self.graph.append(vertex)
             if node.body:
-                self.add_nodes(islice(nodes, node.body), index)
-                self.graph[index].body_end = len(self.graph)
+                self.add_nodes(islice(nodes, node.body), index, (*scopes, Scope("body", node.name)))
             self.makers.update(dict.fromkeys(values, index))
-            self.add_copies(values)
+            self.add_copies(values, None, scopes)
 
-    def add_copies(self, values: Iterable[str], loop: int | None = None) -> None:
-        for copy in (copy for name in values for copy in self.copies.pop(name, ())):
+    def add_copies(self, values: Iterable[str], loop: int | None, scopes: tuple[Scope, ...]) -> None:
+        for transfer, copy in (each for name in values for each in self.copies.pop(name, ())):
             self.makers.update({(copy.value, reader): len(self.graph) for reader in copy.readers})
             op = f"Copy to the {'GPU' if copy.direction == 'to_gpu' else 'CPU'}"
             inputs = [] if (maker := self.makers.get(copy.value, loop)) is None else [maker]
-            sizes = [copy.size.replace(" * ", " \N{MULTIPLICATION SIGN} ")]
-            sizes += [f"with '{name}', in the same download" for name in copy.shared_with]
-            self.graph.append(Vertex("copy", op, copy.value, copy.reason, inputs, sizes, remedy=copy.remedy))
+            size = copy.size.replace(" * ", " \N{MULTIPLICATION SIGN} ")
+            sizes = list(filter(None, (size, size_hint(copy, self._launches))))
+            vertex = Vertex("copy", op, copy.value, copy.reason, inputs, sizes, scopes=scopes)
+            vertex.remedy, vertex.transfer = copy.remedy, transfer
+            self.graph.append(vertex)
