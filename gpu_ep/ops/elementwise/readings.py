@@ -173,15 +173,24 @@ def picked(data: Reading, indices: Reading, picks: Picks, check: int, rank: int,
 
 
 def placed(
-    inner: Reading, spans: Sequence[Span], around: Reading, order: Sequence[int], rank: int, lanes: int
+    inner: Reading,
+    spans: Sequence[Span],
+    around: Reading,
+    order: Sequence[int],
+    rank: int,
+    lanes: int,
+    is_fixed: bool = True,
 ) -> Reading:
-    """`inner` takes those indices of `around`. Their steps are positive."""
+    """`inner` takes those indices of `around`. Their steps are positive.
+
+    Unless the margins are fixed, only the innermost axis is asked whether it has any: each that is doubles the plans.
+    """
     shape, axes = around.tensor.shape, list[_Window]()
-    for axis in reversed(order):
+    for depth, axis in enumerate(reversed(order)):
         new = _Window(shape[axis], spans[axis], (inner.tensor.strides[axis], around.tensor.strides[axis]))
         if new.outputs == 1 and new.span.length == 1:
             continue
-        if axes and (joined := axes[-1].joined(new)):
+        if axes and (is_fixed or depth == 1) and (joined := axes[-1].joined(new)):
             axes[-1] = joined
         else:
             axes.append(new)

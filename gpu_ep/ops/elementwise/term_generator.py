@@ -69,7 +69,7 @@ class Tree:
     """A term's C++ type, with the formulas that it needs. `read` gives its arguments for a plan."""
 
     def __init__(self, node: NodeInfo, root: Term | Input) -> None:
-        self._types, self._stored, self.formulas = node.input_types, list[DType](), Formulas()
+        self._node, self._stored, self.formulas = node, list[DType](), Formulas()
         self.fault: Tensor | None = None  # the record, if a term checks its data
         self.c_type, self.dtype, self.read = self._part(root)
         self.lanes = lanes_for([self.dtype, *self._stored])
@@ -78,7 +78,7 @@ class Tree:
         assert term is not None
         if isinstance(term, Term):
             return _BUILDERS[term.kind](self, term)
-        dtype = cast(DType, self._types[term.index])
+        dtype = cast(DType, self._node.input_types[term.index])
         self._stored += [dtype] * (not is_index)  # one index serves a whole vector
         return Part(f"Stored<{c_type(dtype)}>", dtype, lambda recorder, inputs: Reading(inputs[term.index]))
 
@@ -150,6 +150,7 @@ class Tree:
     def _pad(self, term: Term) -> Part:
         part, rank = self._part(term.operands[0]), max(term.rank, 1)
         default = np.array(term.attributes.get("value", 0)).astype(term.dtype)
+        is_fixed = all(self._node.constant(x.index) is not None for x in term.operands[1:2] if isinstance(x, Input))
 
         def read(recorder: Recorder, inputs: Inputs) -> Reading:
             x, (pads, value, axes) = part.read(recorder, inputs), other_operands(term, inputs, 1, 3)
@@ -160,7 +161,7 @@ class Tree:
             check_pad_value(value.shape)
             filling = Reading(value.view(()).broadcast_to(tuple(margin.outputs for margin in found)))
             spans = [Span(margin.before, margin.kept.length) for margin in found]
-            return placed(x.seen_as(kept), spans, filling, image_order(kept), rank, self.lanes)
+            return placed(x.seen_as(kept), spans, filling, image_order(kept), rank, self.lanes, is_fixed)
 
         return Part(f"Placed<{rank}, false, {part.c_type}, Stored<{c_type(term.dtype)}>>", term.dtype, read)
 

@@ -79,7 +79,7 @@ def test_names_the_sources_of_a_kernel_that_is_wrong_only_when_fused(check, faul
 
 def test_finds_a_fault_that_exposing_values_hides(check, faulty_chains, monkeypatch):
     monkeypatch.setattr(search.Search, "_is_inside", lambda *_: False)
-    assert found(check(chain()), "sources") == ("tanh", "diverges", ["exp", "tanh", "neg"])
+    assert found(check(chain()), "sources") == ("exp", "diverges", ["exp", "tanh", "neg"])
 
 
 def test_names_the_node_that_makes_a_nan_but_not_one_that_the_model_replaces(check):

@@ -58,7 +58,7 @@ def test_bench_covers_each_size_beside_onnxruntime(cli):
         assert [(row["batch"], row["length"]) for row in runtime["rows"]] == [(1, 4), (1, 9), (2, 4), (2, 9)]
         assert all(0 < row["p50_ms"] <= row["p99_ms"] and row["new_shape_ms"] > 0 for row in runtime["rows"])
         assert not runtime["real_gpu"]
-    assert {(row["uploads"], row["launches"], row["peak_device_bytes"] > 0) for row in ours["rows"]} == {(1, 18, True)}
+    assert {(row["uploads"], row["launches"], row["peak_device_bytes"] > 0) for row in ours["rows"]} == {(1, 17, True)}
 
 
 def test_bench_times_mixed_traffic_and_names_the_cause_of_each_further_plan(cli):
