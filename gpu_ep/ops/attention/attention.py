@@ -35,7 +35,7 @@ from .unfused import Unfused
 _REALS = frozenset({FLOAT32, FLOAT16, BFLOAT16})
 _Y, _Q, _K, _V, _LENGTHS, _SINKS, _OPERANDS = range(7)  # the kernel's tensors
 _FIRST, _FIRST_OPERAND = 5, 6  # of the node's inputs. The shapes of Expands and Reshapes come last.
-_WIDEST_HEAD = 256  # beyond it the library's matmuls are faster, unless they must pass over a whole cache
+_WIDEST_HEAD = 256  # that gets a tile of its own size
 _WIDEST_TILE = 512  # a wider head takes several passes
 _LIKELY_HEADS = (128, _WIDEST_TILE)  # compiled when the size is not known at load
 _MOST_POSITIONS = 1 << 30  # rows and keys are counted in 32 bits
@@ -98,8 +98,8 @@ def attention(
     `bounds`, with `lengths` or `first`, give the score `fill` to the keys that SeenKeys would hide. Up to
     `largest_product` the chain is monotonic. `in_half`: multiply in float16, whatever is stored.
     """
-    if head is not None and head > (widest := _WIDEST_TILE if bounds else _WIDEST_HEAD):
-        raise Unsupported(f"takes heads of at most {widest} elements, not {head}")
+    if head is not None and head > _WIDEST_TILE:
+        raise Unsupported(f"takes heads of at most {_WIDEST_TILE} elements, not {head}")
     readings, kinds = arrangement.operands, [each.kind for each in arrangement.operands]
     end = _FIRST_OPERAND + len(readings)
     node.host_inputs = frozenset({_FIRST, *range(end, len(node.input_types))})

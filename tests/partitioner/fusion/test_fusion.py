@@ -74,7 +74,7 @@ DECLINED = {
     "scores-regrouped": (Case(regrouped, *qkv(6, 6, 8), known=2), [], "regroups the scores"),
     "softmax-over-queries": (Case(over_queries, *qkv(6, 6, 8)), [], "not over the keys"),
     "too-many-operands": (Case(many_biases, *qkv(6, 6, 8), *(normal(6, seed=n) for n in range(7))), [], "more than 6"),
-    "wide-head": (Case(scaled, *qkv(6, 6, 512), known=1), [], "at most 256 elements, not 512"),
+    "wide-head": (Case(scaled, *qkv(6, 6, 576), known=1), [], "at most 512 elements, not 576"),
     "float64": (Case(scaled, *qkv(6, 6, 8, dtype="float64")), [], "does not take float64"),
     "softmax-on-the-cpu": (Case(scaled, *qkv(6, 6, 8)), ["Softmax"], "--cpu Softmax"),
     "scale-on-the-cpu": (Case(scaled, *qkv(6, 6, 8)), ["Div"], "--cpu Div"),
@@ -91,6 +91,14 @@ def test_a_declined_fusion_says_why_and_the_model_still_runs(name, device):
     (declined,) = explain(model, cpu).declined
     assert reason in declined.reason
     assert_close(open_session(model, device, cpu=cpu).run(None, feeds), case.expected())
+
+
+def test_an_image_decoders_one_wide_head_stores_no_scores(device):
+    case = Case(scaled, *qkv(6, 6, 512), known=1)
+    model, feeds = case.build()
+    session = open_session(model, device)
+    assert_close(session.run(None, feeds), case.expected())
+    assert session.last_run.launches == 1
 
 
 def test_reading_the_shape_of_the_scores_costs_no_launch(device):
