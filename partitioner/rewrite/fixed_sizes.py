@@ -6,7 +6,7 @@ import onnx_ir as ir
 from cpu_ep import errors
 from cpu_ep.dtypes import INT64, Array
 
-from ..graph.nodes import is_choice, is_loop, operand, reads_only_shapes, static_size
+from ..graph.nodes import operand, reads_only_shapes, static_size, subgraphs
 from ..graph.types import is_tensor
 from ..inference.infer import Inference
 
@@ -23,7 +23,7 @@ class FixedSizes:
 
     def refine(self, node: ir.Node) -> None:
         """Infers its shapes again, if its inputs now tell more. Nothing that was known is lost."""
-        if node.domain or self._better_known.isdisjoint(node.inputs) or is_choice(node) or is_loop(node):
+        if node.domain or self._better_known.isdisjoint(node.inputs) or subgraphs(node):
             return
         if all(static_size(y) is not None for y in node.outputs) or not all(map(is_tensor, node.outputs)):
             return

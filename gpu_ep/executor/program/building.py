@@ -141,7 +141,7 @@ class _Builder:
             node=nodes.origin(node),
         )
         if isinstance(claim, GpuClaim):
-            self.program.modules |= dict.fromkeys((COPY, *claim.modules))
+            self.program.modules |= dict.fromkeys((COPY, *(() if placement.shape_only else claim.modules)))
             self.program.drops_nans |= claim.drops_nans
             for update in claim.updates:
                 state = self.program.cache_states[inputs[update.input]] = self._new(None, on_device=False)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpu_ep
+from gpu_ep.cli.main import main
 from tests.cases.case import normal
 from tests.support.backends import explain, open_session
 from tests.support.builder import Graph
@@ -64,3 +65,12 @@ def test_a_causal_mask_is_left_to_attention():
     model = g.model(g.MatMul(g.Softmax(g.Add(g.MatMul(q, g.Transpose(q, perm=[0, 1, 3, 2])), mask)), q))
     (attention,) = [node for node in explain(model).nodes if node.op == "Attention"]
     assert any(name.startswith("Greater") for name in attention.sources)
+
+
+def test_a_loop_over_a_fixed_size_can_be_saved(tmp_path):
+    g = Graph()
+    x = g.input("x", ["n", 3])
+    total = g.loop(g.Gather(g.Shape(x), 1), "", lambda g, at, going, y: [going, g.Add(y, y)], y=(x, "float32"))
+    (source := tmp_path / "model.onnx").write_bytes(g.model(total))
+    assert main(["optimize", str(source), "-o", str(saved := tmp_path / "saved.onnx")]) == 0
+    assert_close(run_onnxruntime(str(saved), {"x": normal(2, 3)}), [8 * normal(2, 3)])
