@@ -45,9 +45,12 @@ class _Layer:
 def fuse_matmuls(fuser: Fuser, half: bool) -> None:
     siblings: dict[tuple[ir.Value, int, Predicate], list[_Layer]] = defaultdict(list)
     weights, predicates = _Weights(fuser), node_predicates(fuser.graph)  # a branch's matmul must not run outside it
-    for node in fuser.nodes("MatMul", "Gemm"):
+    matmuls = list(fuser.nodes("MatMul", "Gemm"))
+    shared = {weight for node in matmuls if len((weight := operand(node, 1)).uses()) > 1}  # fusing removes uses
+    for node in filter(fuser.is_live, matmuls):
         if layer := _layer(fuser, node):
-            _take_scale(fuser, layer, half)
+            if layer.stored not in shared:
+                _take_scale(fuser, layer, half)
             layer.activation, layer.path = _activation(fuser, layer.nodes[-1].outputs[0])
             if layer.width % WIDTH_STEP or (layer.activation and not _is_gate(fuser, layer.path[-1])):
                 _fuse_one(fuser, weights, layer)
@@ -85,9 +88,9 @@ def _is_by_column(value: ir.Value, layer: _Layer) -> bool:
 
 
 def _take_scale(fuser: Fuser, layer: _Layer, half: bool) -> None:
-    """Folds a layer scale into the weights, unless another node shares them."""
+    """Folds a layer scale into the weights, which must be the layer's own."""
     mul = fuser.only_reader(y := layer.nodes[-1].outputs[0], "Mul")
-    if not mul or not _is_by_column(scale := other_operand(mul, y), layer) or len(layer.stored.uses()) > 1:
+    if not mul or not _is_by_column(scale := other_operand(mul, y), layer):
         return
     factors, bias, kind = constant(scale), constant(layer.bias), layer.weight.dtype
     assert factors is not None

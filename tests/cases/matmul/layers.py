@@ -25,6 +25,11 @@ def shared_weight(g, x, w, scale):
     return g.MatMul(g.Mul(g.MatMul(x, w), scale), w)
 
 
+def shared_with_an_earlier_layer(g, x, w, bias, scale):
+    w = g.constant(w)
+    return g.Mul(g.MatMul(g.Relu(g.Add(g.MatMul(x, w), bias)), w), scale)
+
+
 HALF_X, HALF_WEIGHT = (1e3 * X).astype("f2"), Fixed((1e-3 * WEIGHT.array).astype("f2"))
 CASES = {
     "MatMul-scale-and-residual": one(scaled_branch, X, SKIP, WEIGHT, SHIFT, SCALE),
@@ -42,6 +47,7 @@ CASES = {
     "MatMul-relu-gate": one(gated(lambda g, x: g.Relu(x)), X, fixed(48, 32), fixed(48, 32, seed=1), launches=2),
     "MatMul-lookalike-scale-of-rows": Case(lambda g, x, w, s: g.Mul(g.MatMul(x, w), s), X, fixed(48, 5), fixed(5, 1)),
     "MatMul-lookalike-scale-of-a-shared-weight": Case(shared_weight, X, WEIGHT, SCALE),
+    "MatMul-lookalike-scale-of-a-weight-already-fused": Case(shared_with_an_earlier_layer, X, WEIGHT, SHIFT, SCALE),
     "MatMul-lookalike-scale-would-underflow": Case(
         lambda g, x, w, s: g.Mul(g.MatMul(x, w), s), HALF_X, HALF_WEIGHT, Fixed(np.full(48, 2.0**-13, "f2"))
     ),
