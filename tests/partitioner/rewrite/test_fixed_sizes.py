@@ -71,6 +71,7 @@ def test_a_loop_over_a_fixed_size_can_be_saved(tmp_path):
     g = Graph()
     x = g.input("x", ["n", 3])
     total = g.loop(g.Gather(g.Shape(x), 1), "", lambda g, at, going, y: [going, g.Add(y, y)], y=(x, "float32"))
-    (source := tmp_path / "model.onnx").write_bytes(g.model(total))
-    assert main(["optimize", str(source), "-o", str(saved := tmp_path / "saved.onnx")]) == 0
+    source, saved = tmp_path / "model.onnx", tmp_path / "saved.onnx"
+    source.write_bytes(g.model(total))
+    assert main(["optimize", str(source), "-o", str(saved)]) == 0
     assert_close(run_onnxruntime(str(saved), {"x": normal(2, 3)}), [8 * normal(2, 3)])
