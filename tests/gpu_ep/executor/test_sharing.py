@@ -8,6 +8,7 @@ import pytest
 
 import gpu_ep
 from gpu_ep import OrtValue
+from gpu_ep.executor.memory.allocator import allocator_of
 from tests.cases.case import normal
 from tests.support.backends import open_session
 from tests.support.builder import Graph
@@ -20,6 +21,7 @@ MB = 1 << 20
 @pytest.fixture
 def in_use(device):
     gc.collect()
+    allocator_of(device, 0).reclaim()  # sessions that other tests keep would lend their workspaces
     start = device_bytes_in_use(device)
     return lambda: device_bytes_in_use(device) - start
 
