@@ -57,7 +57,7 @@ def _rest(instance):
 class Oracle:
     def __init__(self):
         self.checked = self.made = 0
-        self._slots = weakref.WeakKeyDictionary()  # for each plan, each buffer's lifetime and slot
+        self._slots = weakref.WeakKeyDictionary()  # for each plan, its buffers' lifetimes and slots, and `may_keep`
 
     def make_plan(self, *arguments):
         found = []
@@ -76,13 +76,13 @@ class Oracle:
             sharers[slot].append((first, last))
         if any(a[1] >= b[0] for lifetimes in sharers.values() for a, b in pairwise(lifetimes)):
             raise StalePlan("two buffers share a slot while both live")
-        self._slots[plan], self.made = found, self.made + 1
+        self._slots[plan], self.made = (found, arguments[-1]), self.made + 1
         return plan, instance
 
     def prepare(self, runner, segment, registers, *rest):
         inputs = read_inputs(segment, registers)
         _, plan, instance, bases = prepared = _prepare(runner, segment, registers, *rest)
-        slots = self._slots[plan]
+        slots, may_keep = self._slots[plan]
 
         def alike(buffers, first_region):
             """Any assignment is right, so the plan's own is taken. What each slot needs is worked out afresh."""
@@ -92,7 +92,8 @@ class Oracle:
                 needs[buffer.region] = max(needs[buffer.region], buffer.room)
             return [needs[slot] for slot in sorted(needs)]
 
-        fresh = planner.Planner(segment, runner._constants[segment.program], runner.context.device, runner._checks)
+        constants = runner._constants[segment.program]
+        fresh = planner.Planner(segment, constants, runner.context.device, runner._checks, may_keep)
         with mock.patch.object(arena, "assign_slots", alike):
             try:
                 want = fresh.plan(inputs, plain_inputs)

@@ -51,20 +51,24 @@ def make_plan(
     constants: Registers,
     device: Libraries,
     checks: faults.Numbers,
+    may_keep: bool,
 ) -> tuple[Plan, Instance]:
     """It is given the inputs and nothing else of the run, and they reach it only as Sizes, so it cannot be stale."""
+    planner = functools.partial(Planner, segment, constants, device, checks, may_keep)
     try:
-        return Planner(segment, constants, device, checks).plan(inputs, functools.partial(traced_inputs, ties))
+        return planner().plan(inputs, functools.partial(traced_inputs, ties))
     except Exception as error:  # plain integers give the error that a user should see, or else a plan for one shape
         cause = repr(error)
-    planned = Planner(segment, constants, device, checks).plan(inputs, plain_inputs)
+    planned = planner().plan(inputs, plain_inputs)
     log.info("a plan serves only one shape, since tracing it failed: %s", cause)
     return planned
 
 
 class Planner:
-    def __init__(self, segment: Segment, constants: Registers, device: Libraries, checks: faults.Numbers) -> None:
-        self._segment, self._registers, self._device = segment, list(constants), device
+    def __init__(
+        self, segment: Segment, constants: Registers, device: Libraries, checks: faults.Numbers, may_keep: bool = True
+    ) -> None:
+        self._segment, self._registers, self._device, self._may_keep = segment, list(constants), device, may_keep
         self._dtypes: Sequence[Any] = segment.program.dtypes
         self._trace, self._recorder = Trace(), Recorder(device, checks, segment.keeps_nans)
         self._incoming, self._outgoing = list[StagingEntry](), list[StagingEntry]()
@@ -187,7 +191,7 @@ class Planner:
         recorder, trace = self._recorder, self._trace
         recorded = itertools.zip_longest(recorder.steps, self._owners)
         works = [Work(step, owner, recorder.pending.get(step)) for step, owner in recorded]
-        *parts, kept_bytes = split_prologue(works, uploaded)
+        *parts, kept_bytes = split_prologue(works, uploaded) if self._may_keep else ([], works, 0)
 
         def keeps_bucket(step: Step, instead: Step) -> bool:
             return not (self._segment.is_dynamic and buckets.to_pad(step)) or bool(buckets.to_pad(instead))

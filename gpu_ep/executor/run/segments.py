@@ -256,18 +256,17 @@ class SegmentRunner:
         plan, instance = found or self._make_plan(cache, segment, inputs, stats)
         for alike in instance.live_out:
             (allocate or self._allocate)(registers, alike)
-        kept = cache.kept.find(plan, instance, context) if plan.prologue else None
-        fitted = cache.fitted
-        if fitted is None or fitted[0] is not instance or fitted[1] is not workspace.generation:
-            try:
+        try:
+            kept = cache.kept.find(plan, instance, context) if plan.prologue else None
+            fitted = cache.fitted
+            if fitted is None or fitted[0] is not instance or fitted[1] is not workspace.generation:
                 fitted = self._make_room(cache, plan, instance, stats)
-            except errors.Fail:
-                if not found:
-                    raise
-                cache.plans.discard(plan)  # slots that are shared out for this shape may take less
-                plan, instance = self._make_plan(cache, segment, inputs, stats)
-                kept = cache.kept.find(plan, instance, context) if plan.prologue else None
-                fitted = self._make_room(cache, plan, instance, stats)
+        except errors.Fail:
+            if not found and not plan.prologue:
+                raise
+            kept = fitted = None
+        if fitted is None:
+            plan, instance, fitted = self._replace_plan(cache, plan, inputs, stats)
         context.device.use_scratch(workspace.scratch.address)
         self._kept, bases = kept, fitted[2]
         if not segment.regions and not kept:
@@ -275,11 +274,24 @@ class SegmentRunner:
         values = [x.address if x else 0 for x in map(registers.__getitem__, segment.regions)]
         return cache, plan, instance, (*bases[:KEPT], kept.memory.address if kept else 0, *values, *bases[FIRST_VALUE:])
 
+    def _replace_plan(
+        self, cache: SegmentCache, old: Plan, inputs: Inputs, stats: RunStats
+    ) -> tuple[Plan, Instance, Fitted]:
+        """By one that may take less memory: its slots are shared out for this shape, and it keeps nothing."""
+        cache.plans.discard(old)
+        plan, instance = self._make_plan(cache, old.segment, inputs, stats, may_keep=False)
+        try:
+            return plan, instance, self._make_room(cache, plan, instance, stats)
+        except errors.Fail:
+            if old.prologue:  # a hopeless request must not cost the others their prologue
+                cache.plans.discard(plan)
+            raise
+
     def _make_plan(
-        self, cache: SegmentCache, segment: Segment, inputs: Inputs, stats: RunStats
+        self, cache: SegmentCache, segment: Segment, inputs: Inputs, stats: RunStats, may_keep: bool = True
     ) -> tuple[Plan, Instance]:
         constants, ties = self._constants[segment.program], cache.plans.ties(segment, inputs)
-        plan, instance = make_plan(segment, inputs, ties, constants, self.context.device, self._checks)
+        plan, instance = make_plan(segment, inputs, ties, constants, self.context.device, self._checks, may_keep)
         if condition := cache.plans.why_none_serves(segment, inputs):
             self.conditions.append(condition)
             log.debug("made a new plan, since in the earlier ones %s", condition)

@@ -74,6 +74,24 @@ def test_they_go_when_memory_is_given_back(device):
     assert launches_without_oracle(session) == 3
 
 
+def test_a_run_that_fits_only_without_them_keeps_none(device):
+    """The table takes 256 KB of its own, or else a slot that the wider tensors use later."""
+    g = Graph()
+    x = g.input("x", ["n", "length", WIDTH])
+    y = g.Softmax(g.Add(x, g.Softmax(g.Mul(g.Cast(g.Unsqueeze(counting(g, x), [1]), to=1), normal(WIDTH) / 4096))))
+    model = g.model(g.ReduceMax(g.Softmax(g.Concat(y, y, y, axis=2)), [1]))
+    session = open_session(model, device, gpu_mem_limit=1000 << 10)
+    first, repeat = launches(session, [(1, 4100)] * 2, model)
+    assert first == repeat
+
+
+def test_a_hopeless_run_does_not_cost_the_others_their_prologue(device):
+    session = open_session(MODEL, device, gpu_mem_limit=256 << 10)
+    with pytest.raises(gpu_ep.Fail, match="out of memory"):
+        launches_without_oracle(session, 8000)
+    assert launches(session, [(2, 5)] * 2) == [3, 1]
+
+
 def launches_without_oracle(session, length=5):
     session.run(None, {"x": normal(2, length, WIDTH)})
     return session.last_run.launches
