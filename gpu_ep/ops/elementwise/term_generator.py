@@ -74,12 +74,12 @@ class Tree:
         self.c_type, self.dtype, self.read = self._part(root)
         self.lanes = lanes_for([self.dtype, *self._stored])
 
-    def _part(self, term: Term | Input | None, is_index: bool = False) -> Part:
+    def _part(self, term: Term | Input | None) -> Part:
         assert term is not None
         if isinstance(term, Term):
             return _BUILDERS[term.kind](self, term)
         dtype = cast(DType, self._node.input_types[term.index])
-        self._stored += [dtype] * (not is_index)  # one index serves a whole vector
+        self._stored.append(dtype)
         return Part(f"Stored<{c_type(dtype)}>", dtype, lambda recorder, inputs: Reading(inputs[term.index]))
 
     def _chain(self, term: Term) -> Part:
@@ -133,7 +133,9 @@ class Tree:
         return Part(f"Computed<{rank}, {name}, {part.c_type}>", term.dtype, read)
 
     def _gather(self, term: Term) -> Part:
-        data, indices = self._part(term.operands[0]), self._part(term.operands[1], is_index=True)
+        data, so_far = self._part(term.operands[0]), len(self._stored)
+        indices = self._part(term.operands[1])
+        del self._stored[so_far:]  # one index serves a whole vector
         self.fault = faults.RECORD
         rank, depth = max(term.rank, 1), term.attributes["depth"]
         axis = term.attributes["batch_dims" if term.kind == "GatherND" else "axis"]
