@@ -1,6 +1,7 @@
-"""Turns each ScatterND that spells `x[a:b, i] = v` into an Assign, which needs no tensor of indices.
+"""Turns each scatter that spells `x[a:b, i] = v` into an Assign, which needs no tensor of indices.
 
 Exporters make a line of indices for each axis, broadcast the lines to a grid, and join them along a last axis.
+PyTorch's newer one spells a single index as a ScatterElements whose indices are all the same.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from ..graph.nodes import (
     attributes,
     constant,
     dtype,
+    is_one_of,
     known_dims,
     operand,
     optional_input,
@@ -30,6 +32,7 @@ from ..graph.nodes import (
     static_size,
 )
 from ..inference.infer import Inference
+from ..inference.targets import is_shape_of
 
 Bounds = Sequence[Any]  # of one axis, as Assign takes them: values, or numbers that become constants
 _DEEPEST = 12  # nodes between a shape and an index
@@ -38,18 +41,46 @@ _ARITHMETIC = ("Add", "Cast", "Div", "Gather", "Mod", "Mul", "Neg", "Reshape", "
 
 def find_assignments(graph: ir.Graph) -> None:
     editor, inference = Editor(graph), Inference()
-    for node in [node for node in graph if node.op_type == "ScatterND" and not node.domain]:
+    for node in [node for node in graph if is_one_of(node, ["ScatterElements", "ScatterND"])]:
         data, indices, updates = (operand(node, index) for index in range(3))
         if attribute(node, "reduction") != "none" or not 0 < (rank(data) or 0) <= MOST_ASSIGNED_AXES:
             continue
-        if rank(updates) not in (None, rank(data)) or (axes := _grid(indices)) is None:
+        if rank(updates) not in (None, rank(data)):
             continue
         op = NodeBuilder(editor, node, node.prepend, inference.visit)
+        if (axes := _grid(indices) if node.op_type == "ScatterND" else _plane(op, node)) is None:
+            continue
         (result,) = op.add(
             "Assign", [data, updates, *(bound for bounds in axes for bound in bounds)], {}, domain=OWN, name=node.name
         )
         editor.replace_node(node, [result])
         release([indices])
+
+
+def _plane(op: NodeBuilder, scatter: ir.Node) -> list[Bounds] | None:
+    """Of a ScatterElements that writes at one index of its axis."""
+    updates, axis = operand(scatter, 2), attribute(scatter, "axis")
+    dims = known_dims(updates) or ()
+    if not -len(dims) <= axis < len(dims) or dims[axis] != 1:
+        return None
+    if (index := _only_index(operand(scatter, 1), updates)) is None:
+        return None
+    shape = op.Shape(updates)
+    return [
+        (None, index, None, None) if each == axis % len(dims) else (op.Gather(shape, each), None, None, None)
+        for each in range(len(dims))
+    ]
+
+
+def _only_index(indices: ir.Value, updates: ir.Value) -> ir.Value | int | None:
+    if (array := constant(indices)) is not None:
+        is_uniform = array.size and array.shape == known_dims(updates) and array.min() == array.max()
+        return int(array.min()) if is_uniform else None
+    spread = producer(indices, "Expand")
+    if spread is None or rank(indices) != rank(updates) or not is_shape_of(spread.inputs[1], updates):
+        return None
+    index = operand(spread)
+    return index if static_size(index) == 1 and _follows_from_shapes(index) else None
 
 
 def _grid(indices: ir.Value) -> list[Bounds] | None:

@@ -9,9 +9,10 @@ from cpu_ep.dtypes import Array
 
 from ..graph.builder import NodeBuilder
 from ..graph.editing import Editor
-from ..graph.nodes import attribute, attributes, constant, operand, producer, rank
+from ..graph.nodes import attribute, attributes, constant, operand, producer, rank, static_size
 from ..inference.infer import Inference
 from .proven_sizes import Size, Sizes, covers, proven_sizes
+from .same_masks import have_one_shape
 
 
 def avoid_needless_counts(graph: ir.Graph) -> list[ir.Node]:
@@ -35,21 +36,25 @@ def _as_range(op: NodeBuilder, node: ir.Node) -> ir.Value | None:
 
 
 def _as_selection(op: NodeBuilder, node: ir.Node, sizes: Callable[[], Sizes]) -> ir.Value | None:
-    """`x[mask] = number`, where the mask was broadcast to the shape of x."""
+    """`x[mask] = number`, where the mask has the shape of x, or was broadcast to it."""
     x, turn = operand(node), producer(node.inputs[1], "Transpose")
     find = (
         producer(turn.inputs[0], "NonZero") if turn and list(attributes(turn).get("perm", [1, 0])) == [1, 0] else None
     )
-    spread = producer(find.inputs[0], "Expand") if find else None
-    shape = producer(spread.inputs[1], "Shape") if spread else None
-    if not spread or not shape or shape.inputs[0] is not x or attributes(shape) not in ({}, {"start": 0}):
-        return None
-    if not rank(x) or rank(spread.outputs[0]) != rank(x) or attribute(node, "reduction") != "none":
-        return None
     updates = node.inputs[2]
     while source := producer(updates, "Expand", "Reshape", "Slice"):
         updates = source.inputs[0]
-    if (number := constant(updates)) is None or number.size != 1:
+    number = constant(updates) if updates and static_size(updates) == 1 else None
+    if not find or number is None or not rank(x) or attribute(node, "reduction") != "none":
+        return None
+    if have_one_shape(operand(find), x):
+        filled: ir.Value = op.Where(op.cast(operand(find), ir.DataType.BOOL), number.reshape(()), x)
+        return filled
+    spread = producer(find.inputs[0], "Expand")
+    shape = producer(spread.inputs[1], "Shape") if spread else None
+    if not spread or not shape or shape.inputs[0] is not x or attributes(shape) not in ({}, {"start": 0}):
+        return None
+    if rank(spread.outputs[0]) != rank(x):
         return None
     mask, number = op.cast(operand(spread), ir.DataType.BOOL), number.reshape(())
     selected: ir.Value = op.Where(mask, number, x)

@@ -17,8 +17,12 @@ def drop_needless_expands(graph: ir.Graph) -> None:
     for node in graph:
         if node.op_type == "NonZero" and not node.domain and (spread := producer(node.inputs[0], "Expand")):
             mask, like = operand(spread), _measured(operand(spread, 1))
-            if like is not None and _origin(mask, _DEEPEST) is _origin(like, _DEEPEST):
+            if like is not None and have_one_shape(mask, like):
                 node.replace_input_with(0, mask)
+
+
+def have_one_shape(a: ir.Value, b: ir.Value) -> bool:
+    return _origin(a, _DEEPEST) is _origin(b, _DEEPEST)
 
 
 def _measured(value: ir.Value) -> ir.Value | None:

@@ -37,6 +37,16 @@ def assignment(m, x=None):
     return _either(m, assign(m.g, x.name, keys, value.name), x, value, x.shape)
 
 
+def selection(m):
+    """`x[..., i, ...] = value`, as a ScatterElements."""
+    x = m.pick(lambda each: each.rank)
+    need(m.g.opset > 10)
+    axis = _axis(m, x)
+    value = m.input(changed(x.shape, axis, m.choose(1, 1, 1, 2)), x.dtype)
+    indices = m.g.Expand(m.random.randrange(-x.shape[axis], x.shape[axis]), m.g.Shape(value.name))
+    return _either(m, m.g.ScatterElements(x.name, indices, value.name, axis=spelt(m, x, axis)), x, value, x.shape)
+
+
 def _indices(m, shape, extent):
     """In range, and known only at run time."""
     dtype = m.choose(I32, I64)
@@ -132,5 +142,5 @@ def indexed_chain(m):
         x = m.choose(*_STEPS)(m, x)
 
 
-PIECES = [assignment, several_results, indexed_chain, indexed_chain, indexed_chain]
+PIECES = [assignment, selection, several_results, indexed_chain, indexed_chain, indexed_chain]
 WEIGHT = 1

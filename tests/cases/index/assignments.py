@@ -44,6 +44,17 @@ def rows_by_a_mask(g, x, mask):
     return g.ScatterND(x, where_true(g, mask), g.Neg(g.GatherND(x, where_true(g, mask))))
 
 
+def selected(index, axis):
+    """`x.select(axis, index).copy_(value)`, as PyTorch's newer exporter spells it."""
+    return lambda g, x, value: g.ScatterElements(x, g.Expand(index, g.Shape(value)), value, axis=axis)
+
+
+def number_by_a_mask(g, x, mask=None):
+    mask = mask or g.Greater(x, 0.0)
+    count = g.ReduceSum(g.Cast(g.Reshape(mask, [-1]), to=7))
+    return g.ScatterND(x, where_true(g, mask), g.Reshape(g.Expand(2.0, count), [-1]))
+
+
 def filled_before_a_read_back(g, x):
     ones = g.Unsqueeze(g.ConstantOfShape(g.Shape(x), value=np.ones(1, np.float32)), [0])
     return g.Add(ones, g.Reshape(g.Cast(g.NonZero(x), to=1), [-1, 1]))
@@ -57,6 +68,15 @@ CASES = {
     "by-a-mask-of-unproven-shape": Case(by_a_mask, normal(5, 7), normal(5, 7, seed=1), read_backs=1),
     "rows-by-a-mask": Case(rows_by_a_mask, normal(3, 5, 8), normal(3, 5) > 0, read_backs=1),
     "by-an-empty-mask": Case(rows_by_a_mask, normal(3, 5, 8), normal(3, 5) > 9, read_backs=1),
+    "number-by-a-mask": Case(number_by_a_mask, normal(5, 7), launches=1),
+    "number-by-a-smaller-mask": Case(number_by_a_mask, normal(5, 7), normal(1, 7) > 0, read_backs=1),
+    "selected-column": Case(selected(-2, -1), normal(3, 5, 7), normal(3, 5, 1), known=1, launches=1),
+    "selected-corner-of-a-row": Case(selected(2, 1), normal(3, 5, 7), normal(2, 1, 4), known=2, launches=1),
+    "selected-by-constants": Case(
+        "ScatterElements", normal(5, 7), Fixed(np.full((1, 7), 3)), normal(1, 7), known=2, launches=1
+    ),
+    "selected-twice": Case(selected(2, 1), normal(5, 7), normal(5, 2), known=1),
+    "selected-unevenly": Case("ScatterElements", normal(5, 3), Fixed(np.array([[3, 3, 1]])), normal(1, 3), known=2),
     "one-column": assigned([ALL, 2], normal(5, 7), normal(5, 1)),
     "negative-index": assigned([ALL, -1], normal(5, 7), normal(1, 1)),
     "every-other-column": assigned([ALL, slice(1, None, 2)], normal(5, 7), normal(5, 3)),

@@ -25,10 +25,12 @@ def operators(case):
         "columns-swapped",
         "range-from-the-end",
         "with-a-reduction",
+        "selected-twice",
+        "selected-unevenly",
     ],
 )
 def test_a_scatter_that_only_looks_like_an_assignment_stays(name):
-    assert "ScatterND" in operators(CASES[f"assignments/{name}"])
+    assert {"ScatterElements", "ScatterND"} & set(operators(CASES[f"assignments/{name}"]))
 
 
 def test_an_assignment_needs_no_indices():
