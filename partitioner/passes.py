@@ -24,7 +24,7 @@ from .fusion.integer_layers import fuse_integer_layers
 from .fusion.integer_pools import fuse_integer_pools
 from .fusion.masked_scatters import fuse_masked_scatters
 from .fusion.matmul import fuse_matmuls
-from .fusion.norm_chains import fuse_norm_chains
+from .fusion.norm_chains import fuse_norm_chains, postpone_expands
 from .fusion.norms import fuse_norms
 from .fusion.parallel_convolutions import merge_convolutions
 from .fusion.portable import fuse_portably, norm_nodes, unplaced_fuser
@@ -190,6 +190,7 @@ PASSES = {
         Pass("attention", lambda c: fuse_attention(c.fuser)),
         Pass("matmuls", lambda c: fuse_matmuls(c.fuser, c.half)),  # before the norms, which would take a bias
         Pass("norms", lambda c: fuse_norms(c.fuser)),
+        Pass("expanded_lengths", lambda c: postpone_expands(c.fuser)),
         Pass("rope_append", lambda c: fuse_rope(c.fuser)),
         Pass("rotary", lambda c: fuse_rotary(c.fuser)),
         Pass("float16", lambda c: convert_to_half(c.fuser), when=lambda c: c.half),

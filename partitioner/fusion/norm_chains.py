@@ -22,6 +22,7 @@ from ..graph.nodes import (
     is_one_of,
     known_dims,
     operand,
+    other_operand,
     present_inputs,
     producer,
     rank,
@@ -46,6 +47,27 @@ def fuse_norm_chains(fuser: Fuser) -> None:
     for norm in [node for node in fuser.graph if is_row_norm(node) or is_one_of(node, (*GROUP_NORMS, *LENGTHS))]:
         if fuser.is_live(norm) and fuser.on_gpu(norm) and (whole := _measured(fuser, norm)):
             _Growth(fuser, order, norm, whole).fuse()
+
+
+def postpone_expands(fuser: Fuser) -> None:
+    """Turns `x / Expand(length)` into `Expand(x / length)`, for a target that is not known to be the shape of x."""
+    for length in fuser.nodes(*LENGTHS):
+        _postpone_expand(fuser, length)
+
+
+def _postpone_expand(fuser: Fuser, length: ir.Node) -> None:
+    x, value = measured_by(length), length.outputs[0]
+    while len(readers := fuser.readers(value)) == 1 and fuser.formula(readers[0]):
+        value = readers[0].outputs[0]
+    spread = fuser.only_reader(value, "Expand")
+    if x is None or spread is None or is_shape_of(target := spread.inputs[1], x):
+        return
+    scaling = fuser.only_reader(spread.outputs[0], "Div", "Mul")
+    if scaling and other_operand(scaling, spread.outputs[0]) is x:
+        op = fuser.builder(scaling)
+        (scaled,) = op.add(scaling.op_type, [x if each is x else value for each in scaling.inputs], {})
+        result = op.Expand(scaled, target)
+        fuser.commit("L2 norm", [spread, scaling], op.made, {scaling.outputs[0]: result})
 
 
 class _Order:

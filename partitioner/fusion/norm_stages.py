@@ -125,6 +125,8 @@ class Staged:
                 self._end(self._express(result), result, stored=True)
         if not self.stages or not self.stages[-1].stored or self.stages[-1].measure is not Measure.NOTHING:
             raise Unfit
+        if any(is_smaller(result, self.results[-1]) for result in self.results):  # all are stored in the last's shape
+            raise Unfit
 
     @property
     def operands(self) -> list[Source]:

@@ -36,7 +36,8 @@ def _by_length(m, x):
     else:
         length = g.Sqrt(m.reduction("ReduceSum", g.Mul(x.name, x.name), [axis]))
     length = m.choose(g.Max, g.Add, g.Clip)(length, x.dtype.type(1))
-    length = g.Expand(length, g.Shape(x.name)) if m.chance(0.3) else length
+    like = g.Identity(x.name) if m.chance(0.5) else g.Concat(x.name, axis=0)  # the second hides that it is x's shape
+    length = g.Expand(length, g.Shape(like)) if m.chance(0.3) else length
     return m.computed(g.Div(x.name, length), x.dtype, x.shape, 1, 2 * most(x.shape[axis]) * x.error, steps=4)
 
 

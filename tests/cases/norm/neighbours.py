@@ -65,6 +65,15 @@ def clipped_length(g, x):
     return g.Div(x, g.Expand(g.Clip(g.ReduceL2(x, [1]), 1e-12), g.Shape(x)))
 
 
+def expanded_like_another(g, x, other):
+    """PyTorch's newer exporter takes the target from any tensor that it knows to have those sizes."""
+    return g.Div(x, g.Expand(g.Clip(g.ReduceL2(x, [-1]), 1e-12), g.Shape(other)))
+
+
+def stored_and_widened(g, x, scale, y):
+    return [normed := g.LayerNormalization(x, scale), g.Add(normed, y)]
+
+
 def length_is_an_output(g, x):
     return [length := g.ReduceL2(x, [-1]), g.Div(x, length)]
 
@@ -88,6 +97,9 @@ CASES = {
     "lookalike-too-many-operands": one(many_operands, X, *(normal(48, seed=n) for n in range(9)), launches=2),
     "L2": one(by_length, X),
     "L2-clipped": one(clipped_length, WITH_ZEROS),
+    "L2-expanded-like-another": Case(expanded_like_another, X, normal(2, 5, 48, seed=1), launches=1),
+    "L2-expanded-beyond-its-input": Case(expanded_like_another, X[:1], normal(3, 2, 5, 1)),
+    "lookalike-stored-and-widened": Case(stored_and_widened, X[:, :1], SCALE, X, known=2),
     "L2-operator": one("LpNormalization", WITH_ZEROS),
     "L2-widened": Case(lambda g, x, w: g.Mul(by_length(g, x), w), normal(5, 1), normal(5, 48)),
     "lookalike-L2-of-columns": Case(lambda g, x: g.Div(x, g.ReduceL2(x, [1])), X),

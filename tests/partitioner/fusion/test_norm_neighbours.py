@@ -24,6 +24,8 @@ def on_gpu(model, **options):
         ("neighbours/L2-operator", ["FusedNormalization"]),
         ("neighbours/rows-of-an-activation", ["Reshape", "EmbedLayerNormalization"]),
         ("neighbours/lookalike-L2-is-an-output", ["ReduceL2", "Div"]),
+        ("neighbours/L2-expanded-like-another", ["FusedNormalization", "Expand"]),
+        ("neighbours/lookalike-stored-and-widened", ["LayerNormalization", "Add"]),
         ("group_norms/sum-is-read-again", ["FusedGroupNormalization"]),
         ("layers/MatMul-scale-and-residual", ["FusedMatMul"]),
     ],
