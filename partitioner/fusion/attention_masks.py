@@ -26,6 +26,7 @@ from .fuser import Fuser
 from .rope_patterns import is_own
 
 MAX_NODES = 32
+_MOST_CACHED_BYTES = 16 << 10
 # Cheap enough to compute again for each score, rather than store.
 CHEAP: tuple[str, ...] = ("Abs", "Add", "Cast", "Mul", "Sub", "Where", "And", "Not", "Or")
 CHEAP += ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -138,11 +139,13 @@ def _tensors(node: ir.Node) -> set[ir.Value]:
 def _bytes_a_score(nodes: list[ir.Node]) -> int:
     """Of the inputs that vary with both the query and the key. The product itself is one, whatever the side."""
     inputs = {x for node in nodes for x in _data(node) if x.producer() not in nodes and _by_score(x)}
-    return sum(x.dtype.bitwidth // 8 for x in inputs if x.dtype and not _is_by_distance(x))
+    return sum(x.dtype.bitwidth // 8 for x in inputs if x.dtype and not _stays_in_cache(x))
 
 
-def _is_by_distance(x: ir.Value) -> bool:
-    """It is a view of one element for each distance, and those stay in the cache."""
+def _stays_in_cache(x: ir.Value) -> bool:
+    """It is a small constant, as a short causal mask is once folded, or a view of one element for each distance."""
+    if x.const_value is not None:
+        return x.const_value.nbytes <= _MOST_CACHED_BYTES
     places = [operand(node, 1) for node in _moves(x) if is_own(node, "StridedGather")]
     return any(is_own(_behind_moves(each).producer(), "Distances") for each in places)
 

@@ -186,6 +186,11 @@ def reads_only_shapes(node: ir.Node) -> bool:
     return node.op_type in _SHAPE_READERS and has_traits(node, SHAPE_ONLY)
 
 
+def data_readers(value: ir.Value) -> list[ir.Node]:
+    """Those that read more than its shape."""
+    return [node for node in value.consumers() if not reads_only_shapes(node)]
+
+
 def attributes_with_defaults(node: ir.Node) -> dict[str, Any]:
     """What the node leaves out comes from its kernel's signature."""
     kernel = find_cpu_kernel(node)

@@ -14,6 +14,7 @@ from cpu_ep.dtypes import FLOATS, PLAIN
 from ..graph.nodes import (
     attribute,
     constant,
+    data_readers,
     dtype,
     known_dims,
     operand,
@@ -22,7 +23,6 @@ from ..graph.nodes import (
     present_inputs,
     producer,
     rank,
-    reads_only_shapes,
 )
 from ..graph.perms import Perm, channels_first, channels_last, compose, normal, perm_of, permuted
 from .handlers import Push, find_handler, is_elementwise
@@ -153,7 +153,7 @@ def elementwise_chains(graph: ir.Graph, is_pinned: Callable[[ir.Node], bool]) ->
     for node in reversed(graph):
         if not is_elementwise(node) or is_constant(result := node.outputs[0]) or is_pinned(node):
             continue
-        readers = [reader for reader in result.consumers() if not reads_only_shapes(reader)]
+        readers = data_readers(result)
         chain = chains.get(readers[0], []) if readers else []
         is_epilogue = any(producer(value, "MatMul", "Gemm") for _, value in present_inputs(node))
         if (

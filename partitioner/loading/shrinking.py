@@ -13,8 +13,6 @@ import onnx
 from cpu_ep.registry import LATEST
 from cpu_ep.traits import ELEMENTWISE, GROWS, MOVEMENT, RUN_TIME_ONLY
 
-from ..inference.custom import CUSTOM_OPS
-
 _LARGEST = 1024  # elements; moving a constant copies it
 _ARITHMETIC = frozenset(
     name
@@ -73,6 +71,4 @@ def _is_small_constant(node: onnx.NodeProto) -> bool:
 
 
 def _is_shape_arithmetic(node: onnx.NodeProto, from_shapes: set[str]) -> bool:
-    if ("", node.op_type) in CUSTOM_OPS:
-        return False
     return node.op_type == "Shape" or (node.op_type in _ARITHMETIC and from_shapes.issuperset(node.input))

@@ -11,7 +11,16 @@ from cpu_ep.dtypes import Array
 from cpu_ep.registry import Bound
 from cpu_ep.traits import GROWS, RUN_TIME_ONLY
 
-from ..graph.nodes import bind_cpu_kernel, find_cpu_kernel, present_inputs, static_size
+from ..graph.nodes import (
+    bind_cpu_kernel,
+    data_readers,
+    find_cpu_kernel,
+    is_one_of,
+    operand,
+    present_inputs,
+    rank,
+    static_size,
+)
 from ..graph.types import is_tensor
 from ..graph.weights import Stored, apply, as_tensor, computed, forgotten, stored
 from ..inference.custom import custom_node
@@ -74,12 +83,24 @@ def _dense(array: Array) -> Array:
     return array if array.ndim == 2 and array.flags.f_contiguous else np.asarray(array, order="C")
 
 
+def _repeats_matrices(node: ir.Node) -> bool:
+    """For a MatMul's batch. The one product that reads them in place is better than one for each copy."""
+    if not is_one_of(node, ("Expand", "Tile")) or (rank(operand(node)) or 0) < 3:
+        return False
+    readers = data_readers(node.outputs[0])
+    while len(readers) == 1 and is_one_of(readers[0], ["Transpose"]):
+        readers = data_readers(readers[0].outputs[0])
+    return len(readers) == 1 and is_one_of(readers[0], ["MatMul"])
+
+
 def _fold(node: ir.Node, inference: Inference) -> Sequence[Stored] | None:
     if any(value.const_value is None for _, value in present_inputs(node)):
         return None
     if not all(map(is_tensor, node.outputs)):
         return None
     if node.op_type == "DequantizeLinear":  # it marks a weight that an integer matmul can read as it is
+        return None
+    if _repeats_matrices(node):
         return None
     if (kernel := find_cpu_kernel(node)) is None or kernel.has(RUN_TIME_ONLY):
         return None

@@ -17,6 +17,7 @@ from ..graph.nodes import (
     attribute,
     attributes,
     constant,
+    data_readers,
     dtype,
     is_one_of,
     known_dims,
@@ -25,7 +26,6 @@ from ..graph.nodes import (
     optional_input,
     origin,
     rank,
-    reads_only_shapes,
 )
 from ..graph.report import Declined
 from ..inference.infer import Inference
@@ -55,10 +55,6 @@ def _data(node: ir.Node) -> Sequence[ir.Value | None]:
     return node.inputs if node.op_type == "Concat" else node.inputs[:1]
 
 
-def _readers(value: ir.Value) -> list[ir.Node]:
-    return [node for node in value.consumers() if not reads_only_shapes(node)]
-
-
 def _chains(graph: ir.Graph) -> list[list[ir.Node]]:
     """Each leads from one tensor to one result, and nothing else reads what lies between."""
     movers = {node: None for node in graph if is_one_of(node, _MOVERS) and _keeps_rows(node)}
@@ -79,11 +75,11 @@ def _chains(graph: ir.Graph) -> list[list[ir.Node]]:
 
 
 def _is_end(value: ir.Value, movers: dict[ir.Node, None]) -> bool:
-    return value.is_graph_output() or any(reader not in movers for reader in _readers(value))
+    return value.is_graph_output() or any(reader not in movers for reader in data_readers(value))
 
 
 def _is_private(chain: list[ir.Node]) -> bool:
-    return all(reader in chain for node in chain[:-1] for y in node.outputs for reader in _readers(y))
+    return all(reader in chain for node in chain[:-1] for y in node.outputs for reader in data_readers(y))
 
 
 def _keeps_rows(node: ir.Node) -> bool:
@@ -130,7 +126,7 @@ def _copies(chain: Sequence[ir.Node]) -> int:
 
 
 def _is_added_before_a_norm(value: ir.Value) -> bool:
-    readers = _readers(value)
+    readers = data_readers(value)
     if len(readers) != 1 or not is_one_of(readers[0], ["Add"]):
         return False
     return any(is_one_of(reader, _NORMS) for reader in readers[0].outputs[0].consumers())

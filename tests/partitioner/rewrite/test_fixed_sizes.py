@@ -75,3 +75,40 @@ def test_a_loop_over_a_fixed_size_can_be_saved(tmp_path):
     source.write_bytes(g.model(total))
     assert main(["optimize", str(source), "-o", str(saved)]) == 0
     assert_close(run_onnxruntime(str(saved), {"x": normal(2, 3)}), [8 * normal(2, 3)])
+
+
+def with_shared_matrices(batch):
+    """As DeBERTa's queries meet the positions of each head."""
+    g = Graph()
+    x = g.input("x", [batch, 5, 32])
+    heads = g.Reshape(g.Transpose(g.Reshape(x, [0, 0, 2, 16]), perm=[0, 2, 1, 3]), [-1, 5, 16])
+    positions = g.Tile(normal(2, 24, 16), g.Concat(g.Shape(x, end=1), [1, 1], axis=0))
+    scores = g.MatMul(heads, g.Transpose(positions, perm=[0, 2, 1]))
+    return g.model(g.Abs(g.Reshape(scores, [-1, 2, 5, 24])))
+
+
+def with_padded_causal_mask(length):
+    g = Graph()
+    x, kept = g.input("x", [3, 2, length, 16]), g.input("kept", [3, 1, 1, length], "bool")
+    counting = g.Range(0, g.Gather(g.Shape(x), 2), 1)
+    mask = g.And(g.LessOrEqual(counting, g.Unsqueeze(counting, [1])), kept)
+    for _ in range(2):
+        x = g.MatMul(g.Softmax(g.Where(mask, g.MatMul(x, g.Transpose(x, perm=[0, 1, 3, 2])), -1e9)), x)
+    return g.model(x)
+
+
+@pytest.mark.parametrize(
+    ("build", "feeds"),
+    [
+        (with_shared_matrices, {"x": normal(3, 5, 32)}),
+        (with_padded_causal_mask, {"x": normal(3, 2, 3, 16), "kept": normal(3, 1, 1, 3) < 1}),
+    ],
+)
+def test_fixed_sizes_take_no_more_launches(build, feeds, device):
+    launches = []
+    for model in (build("n"), build(3)):
+        session = open_session(model, device)
+        for _ in range(2):
+            assert_close(session.run(None, feeds), run_onnxruntime(model, feeds))
+        launches.append(session.last_run.launches)
+    assert launches[1] <= launches[0]
