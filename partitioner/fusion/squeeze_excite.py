@@ -113,6 +113,8 @@ def _fuse(
         return fuser.decline(_NAME, sources[-1], f"its hidden layer is wider than {MAX_HIDDEN}")
     if any(fuser.escapes(node.outputs[0], sources) for node in pooling):
         return fuser.decline(_NAME, sources[-1], "the means are read elsewhere")
+    if (known_dims(pooling[-1].outputs[0]) or ())[0] not in (None, (known_dims(x) or ())[0]):
+        return fuser.decline(_NAME, sources[-1], "its Reshape fits only one size of batch")
     fused = fuser.own(
         "SqueezeExcite",
         [x, *_parameters(fuser, first), *_parameters(fuser, second)],
