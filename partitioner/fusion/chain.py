@@ -10,7 +10,7 @@ from cpu_ep.domains import OWN
 from cpu_ep.dtypes import Array, DType
 
 from ..graph.nodes import constant, dtype, present_inputs
-from .fuser import Fuser, scalar
+from .fuser import Fuser, is_widening_cast, scalar
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,11 @@ def _is_fused(node: ir.Node) -> bool:
 def is_chain(fuser: Fuser, node: ir.Node) -> bool:
     """Whether a Chain can add it."""
     return _is_fused(node) or bool(fuser.formula(node))
+
+
+def is_repeated(fuser: Fuser, node: ir.Node) -> bool:
+    """Computing it again costs less than reading its wider result."""
+    return bool(fuser.formula(node)) and (is_widening_cast(node) or node.op_type == "DequantizeLinear")
 
 
 def inputs_of(steps: Sequence[Step], last: int) -> list[int]:

@@ -5,8 +5,8 @@ import heapq
 import onnx_ir as ir
 
 from ..graph.nodes import present_inputs
-from .chain import Chain, is_number
-from .fuser import Fuser, is_widening_cast
+from .chain import Chain, is_number, is_repeated
+from .fuser import Fuser
 
 _MAX_INPUTS, _MAX_NODES = 8, 48  # keeps registers and compile time in bounds
 
@@ -26,19 +26,15 @@ def _tensors(node: ir.Node) -> set[ir.Value]:
     return {value for _, value in present_inputs(node) if not is_number(value, node)}
 
 
-def _is_free(node: ir.Node) -> bool:
-    """Repeating it costs less than reading its wider result."""
-    return is_widening_cast(node) or node.op_type == "DequantizeLinear"
-
-
 def _grow(fuser: Fuser, root: ir.Node, position: dict[ir.Node, int]) -> list[ir.Node]:
-    """Takes producers, latest first, that only the group reads. Any reader may take one that is free."""
+    """Takes producers, latest first, that only the group reads. Any reader may take one that is cheaper to repeat."""
     group, inputs = list[ir.Node](), set[ir.Value]()
     pending, seen = [(0, root)], {root}
     while pending and len(group) < _MAX_NODES:
         node = heapq.heappop(pending)[1]
         needed = (inputs - {node.outputs[0]}) | _tensors(node)
-        if group and (len(needed) > _MAX_INPUTS or (fuser.escapes(node.outputs[0], group) and not _is_free(node))):
+        is_stored = group and fuser.escapes(node.outputs[0], group) and not is_repeated(fuser, node)
+        if is_stored or (group and len(needed) > _MAX_INPUTS):
             continue
         group.append(node)
         inputs = needed

@@ -29,10 +29,10 @@ from ..graph.nodes import (
 )
 from ..inference.targets import is_shape_of
 from ..placement.predicates import Predicate, node_predicates
-from .chain import Formula
+from .chain import Formula, is_repeated
 from .fuser import Fuser
 from .norm_patterns import reduced_axes
-from .norm_stages import LENGTHS, Source, Staged, Unfit, is_repeated, is_row_norm, is_smaller, measured_by
+from .norm_stages import LENGTHS, Source, Staged, Unfit, is_row_norm, is_smaller, measured_by
 from .norms import looks_up_rows
 
 _FUSION = "norm and its neighbours"

@@ -24,8 +24,8 @@ from ..graph.nodes import (
     operand,
     present_inputs,
 )
-from .chain import Chain, Input, Operand, Result, Step, is_number
-from .fuser import Fuser, is_widening_cast
+from .chain import Chain, Input, Operand, Result, Step, is_number, is_repeated
+from .fuser import Fuser
 from .norm_patterns import squared
 from .norms import NORM_NAMES
 
@@ -80,11 +80,6 @@ class Unfit(Exception):
 
 def is_row_norm(node: ir.Node) -> bool:
     return node.domain == OWN and node.op_type in NORM_NAMES
-
-
-def is_repeated(fuser: Fuser, node: ir.Node) -> bool:
-    """Computing it again costs less than reading its wider result."""
-    return bool(fuser.formula(node)) and (is_widening_cast(node) or node.op_type == "DequantizeLinear")
 
 
 def measured_by(length: ir.Node) -> ir.Value | None:

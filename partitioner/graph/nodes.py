@@ -83,6 +83,12 @@ def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     return node if node and is_one_of(node, op_types) else None
 
 
+def shape_source(value: ir.Value | None) -> ir.Value | None:
+    """The tensor whose whole shape this is."""
+    shape = producer(value, "Shape")
+    return operand(shape) if shape and attributes(shape) in ({}, {"start": 0}) else None
+
+
 def operand(node: ir.Node, index: int = 0) -> ir.Value:
     value = node.inputs[index]
     assert value is not None

@@ -29,6 +29,7 @@ from ..graph.nodes import (
     producer,
     rank,
     reads_only_shapes,
+    shape_source,
     static_size,
 )
 from ..inference.infer import Inference
@@ -142,10 +143,9 @@ def _is_minus_one(value: ir.Value) -> bool:
 
 def _is_shape_of_sum(target: ir.Value, lines: Sequence[ir.Value]) -> bool:
     """Adding the lines is how PyTorch finds the shape that they have together."""
-    shape = producer(target, "Shape")
-    if shape is None or attributes(shape) not in ({}, {"start": 0}):
+    total, left = shape_source(target), list(lines)
+    if total is None:
         return False
-    total, left = operand(shape), list(lines)
     while len(left) > 1 and (step := producer(total, "Add")) and _is_same(operand(step, 1), left[-1]):
         total, left = operand(step), left[:-1]
     if (folded := constant(total)) is not None and all(x.const_value is not None for x in left):

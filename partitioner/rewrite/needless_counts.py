@@ -9,7 +9,7 @@ from cpu_ep.dtypes import Array
 
 from ..graph.builder import NodeBuilder
 from ..graph.editing import Editor
-from ..graph.nodes import attribute, attributes, constant, operand, producer, rank, static_size
+from ..graph.nodes import attribute, attributes, constant, operand, producer, rank, shape_source, static_size
 from ..inference.infer import Inference
 from .proven_sizes import Size, Sizes, covers, proven_sizes
 from .same_masks import have_one_shape
@@ -51,10 +51,7 @@ def _as_selection(op: NodeBuilder, node: ir.Node, sizes: Callable[[], Sizes]) ->
         filled: ir.Value = op.Where(op.cast(operand(find), ir.DataType.BOOL), number.reshape(()), x)
         return filled
     spread = producer(find.inputs[0], "Expand")
-    shape = producer(spread.inputs[1], "Shape") if spread else None
-    if not spread or not shape or shape.inputs[0] is not x or attributes(shape) not in ({}, {"start": 0}):
-        return None
-    if rank(spread.outputs[0]) != rank(x):
+    if not spread or shape_source(spread.inputs[1]) is not x or rank(spread.outputs[0]) != rank(x):
         return None
     mask, number = op.cast(operand(spread), ir.DataType.BOOL), number.reshape(())
     selected: ir.Value = op.Where(mask, number, x)
@@ -63,7 +60,7 @@ def _as_selection(op: NodeBuilder, node: ir.Node, sizes: Callable[[], Sizes]) ->
         sizes()[selected] = own
         return selected
     # Shapes decide this, so a plan holds only one of the two.
-    fits = op.Equal(op.ReduceSum(op.Abs(op.Sub(op.Shape(spread.outputs[0]), shape.outputs[0])), keepdims=0), 0)
+    fits = op.Equal(op.ReduceSum(op.Abs(op.Sub(op.Shape(spread.outputs[0]), spread.inputs[1])), keepdims=0), 0)
     branches = [selected, _within_bounds(op, x, spread.outputs[0], number)]
     return op.own("If", [fits, *branches])
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from cpu_ep.traits import ELEMENTWISE
 
-from ..graph.nodes import attributes, data_inputs, has_traits, operand, producer, rank, static_size
+from ..graph.nodes import data_inputs, has_traits, operand, producer, rank, shape_source, static_size
 
 _DEEPEST = 8
 
@@ -16,7 +16,7 @@ _DEEPEST = 8
 def drop_needless_expands(graph: ir.Graph) -> None:
     for node in graph:
         if node.op_type == "NonZero" and not node.domain and (spread := producer(node.inputs[0], "Expand")):
-            mask, like = operand(spread), _measured(operand(spread, 1))
+            mask, like = operand(spread), shape_source(operand(spread, 1))
             if like is not None and have_one_shape(mask, like):
                 node.replace_input_with(0, mask)
 
@@ -25,17 +25,11 @@ def have_one_shape(a: ir.Value, b: ir.Value) -> bool:
     return _origin(a, _DEEPEST) is _origin(b, _DEEPEST)
 
 
-def _measured(value: ir.Value) -> ir.Value | None:
-    """The tensor whose whole shape this is."""
-    shape = producer(value, "Shape")
-    return operand(shape) if shape and attributes(shape) in ({}, {"start": 0}) else None
-
-
 def _origin(value: ir.Value, depth: int) -> ir.Value:
     """An earlier value that has the same shape in every run, or else itself."""
     if not depth or (node := value.producer()) is None:
         return value
-    if producer(value, "ConstantOfShape") and (like := _measured(operand(node))):
+    if producer(value, "ConstantOfShape") and (like := shape_source(operand(node))):
         return _origin(like, depth - 1)
     if not has_traits(node, ELEMENTWISE):
         return value
