@@ -85,13 +85,21 @@ def _squeeze(node: ir.Node, shape: ir.Shape) -> None:
 
 def _concat(node: ir.Node, shape: ir.Shape) -> None:
     """An empty input has no say in the other sizes. One that may be empty is not trusted for a size of 1."""
-    along = normal_axis(node.attributes.get_int("axis", 1), len(shape))
-    parts = [dims for dims in map(known_dims, node.inputs) if dims and dims[along] != 0]
+    for axis, is_told in doubtful_axes(node, shape).items():
+        if shape[axis] == 1 or not is_told:
+            shape[axis] = None
+
+
+def doubtful_axes(concat: ir.Node, shape: ir.Shape) -> dict[int, bool]:
+    """Those whose known size no input vouches for that surely has elements; and whether one that may have does."""
+    along, found = normal_axis(concat.attributes.get_int("axis", 1), len(shape)), {}
+    parts = [dims for dims in map(known_dims, concat.inputs) if dims and dims[along] != 0]
     for axis in range(len(shape)):
         telling = [dims for dims in parts if dims[axis] is not None]
         is_sure = len(telling) == len(parts) or any(dims[along] for dims in telling)
-        if axis != along and not is_sure and (shape[axis] == 1 or (not telling and isinstance(shape[axis], int))):
-            shape[axis] = None
+        if axis != along and not is_sure and isinstance(shape[axis], int):
+            found[axis] = bool(telling)
+    return found
 
 
 def _einsum(node: ir.Node, shape: ir.Shape) -> None:

@@ -6,8 +6,9 @@ import onnx_ir as ir
 from cpu_ep import errors
 from cpu_ep.dtypes import INT64, Array
 
-from ..graph.nodes import operand, reads_only_shapes, static_size, subgraphs
+from ..graph.nodes import is_one_of, operand, reads_only_shapes, static_size, subgraphs
 from ..graph.types import is_tensor
+from ..inference.corrections import doubtful_axes
 from ..inference.infer import Inference
 
 
@@ -17,6 +18,7 @@ class FixedSizes:
     def __init__(self, inference: Inference) -> None:
         self._inference = inference
         self._better_known = set[ir.Value | None]()  # than when the shapes were inferred
+        self._doubtful = set[ir.Value | None]()  # whose known sizes a run may contradict
 
     def note_folded(self, constant: ir.Value) -> None:
         self._better_known.add(constant)
@@ -40,6 +42,9 @@ class FixedSizes:
 
     def value(self, node: ir.Node) -> Array | None:
         """The result of a Shape or a Size, or of what picks from those, if it is the same in every run."""
+        if self._is_doubtful(node):
+            self._doubtful.update(node.outputs)
+            return None
         values = self._inference.shape_values
         if reads_only_shapes(node) and node.op_type == "Size":
             return None if (size := static_size(operand(node))) is None else np.array(size, INT64)
@@ -51,6 +56,17 @@ class FixedSizes:
         if not self._better_known.isdisjoint(node.inputs):
             self._better_known.add(y)
         return values.fixed(y)
+
+    def _is_doubtful(self, node: ir.Node) -> bool:
+        """As in onnxruntime, an empty part of a Concat may have other sizes than the rest."""
+        if not self._doubtful.isdisjoint(node.inputs):
+            return True
+        if not is_one_of(node, ["Concat"]) or (shape := node.outputs[0].shape) is None or len(shape) < 2:
+            return False
+        try:
+            return bool(doubtful_axes(node, shape))
+        except errors.OPERAND_ERRORS:  # a run reports it
+            return True
 
 
 def _merged(old: ir.Shape | None, new: ir.Shape | None) -> ir.Shape | None:

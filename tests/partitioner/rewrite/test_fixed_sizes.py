@@ -112,3 +112,10 @@ def test_fixed_sizes_take_no_more_launches(build, feeds, device):
             assert_close(session.run(None, feeds), run_onnxruntime(model, feeds))
         launches.append(session.last_run.launches)
     assert launches[1] <= launches[0]
+
+
+def test_a_size_that_only_an_empty_part_had_is_not_folded(backend):
+    g = Graph()
+    joined = g.Concat(g.input("past", [2, "length", 4]), g.input("x", ["n", 2, 4]), axis=1)
+    model, feeds = g.model(g.Gather(g.Shape(g.Relu(joined)), 0)), {"past": normal(2, 0, 4), "x": normal(3, 2, 4)}
+    assert_close(open_session(model, backend).run(None, feeds), run_onnxruntime(model, feeds))
