@@ -52,7 +52,8 @@ def fuse_matmuls(fuser: Fuser, half: bool) -> None:
             if layer.stored not in shared:
                 _take_scale(fuser, layer, half)
             layer.activation, layer.path = _activation(fuser, layer.nodes[-1].outputs[0])
-            if layer.width % WIDTH_STEP or (layer.activation and not _is_gate(fuser, layer.path[-1])):
+            step = WIDTH_STEP * (2 if half or layer.weight.dtype.itemsize == 2 else 1)  # 16 bytes
+            if layer.width % step or (layer.activation and not _is_gate(fuser, layer.path[-1])):
                 _fuse_one(fuser, weights, layer)
             else:
                 siblings[operand(node), layer.depth, predicates[node]].append(layer)

@@ -3,7 +3,9 @@
 One reads the other's result, as in `x = x + y; z = x * mask`, or they are siblings, such as a Sin and a Cos.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -19,6 +21,7 @@ from .fuser import Fuser
 from .terms import MAX_RANK
 
 _MOST_INPUTS, _MOST_RESULTS, _MOST_STEPS = 8, 4, 48  # keep registers and compile time in bounds
+_MOST_TRIED = 16  # readers of one value, or a wide graph would take quadratic time
 
 
 class _Time(NamedTuple):
@@ -30,22 +33,22 @@ class _Time(NamedTuple):
 
 def fuse_shared_chains(fuser: Fuser) -> None:
     position = {node: index for index, node in enumerate(fuser.graph)}
-    chains = {node: None for node in position if _may_join(fuser, node)}
-    if not any(other in chains for node in chains for other in _partners(fuser, node)):
+    waiting = _Waiting([node for node in position if _may_join(fuser, node)])
+    if not any(map(waiting.partners, waiting.chains)):
         return
     times, predicates = _times(fuser), node_predicates(fuser.graph)
-    while chains:
-        first = next(iter(chains))
+    while waiting.chains:
+        first = next(iter(waiting.chains))
         group, alike = [first], (times[first], predicates[first], known_dims(first.outputs[0]))
-        del chains[first]
+        waiting.remove(first)
         for member in group:
-            for node in sorted(set(_partners(fuser, member)) & chains.keys(), key=position.__getitem__):
+            for node in sorted(waiting.partners(member), key=position.__getitem__):
                 if (times[node], predicates[node], known_dims(node.outputs[0])) != alike:
                     continue
                 joined = sorted([*group, node], key=position.__getitem__)
-                if _fits(fuser, joined) and _place(joined, position):
+                if len(joined) <= _MOST_RESULTS and _fits(fuser, joined) and _place(joined, position):
                     group.append(node)
-                    del chains[node]
+                    waiting.remove(node)
         if len(group) > 1:
             _commit(fuser, sorted(group, key=position.__getitem__), position)
 
@@ -61,12 +64,25 @@ def _may_join(fuser: Fuser, node: ir.Node) -> bool:
     return is_plain and not any(is_one_of(reader, ["Concat"]) for reader in fuser.readers(result))  # it writes there
 
 
-def _partners(fuser: Fuser, node: ir.Node) -> Iterator[ir.Node]:
-    """The other readers of its result, and of each input that is as large."""
-    result = node.outputs[0]
-    for value in (result, *(x for _, x in present_inputs(node) if known_dims(x) == known_dims(result))):
-        if value.const_value is None:
-            yield from (reader for reader in fuser.readers(value) if reader is not node)
+class _Waiting:
+    """The chains that have not had their turn, in order."""
+
+    def __init__(self, chains: Sequence[ir.Node]) -> None:
+        self.chains = {node: [x for _, x in present_inputs(node) if x.const_value is None] for node in chains}
+        self._readers = defaultdict[ir.Value, dict[ir.Node, None]](dict)
+        self._shared: dict[ir.Node, list[ir.Value]] = {}  # its result, and each input that is as large
+        for node, inputs in self.chains.items():
+            dims = known_dims(result := node.outputs[0])
+            self._shared[node] = [result, *(x for x in inputs if known_dims(x) == dims)]
+            for value in inputs:
+                self._readers[value][node] = None
+
+    def remove(self, node: ir.Node) -> None:
+        for value in self.chains.pop(node):
+            self._readers[value].pop(node, None)
+
+    def partners(self, node: ir.Node) -> set[ir.Node]:
+        return {other for x in self._shared[node] for other in islice(self._readers[x], _MOST_TRIED)} - {node}
 
 
 def _times(fuser: Fuser) -> dict[ir.Node | None, _Time]:
@@ -90,7 +106,7 @@ def _chain(fuser: Fuser, group: list[ir.Node]) -> tuple[Chain, list[int]]:
 
 def _fits(fuser: Fuser, group: list[ir.Node]) -> bool:
     chain, _ = _chain(fuser, group)
-    return len(group) <= _MOST_RESULTS and len(chain.inputs) <= _MOST_INPUTS and len(chain.steps) <= _MOST_STEPS
+    return len(chain.inputs) <= _MOST_INPUTS and len(chain.steps) <= _MOST_STEPS
 
 
 def _place(group: list[ir.Node], position: dict[ir.Node, int]) -> ir.Node | None:
