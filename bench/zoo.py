@@ -52,7 +52,8 @@ def check(name: str, device: str, precision: str) -> tuple[str, ...]:
     folder, most = f"zoo-{name}", _MODELS[name]
     path, stored = corpus.model_path(folder), corpus.stored_feeds(folder)
     session, problems = open_session(path, device, precision=precision), []
-    ports, side = session._loaded.signature.inputs, max(x.shape[-1] for x in stored[0].values())
+    ports = session._loaded.signature.inputs
+    side = stored[0][ports[0].name].shape[-1]  # of an image, or of the far smaller latents
     sizes = _SIZES | {"side": (side, side + 8, side + 16) if side > 16 else (4, 8, 12)}
 
     names = [port.name for port in session.get_outputs()]
