@@ -55,7 +55,8 @@ def test_a_new_shape_loads_no_module():
 
 def test_running_out_of_memory_is_an_error_that_the_session_survives():
     g = Graph()
-    session = open_session(g.model(g.ReduceMax(g.Exp(g.Expand(g.input("x", [1]), g.input("n", [1], "int64"))))), "cuda")
+    ones = g.Exp(g.Expand(g.input("x", [1]), g.input("n", [1], "int64")))
+    session = open_session(g.model(g.ReduceMin(g.CumSum(ones, 0))), "cuda")  # the totals must be stored
     for _ in range(3):
         with pytest.raises(gpu_ep.Fail, match=r"out of memory: cannot allocate 400,000,\d+,\d+ bytes"):
             session.run(None, {"x": [0], "n": [10**11]})
