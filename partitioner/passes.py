@@ -98,7 +98,7 @@ def _after(name: str) -> Callable[[Context], bool]:
 
 
 def _only_for_a_session(context: Context) -> bool:
-    """For a pass that makes one of our own operators."""
+    """For a pass whose nodes a saved file could not hold."""
     return context.optimize and not context.saving
 
 
@@ -135,7 +135,7 @@ PASSES = {
         Pass("fold_constants", lambda c: fold_constants(c.model, sizes_too=True), removes="folded"),
         Pass("assignments", lambda c: find_assignments(c.graph), _only_for_a_session, removes="folded"),  # now constant
         Pass("fold_into_conv", lambda c: fold_into_convolutions(c.model), removes="folded"),
-        Pass("group_norms", lambda c: restore_group_norms(c.graph), when=lambda c: c.optimize and not c.saving),
+        Pass("group_norms", lambda c: restore_group_norms(c.graph), _only_for_a_session),
         Pass("duplicates", lambda c: remove_duplicates(c.model), removes="duplicate"),
         Pass("dead_nodes", lambda c: remove_dead_nodes(c.model), removes="unused"),
     ],
